@@ -1,0 +1,1 @@
+../../branchworker/__init__.py
