@@ -1,0 +1,31 @@
+"""The only code that starts Git: one cap for the whole process, shared fairly, with no prompts."""
+
+from branchworker.admission.actor import capacity, snapshot
+from branchworker.admission.cancellation import AdmissionCancelled, Cancellation
+from branchworker.admission.endpoint import Endpoint
+from branchworker.admission.failures import Failure, GitError
+from branchworker.admission.ledger import ClassSnapshot, Snapshot
+from branchworker.admission.parallel import fan_out
+from branchworker.admission.redaction import redact
+from branchworker.admission.result import GitResult
+from branchworker.admission.runner import require_git, run_git
+from branchworker.admission.work import Budget, WorkClass
+
+__all__ = [
+    "AdmissionCancelled",
+    "Budget",
+    "Cancellation",
+    "ClassSnapshot",
+    "Endpoint",
+    "Failure",
+    "GitError",
+    "GitResult",
+    "Snapshot",
+    "WorkClass",
+    "capacity",
+    "fan_out",
+    "redact",
+    "require_git",
+    "run_git",
+    "snapshot",
+]

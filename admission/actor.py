@@ -1,0 +1,142 @@
+"""The process-wide admission actor. It hands out slots; commands run on their callers' threads."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from queue import SimpleQueue
+
+import pykka
+
+from branchworker.admission.cancellation import AdmissionCancelled
+from branchworker.admission.hosts import Health
+from branchworker.admission.ledger import Ledger, Snapshot
+from branchworker.admission.ticket import Ticket
+from branchworker.events.errors import InvalidInput
+
+CAPACITY_VARIABLE = "BRANCHWORKER_GIT_MAX_CONCURRENT"
+DEFAULT_CAPACITY = 12
+
+
+@dataclass(frozen=True, slots=True)
+class _Enter:
+    ticket: Ticket
+    wake: Callable[[], None]
+
+
+@dataclass(frozen=True, slots=True)
+class _Leave:
+    ticket: Ticket
+    health: Health | None
+
+
+class _Report:
+    pass
+
+
+class AdmissionActor(pykka.ThreadingActor):
+    use_daemon_thread = True
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()
+        self._ledger = Ledger(capacity)
+        self._wakers: dict[Ticket, Callable[[], None]] = {}
+
+    @classmethod
+    def start_unlisted(cls, capacity: int) -> "pykka.ActorRef[AdmissionActor]":
+        """Start outside `ActorRegistry`, whose `stop_all()` would strand every waiting caller."""
+        actor = cls(capacity)
+        actor._start_actor_loop()
+        return actor.actor_ref
+
+    def on_receive(self, message: _Enter | _Leave | _Report) -> Snapshot | None:
+        match message:
+            case _Enter(ticket, wake):
+                self._wakers[ticket] = wake
+                granted = self._ledger.enter(ticket, time.monotonic())
+            case _Leave(ticket, health):
+                self._wakers.pop(ticket, None)
+                granted = self._ledger.leave(ticket, health, time.monotonic())
+            case _Report():
+                return self._ledger.snapshot()
+        for ticket in granted:
+            self._wakers.pop(ticket)()
+        return None
+
+
+@dataclass(slots=True)
+class Slot:
+    """The right to run one process. Its holder notes here what it learned about the host."""
+
+    health: Health | None = None
+
+
+class Admission:
+    """A handle on the actor, for any thread."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._actor = AdmissionActor.start_unlisted(capacity)
+
+    @contextmanager
+    def slot(self, ticket: Ticket) -> Iterator[Slot]:
+        """Wait for a slot and hold it for the block. Raises `AdmissionCancelled`."""
+        bell: SimpleQueue[None] = SimpleQueue()
+        slot = Slot()
+
+        def wake() -> None:
+            bell.put(None)
+
+        try:
+            with ticket.cancellation.waking(wake):
+                self._actor.tell(_Enter(ticket, wake))
+                bell.get()
+            # Whichever rang first, a cancellation beats a grant.
+            if ticket.cancellation.cancelled:
+                raise AdmissionCancelled("the Git command was cancelled before it started")
+            yield slot
+        finally:
+            self._actor.tell(_Leave(ticket, slot.health))
+
+    def snapshot(self) -> Snapshot:
+        report: Snapshot = self._actor.ask(_Report(), block=True)
+        return report
+
+
+_shared: Admission | None = None
+_starting = threading.Lock()
+
+
+def shared_admission() -> Admission:
+    global _shared
+    with _starting:
+        if _shared is None:
+            _shared = Admission(_configured_capacity())
+        return _shared
+
+
+def capacity() -> int:
+    """The most Git commands that this process runs at once. Fixed at first use."""
+    return shared_admission().capacity
+
+
+def snapshot() -> Snapshot:
+    """What runs and waits now, and the totals since the process started."""
+    return shared_admission().snapshot()
+
+
+def _configured_capacity() -> int:
+    text = os.environ.get(CAPACITY_VARIABLE, "").strip() or str(DEFAULT_CAPACITY)
+    if not text.isdecimal() or int(text) < 1:
+        raise InvalidInput(f"{CAPACITY_VARIABLE} must be a whole number from 1 up, not {text!r}")
+    return int(text)
+
+
+def _forget_parents_actor() -> None:
+    global _shared, _starting
+    _shared, _starting = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_parents_actor)
