@@ -130,9 +130,11 @@ _SYMPTOMS = (
 )
 
 _NOISE = re.compile(
-    r"hint:|To \S|From \S|remote:$|@+$|Everything up-to-date|error: failed to push some refs"
+    r"hint:|To \S|From \S|remote:( error:)?$|@+$|Everything up-to-date|error: failed to push some refs"
     r"|Please make sure you have the correct access rights|and the repository exists"
 )
+# What Git says after a 401, which would send the reader looking for a terminal.
+_PROMPT_REFUSED = re.compile(r"fatal: could not read \w+ for ('.*'): terminal prompts disabled")
 _LONGEST_DETAIL = 2000
 
 
@@ -163,6 +165,7 @@ class GitError(BranchworkerError):
 def diagnose(report: str, stderr: str, returncode: int) -> GitError:
     """Classify a failure from `report`, which is all that Git said about it."""
     symptom = _first_symptom(report)
+    report = _PROMPT_REFUSED.sub(r"\1 wants a valid credential (HTTP 401)", report)
     lines = (" ".join(line.split()) for line in report.splitlines())
     detail = "\n".join(dict.fromkeys(line for line in lines if line and not _NOISE.match(line)))
     if len(detail) > _LONGEST_DETAIL:
