@@ -130,8 +130,9 @@ _SYMPTOMS = (
 )
 
 _NOISE = re.compile(
-    r"hint:|To \S|From \S|remote:( error:)?$|@+$|Everything up-to-date|error: failed to push some refs"
-    r"|Please make sure you have the correct access rights|and the repository exists"
+    r"hint:|To \S|From \S|remote:( error:)?$|@+$|Everything up-to-date"
+    r"|error: failed to push some refs|Please make sure you have the correct access rights"
+    r"|and the repository exists"
 )
 # What Git says after a 401, which would send the reader looking for a terminal.
 _PROMPT_REFUSED = re.compile(r"fatal: could not read \w+ for ('.*'): terminal prompts disabled")

@@ -49,6 +49,10 @@ def run_process(
     cancellation: Cancellation,
 ) -> GitResult:
     """Raises `GitError` if Git cannot start or runs out of time, and `AdmissionCancelled`."""
+    if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
+        # The system would discard the exit status, and a failed push would pass for a success.
+        remedy = "Restore the default handling of SIGCHLD."
+        raise GitError(Failure.OTHER, "this process ignores SIGCHLD", remedy=remedy)
     with ExitStack() as resources:
         try:
             process = _GitProcess(resources, args, cwd, environment, stdin, cancellation)
