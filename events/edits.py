@@ -1,0 +1,121 @@
+"""Edits as callers write them (`Write`, `Delete`) and as workers carry them (`Edit`)."""
+
+import re
+from dataclasses import KW_ONLY, dataclass, field
+from hashlib import sha1
+from os import PathLike
+from typing import NamedTuple
+
+from branchworker.events.authors import parse_author
+from branchworker.events.errors import InvalidInput, TooLarge
+from branchworker.events.paths import parse_path
+from branchworker.events.text import printable
+
+MAX_FILE_BYTES = 100 * 2**20
+MAX_REQUEST_BYTES = 256 * 2**20
+
+ABSENT = "0" * 40
+"""As a `base`: the edit was made where there was no file."""
+UNSEEN = "unseen"
+"""As a base: made without a look at the branch. It wins, and what it replaces is reported."""
+
+DELETED = 0
+DIRECTORY = 0o040000
+FILE = 0o100644
+EXECUTABLE = 0o100755
+SYMLINK = 0o120000
+SUBMODULE = 0o160000
+REGULAR = (FILE, EXECUTABLE)
+
+# Bits of Edit.flags; plain integers, because they are tested once per file.
+KEEP_MODE = 1  # says nothing about the executable bit, so the branch's stands
+FILTERED = 2  # has been through its clean filter
+IN_LFS = 4  # is a pointer whose object must be uploaded first
+FROM_FOLDER = 8
+
+_OBJECT_ID = re.compile("[0-9a-fA-F]{40}")
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """Put `content` at `path`. Text is stored as UTF-8, bytes as they are.
+
+    `base` is the blob id that the edit was made from, or `ABSENT`.
+    With `executable=None`, an existing file keeps its mode.
+    """
+
+    path: str | PathLike[str]
+    content: bytes | str = field(repr=False)
+    _: KW_ONLY
+    author: str | None = None
+    base: str | None = None
+    executable: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Delete:
+    """Remove the file at `path`."""
+
+    path: str | PathLike[str]
+    _: KW_ONLY
+    author: str | None = None
+    base: str | None = None
+
+
+class Edit(NamedTuple):
+    """A checked edit. The path is relative to the repository; a deletion has mode DELETED."""
+
+    path: bytes
+    author: str
+    mode: int
+    oid: str
+    base: str | None
+    flags: int
+    content: bytes
+
+
+def blob_id(content: bytes) -> str:
+    """The id that Git gives to this content, for use as a `base`."""
+    digest = sha1(b"blob %d\0" % len(content), usedforsecurity=False)
+    digest.update(content)
+    return digest.hexdigest()
+
+
+def check_edit(edit: Write | Delete, prefix: bytes, default_author: str) -> Edit:
+    if not isinstance(edit, Write | Delete):
+        raise InvalidInput(f"an edit is a Write or a Delete, not {type(edit).__name__}")
+    path = parse_path(edit.path, prefix)
+    author = parse_author(edit.author) or default_author
+    base = None if edit.base is None else _checked_base(edit.base)
+    if isinstance(edit, Delete):
+        return Edit(path, author, DELETED, ABSENT, base, 0, b"")
+    content = _checked_content(edit)
+    mode = EXECUTABLE if edit.executable else FILE
+    flags = KEEP_MODE if edit.executable is None else 0
+    return Edit(path, author, mode, blob_id(content), base, flags, content)
+
+
+def _checked_base(base: object) -> str:
+    if not isinstance(base, str) or not _OBJECT_ID.fullmatch(base):
+        raise InvalidInput("base must be a blob id of 40 hexadecimal digits")
+    return base.lower()
+
+
+def _checked_content(write: Write) -> bytes:
+    content = write.content
+    if isinstance(content, str):
+        try:
+            content = content.encode()
+        except UnicodeEncodeError:
+            raise InvalidInput(f"the text for {_named(write)} is not valid Unicode") from None
+    elif not isinstance(content, bytes | bytearray | memoryview):
+        raise InvalidInput(
+            f"the content of {_named(write)} must be bytes or text, not {type(content).__name__}"
+        )
+    if len(content) > MAX_FILE_BYTES:
+        raise TooLarge(f"{_named(write)} is larger than the limit of 100 MiB for a file")
+    return bytes(content)
+
+
+def _named(write: Write) -> str:
+    return f"'{printable(str(write.path))}'"

@@ -1,0 +1,82 @@
+"""What became of an edit."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+from branchworker.events.text import printable
+
+OnConflict = Literal["merge", "overwrite", "refuse"]
+Status = Literal["committed", "unchanged", "refused", "no_window"]
+Resolution = Literal["merged", "kept_both", "kept_edit", "overwritten", "refused"]
+
+
+class CloseReason(StrEnum):
+    """Why a window closed, and so why a commit ends where it does."""
+
+    SILENCE = "silence"
+    AGE = "age"
+    IDENTITY = "identity"
+    BUFFER = "buffer"
+    ATOMIC = "atomic"
+    RESYNC = "resync"
+    SAVE = "save"
+    FLUSH = "flush"
+    SHUTDOWN = "shutdown"
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    """The branch held something other than what an edit expected.
+
+    Paths are relative to the repository. `copy` is where the other version was kept.
+    """
+
+    path: str
+    resolution: Resolution
+    copy: str | None = None
+
+    def __str__(self) -> str:
+        explanation = {
+            "merged": "merged with a change on the branch",
+            "kept_both": f"changed on both sides; the other version is at {self.copy}",
+            "kept_edit": "edited on one side and deleted on the other; the edit was kept",
+            "overwritten": "replaced a different version, which stays in the history",
+            "refused": "changed on the branch since this edit was made",
+        }[self.resolution]
+        return printable(f"{self.path}: {explanation}")
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """The end of one call's edits. `committed` and `unchanged` were confirmed by the remote.
+
+    When the edits went into several commits, `commit` is the last. When any was refused, the
+    status is `refused` and `reason` says why, although the others may have been committed.
+    """
+
+    status: Status
+    commit: str | None = None
+    conflicts: tuple[Conflict, ...] = ()
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RefusedWrite:
+    """Edits that were set aside, and are kept until they are retried or discarded."""
+
+    id: int
+    target: str
+    author: str | None
+    paths: tuple[str, ...]
+    reason: str
+    refused_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    id: str
+    author: str
+    subject: str
+    date: float
+    target: str | None = None
