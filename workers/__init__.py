@@ -1,0 +1,1 @@
+"""The branch actor, its rules, the journal, building commits and publishing them."""

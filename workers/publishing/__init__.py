@@ -1,0 +1,1 @@
+"""Publishing without a checkout: one bare mirror per remote, shared by all its branches."""

@@ -1,0 +1,312 @@
+"""The branch actor: a thin shell that feeds the rules and carries out what they decide.
+
+It never waits, neither for Git nor for the journal: both report back as messages.
+"""
+
+import random
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass
+from types import TracebackType
+from typing import NamedTuple, Protocol
+
+import pykka
+
+from branchworker.admission import AdmissionCancelled, GitError, WorkClass, redact
+from branchworker.events.errors import BranchworkerError
+from branchworker.events.notices import Failed, IntakePaused, IntakeResumed, WindowClosed
+from branchworker.events.outcomes import CloseReason, Outcome
+from branchworker.workers.backlog import Backlog
+from branchworker.workers.clock import Timer
+from branchworker.workers.journal import catalog, pending, receipts
+from branchworker.workers.journal.catalog import Health
+from branchworker.workers.journal.intake import Recovered
+from branchworker.workers.rules import BranchRules, Closed, Decision
+from branchworker.workers.submissions import Accepted
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """A deadline has come."""
+
+
+@dataclass(frozen=True, slots=True)
+class Settled:
+    through: int
+    freed: int
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    error: Exception | None
+    pushed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Flush:
+    """Publish now. With `give_up`, `done` fails as soon as the attempt made for it does."""
+
+    done: Future[None]
+    give_up: bool
+    reason: CloseReason = CloseReason.FLUSH
+
+
+@dataclass(frozen=True, slots=True)
+class Sync:
+    """A clone may have something to exchange. `done` gets the next attempt's result."""
+
+    done: Future[None]
+    work: WorkClass
+    at_once: bool
+
+
+@dataclass(frozen=True, slots=True)
+class WhenIdle:
+    """`done` is set once nothing more happens without a new message or the passing of time."""
+
+    done: Future[None]
+    mailbox_only: bool = False  # or as soon as earlier messages are handled
+
+
+Message = Accepted | Tick | Settled | Finished | Flush | Sync | WhenIdle
+
+
+class Mail(NamedTuple):
+    """Stamped when sent, so that a slow mailbox does not change which edits share a window."""
+
+    at: float
+    message: Message
+
+
+class Supervisor(Protocol):
+    def tell(self, message: Message) -> None: ...
+    def start_publication(
+        self, through: int, stored: Future[None] | None, failures: int, work: WorkClass
+    ) -> None: ...
+    def start_recording(self, through: int, stored: Future[None] | None) -> None: ...
+    def set_health(self, health: Health) -> None: ...
+    def crashed(
+        self, actor: "pykka.ActorRef[BranchActor]", error: BaseException | None
+    ) -> None: ...
+
+
+class _Waiter(NamedTuple):
+    done: Future[None]
+    through: int
+    after_attempt: int
+    give_up: bool
+
+
+class BranchActor(pykka.ThreadingActor):
+    use_daemon_thread = True  # all that it holds is in the journal
+
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        backlog: Backlog,
+        recovered: Recovered,
+        *,
+        two_way: bool,
+        publishing: bool,
+    ) -> None:
+        super().__init__()
+        self._supervisor = supervisor
+        self._backlog = backlog
+        self._context = context = backlog.context
+        self._two_way = two_way
+        self._rules = BranchRules(
+            context.limits,
+            random.random,
+            two_way=two_way,
+            closed_through=recovered.closed_through,
+            settled_through=recovered.settled_through,
+            backlog=recovered.backlog,
+            publishing=publishing,
+            paused=recovered.paused,
+        )
+        for work in recovered.unclosed:
+            self._rules.accepted(work)
+        self._stored_through = recovered.closed_through
+        self._stored: Future[None] | None = None
+        self._health: Health | None = None
+        self._now = float("-inf")
+        self._timer: Timer | None = None
+        self._timer_at = 0.0
+        self._attempts = 0
+        self._only_polling = False
+        self._waiters: list[_Waiter] = []
+        self._idlers: list[Future[None]] = []
+
+    def on_receive(self, message: Mail) -> None:
+        self._now = now = max(self._now, message.at)
+        rules = self._rules
+        match message.message:
+            case Accepted() as work:
+                rules.accepted(work)
+            case Settled(through, freed):
+                rules.settled(through, freed)
+            case Finished(error, pushed):
+                self._finished(error, pushed)
+            case Flush(done, give_up, reason):
+                rules.flush(now, reason)
+                self._only_polling = False
+                self._waiters.append(_Waiter(done, rules.closed_through, self._attempts, give_up))
+            case Sync(done, work_class, at_once):
+                rules.want_sync(at_once=at_once)
+                self._only_polling = work_class is WorkClass.BACKGROUND
+                self._waiters.append(_Waiter(done, 0, self._attempts, give_up=True))
+            case WhenIdle(done, mailbox_only=True):
+                _resolve(done)
+            case WhenIdle(done):
+                self._idlers.append(done)
+        self._carry_out(rules.decide(now))
+        self._arm_timer()
+        if self._waiters or self._idlers:
+            self._release_waiters()
+
+    def on_stop(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def on_failure(
+        self,
+        exception_type: type[BaseException] | None,
+        exception_value: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.on_stop()
+        self._supervisor.crashed(self.actor_ref, exception_value)
+
+    def _finished(self, error: Exception | None, pushed: bool) -> None:
+        rules = self._rules
+        if isinstance(error, AdmissionCancelled):
+            rules.cancelled()
+            return
+        if error is None:
+            rules.succeeded(self._now, pushed=pushed)
+        else:
+            rules.failed(self._now)
+            self._report_failure(error)
+        served = [w for w in self._waiters if w.after_attempt < self._attempts]
+        for waiter in served:
+            if error is not None and waiter.give_up:
+                _resolve(waiter.done, error)
+            elif error is None and self._two_way and waiter.through <= rules.settled_through:
+                _resolve(waiter.done)
+
+    def _report_failure(self, error: Exception) -> None:
+        rules = self._rules
+        retry_in = (rules.retry_at or self._now) - self._now
+        kind = error.kind.value if isinstance(error, GitError) else "local"
+        text = redact(str(error) if isinstance(error, BranchworkerError) else repr(error))
+        retry_at = self._context.clock.wall() + retry_in
+        self._store_health(Health(text, kind, rules.failures, retry_at, rules.paused))
+        self._context.notifier.send(Failed(*self._origin, kind, text, rules.failures, retry_in))
+
+    def _carry_out(self, decision: Decision) -> None:
+        rules = self._rules
+        if decision.closed:
+            self._store_windows(decision.closed)
+        if decision.expired_saves:
+            self._expire_saves(decision.expired_saves)
+        health = self._health if self._health and rules.failures else Health()
+        self._store_health(health._replace(paused=rules.paused))
+        if decision.pause:
+            self._context.notifier.send(IntakePaused(*self._origin, rules.backlog))
+        if decision.resume:
+            self._context.notifier.send(IntakeResumed(*self._origin))
+        if decision.publish and self._context.may_publish:
+            self._attempts += 1
+            polling = self._only_polling and rules.closed_through == rules.settled_through
+            work = WorkClass.BACKGROUND if polling else WorkClass.INTERACTIVE
+            self._supervisor.start_publication(
+                rules.closed_through, self._stored, rules.failures, work
+            )
+        if decision.record and self._context.may_publish:
+            self._supervisor.start_recording(rules.closed_through, self._stored)
+
+    def _store_windows(self, closed: list[Closed]) -> None:
+        context, branch, after = self._context, self._backlog.id, self._stored_through
+        wall_offset = context.clock.wall() - context.clock.now()
+        self._stored_through = closed[-1].last
+        # The edits are durable already, and the attempt that publishes them syncs this too.
+        self._stored = context.journal.write(
+            lambda db: pending.store_closed(db, branch, after, closed, wall_offset),
+            then=self._restart_unless_stored(),
+            durable=False,
+        )
+        if context.notifier.signals.window_closed.receivers:
+            for policy, author, first, last, reason, _, _ in closed:
+                context.notifier.send(
+                    WindowClosed(
+                        *self._origin, policy.target, author or None, reason, last - first + 1
+                    )
+                )
+
+    def _expire_saves(self, saves: list[int]) -> None:
+        context, now = self._context, self._context.clock.wall()
+
+        def announce(stored: Future[None]) -> None:
+            if stored.exception() is None:
+                context.receipts.announce((save, Outcome("no_window")) for save in saves)
+
+        context.journal.write(
+            lambda db: receipts.settle_without_window(db, saves, now), then=announce
+        ).add_done_callback(self._restart_unless_stored())
+
+    def _restart_unless_stored(self) -> Callable[[Future[None]], None]:
+        """If the journal lacks what the rules believe, start again from the journal."""
+
+        def check(stored: Future[None]) -> None:
+            if (error := stored.exception()) is not None:
+                self._supervisor.crashed(self.actor_ref, error)
+
+        return check
+
+    def _store_health(self, health: Health) -> None:
+        if health != self._health:
+            self._health, branch = health, self._backlog.id
+            self._supervisor.set_health(health)
+            self._context.journal.write(
+                lambda db: catalog.set_health(db, branch, health), durable=False
+            )
+
+    def _arm_timer(self) -> None:
+        """A timer that fires early only causes a look, so a rolling window does not re-arm."""
+        deadline = self._rules.deadline()
+        timer = self._timer
+        if deadline is not None and timer and timer.armed and self._timer_at <= deadline:
+            return
+        if timer is not None:
+            timer.cancel()
+        self._timer = None
+        if deadline is not None:
+            self._timer_at = deadline
+            self._timer = self._context.clock.call_at(
+                deadline, lambda: self._supervisor.tell(Tick())
+            )
+
+    def _release_waiters(self) -> None:
+        rules = self._rules
+        if not self._two_way:
+            for waiter in self._waiters:
+                if waiter.through <= rules.settled_through:
+                    _resolve(waiter.done)
+        self._waiters = [waiter for waiter in self._waiters if not waiter.done.done()]
+        deadline = rules.deadline()
+        if not rules.publishing and (deadline is None or deadline > self._context.clock.now()):
+            while self._idlers:
+                _resolve(self._idlers.pop())
+
+    @property
+    def _origin(self) -> tuple[str, str]:
+        return self._backlog.remote, self._backlog.name
+
+
+def _resolve(done: Future[None], error: Exception | None = None) -> None:
+    with suppress(InvalidStateError):  # its owner may have stopped waiting
+        if error is None:
+            done.set_result(None)
+        else:
+            done.set_exception(error)

@@ -1,0 +1,99 @@
+"""One branch's accepted work, as publishers see it: load it, record attempts, settle it."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from sqlite3 import Connection
+from typing import Protocol
+
+from branchworker.admission import WorkClass
+from branchworker.events.notices import Conflicted, Published, Refused
+from branchworker.events.outcomes import Commit
+from branchworker.workers.context import Context
+from branchworker.workers.journal import attempts, settlement
+from branchworker.workers.journal.attempts import Attempt, Verdict
+from branchworker.workers.journal.catalog import BranchRecord
+from branchworker.workers.journal.settlement import Settlement
+
+
+class Backlog:
+    def __init__(self, context: Context, record: BranchRecord, remote: str) -> None:
+        self.context = context
+        self.id = record.id
+        self.remote = remote
+        self.name = record.name
+        self.confirmed_tip = record.tip
+        self.generation = record.generation
+        self.on_settled: Callable[[Settlement], None] = lambda _: None
+
+    def settle(
+        self,
+        verdicts: Sequence[Verdict],
+        tip: str | None,
+        spent: Sequence[Attempt],
+        *,
+        restarted: bool = False,
+        commits: Sequence[Commit] | None = None,
+    ) -> Future[Settlement]:
+        """The remote is at `tip` and holds what the verdicts say.
+
+        `commits` lists what was pushed, where that is more than the verdicts' own commits.
+        """
+        context = self.context
+        now = context.clock.wall()
+
+        def store(db: Connection) -> Settlement:
+            settled = settlement.settle(db, self.id, verdicts, context.committer, now)
+            if commits is not None:
+                settled.commits = list(commits)
+            pushed_at = now if settled.commits else None
+            settled.generation = settlement.confirm_tip(
+                db, self.id, tip, pushed_at=pushed_at, restarted=restarted
+            )
+            attempts.forget(db, spent)
+            return settled
+
+        def announce(stored: Future[Settlement]) -> None:
+            if stored.exception() is None:
+                self._announce(stored.result(), tip)
+
+        return context.journal.write(store, then=announce)
+
+    def _announce(self, settled: Settlement, tip: str | None) -> None:
+        self.confirmed_tip, self.generation = tip, settled.generation
+        send, origin = self.context.notifier.send, (self.remote, self.name)
+        for target, conflict, commit in settled.conflicts:
+            send(Conflicted(*origin, target, conflict, commit))
+        for (target, reason), paths in settled.refusals.items():
+            send(Refused(*origin, target, tuple(paths), reason))
+        if settled.commits and tip is not None:
+            send(Published(*origin, tip, tuple(settled.commits), tuple(settled.latencies)))
+        self.on_settled(settled)
+        self.context.receipts.announce(settled.outcomes)
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """Publish everything up to `through`, then call `finish` once, with the error if any."""
+
+    through: int
+    stored: Future[None] | None  # of the newest closed window
+    failures: int
+    work: WorkClass
+    finish: Callable[[Exception | None, bool], None]  # and whether the remote was pushed to
+
+
+class Publisher(Protocol):
+    """Does a branch's Git work beside its actor. `publish` and `record` never block."""
+
+    two_way: bool
+
+    def publish(self, job: Job) -> None: ...
+
+    def record(self, through: int, stored: Future[None] | None) -> None:
+        """Commit locally ahead of the push. Only asked of a two-way publisher."""
+
+    def wait_until_idle(self) -> None:
+        """Block until the work that outlasts its jobs, such as repacking, is done."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,263 @@
+"""A branch worker from the outside: intake, requests, and restarting its actor after a crash."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from sqlite3 import Connection
+
+import pykka
+
+from branchworker.admission import WorkClass, redact
+from branchworker.events.errors import BranchworkerError, Closed, Paused
+from branchworker.events.notices import Crashed
+from branchworker.events.outcomes import CloseReason
+from branchworker.workers.actor import (
+    BranchActor,
+    Finished,
+    Flush,
+    Mail,
+    Message,
+    Settled,
+    Sync,
+    Tick,
+    WhenIdle,
+)
+from branchworker.workers.backlog import Backlog, Job, Publisher
+from branchworker.workers.gate import Gate
+from branchworker.workers.journal import intake
+from branchworker.workers.journal.catalog import Health
+from branchworker.workers.journal.intake import Recovered, Stored
+from branchworker.workers.journal.receipts import Receipt
+from branchworker.workers.journal.settlement import Settlement
+from branchworker.workers.submissions import Accepted, Submission
+
+_INSTANT_RESTARTS = 3  # after these, a crash that keeps coming back waits between restarts
+
+
+class Branch:
+    """Safe to call from any thread."""
+
+    def __init__(self, backlog: Backlog, publisher: Publisher, recovered: Recovered) -> None:
+        self.backlog = backlog
+        self.publisher = publisher
+        self.health = Health()
+        self._context = backlog.context
+        self._gate = Gate(self._context.limits.backlog_budget, recovered.backlog)
+        self._last_seq = recovered.last_seq
+        self._lock = threading.RLock()
+        self._actor: pykka.ActorRef[BranchActor] | None = None
+        self._requests: set[Flush | Sync | WhenIdle] = set()
+        self._publishing = False
+        self._stopped = False
+        self._crashes = 0
+        backlog.on_settled = self._settled
+        self.set_health(Health(paused=recovered.paused))
+        self._start_actor(recovered)
+
+    @property
+    def publishing(self) -> bool:
+        return self._publishing
+
+    def accept(
+        self, submission: Submission, also: Callable[[Connection], None] | None = None
+    ) -> Future[Receipt]:
+        """Never blocks. The result is there once the edits are durable.
+
+        `also` makes other changes to the journal that must stand or fall with these edits.
+        """
+        context = self._context
+        receipt: Future[Receipt] = Future()
+        receipt.set_running_or_notify_cancel()  # a caller who leaves does not take it back
+        cost = submission.cost
+
+        def store(db: Connection) -> Stored:
+            now = context.clock.wall()
+            stored = intake.store(db, self.backlog.id, submission, self._last_seq + 1, now)
+            if stored.events is not None:
+                self._last_seq += intake.span(submission)
+                if also is not None:
+                    also(db)
+            return stored
+
+        def acknowledge(result: Future[Stored]) -> None:
+            if (error := result.exception()) is not None:
+                self._gate.release(cost)
+                receipt.set_exception(error)
+                return
+            number, tag, events = result.result()
+            if events is None:
+                self._gate.release(cost)
+            else:
+                self.tell(
+                    Accepted(
+                        number, submission.policy, submission.kind, submission.author,
+                        submission.message, submission.prune, events, cost, context.clock.now(),
+                        submission.unfinished,
+                    )
+                )  # fmt: skip
+            receipt.set_result(context.receipts.issue(number, tag, submission.policy.target))
+
+        def proceed() -> None:
+            context.journal.write(store, then=acknowledge)
+
+        def refuse(refusal: BranchworkerError) -> None:
+            try:
+                receipt.set_result(self._redelivery(submission, refusal))
+            except BranchworkerError as error:
+                receipt.set_exception(error)
+
+        # The window of a scan under way cannot close, so waiting for room would never end.
+        self._gate.enter(cost, proceed, refuse, waits=not submission.continues)
+        return receipt
+
+    def flush(self, *, give_up: bool, reason: CloseReason = CloseReason.FLUSH) -> Future[None]:
+        return self._request(Flush(Future(), give_up, reason))
+
+    def sync(self, work: WorkClass, *, at_once: bool = False) -> Future[None]:
+        return self._request(Sync(Future(), work, at_once))
+
+    def when_idle(self) -> Future[None]:
+        return self._request(WhenIdle(Future()))
+
+    def handled(self) -> Future[None]:
+        return self._request(WhenIdle(Future(), mailbox_only=True))
+
+    def close_intake(self) -> None:
+        self._gate.shut(_closed, for_good=True)
+
+    def stop(self) -> None:
+        self.close_intake()
+        with self._lock:
+            self._stopped = True
+            actor, self._actor = self._actor, None
+            requests = list(self._requests)
+        if actor is not None:
+            actor.stop()
+        for request in requests:
+            with suppress(InvalidStateError):
+                request.done.set_exception(_closed())
+
+    # What follows is the supervisor's side, called by the actor and by publishers.
+
+    def tell(self, message: Message) -> None:
+        """A message that finds no actor is not lost: the next one reads it from the journal."""
+        with self._lock:
+            if self._actor is not None:
+                try:
+                    self._actor.tell(Mail(self._context.clock.now(), message))
+                except pykka.ActorDeadError as error:  # a host program may stop all actors
+                    self.crashed(self._actor, error.__context__ or error)
+
+    def start_publication(
+        self, through: int, stored: Future[None] | None, failures: int, work: WorkClass
+    ) -> None:
+        with self._lock:
+            if self._publishing:  # begun by an actor that was being replaced; it will report
+                return
+            self._publishing = True
+        self.publisher.publish(Job(through, stored, failures, work, self._finished))
+
+    def start_recording(self, through: int, stored: Future[None] | None) -> None:
+        self.publisher.record(through, stored)
+
+    def set_health(self, health: Health) -> None:
+        self.health = health
+        if health.paused:
+            self._gate.shut(self._paused)
+        else:
+            self._gate.reopen()
+
+    def crashed(self, actor: pykka.ActorRef[BranchActor], error: BaseException | None) -> None:
+        with self._lock:
+            if actor is not self._actor:
+                return
+            self._actor = None
+        actor.stop(block=False)
+        cause = redact(str(error) if isinstance(error, BranchworkerError) else repr(error))
+        self._context.notifier.send(Crashed(self.backlog.remote, self.backlog.name, cause))
+        self._schedule_restart()
+
+    def _schedule_restart(self) -> None:
+        self._crashes += 1
+        if self._crashes <= _INSTANT_RESTARTS:
+            self._restart()
+        else:
+            clock = self._context.clock
+            clock.call_at(clock.now() + self._context.limits.retry_initial, self._restart)
+
+    def _restart(self) -> None:
+        """On the journal's thread, so every change is either in the snapshot or told after it."""
+
+        def resume(snapshot: Future[Recovered]) -> None:
+            if snapshot.exception() is None:
+                self._start_actor(snapshot.result())
+            elif not self._stopped:
+                self._schedule_restart()
+
+        context = self._context
+        context.journal.write(
+            lambda db: intake.recover(db, self.backlog.id, context.clock.now()),
+            then=resume,
+            durable=False,
+        )
+
+    def _start_actor(self, recovered: Recovered) -> None:
+        with self._lock:
+            if self._stopped:
+                return
+            self._actor = BranchActor.start(
+                self,
+                self.backlog,
+                recovered,
+                two_way=self.publisher.two_way,
+                publishing=self._publishing,
+            )
+            for message in (Tick(), *self._requests):
+                self.tell(message)
+
+    def _request(self, request: Flush | Sync | WhenIdle) -> Future[None]:
+        def forget(_: Future[None]) -> None:
+            with self._lock:
+                self._requests.discard(request)
+
+        with self._lock:
+            if self._stopped:
+                request.done.set_exception(_closed())
+            else:
+                self._requests.add(request)
+                request.done.add_done_callback(forget)
+                self.tell(request)
+        return request.done
+
+    def _settled(self, settled: Settlement) -> None:
+        self._crashes = 0
+        self.tell(Settled(settled.through, settled.freed))
+        self._gate.release(settled.freed)
+
+    def _finished(self, error: Exception | None, pushed: bool) -> None:
+        with self._lock:
+            self._publishing = False
+            self.tell(Finished(error, pushed))
+
+    def _redelivery(self, submission: Submission, refusal: BranchworkerError) -> Receipt:
+        """What was accepted before a pause is still acknowledged when it is sent again."""
+        if submission.key is not None and isinstance(refusal, Paused):
+            with self._context.journal.read() as db:
+                if (earlier := intake.find_duplicate(db, submission)) is not None:
+                    target = submission.policy.target
+                    return self._context.receipts.issue(earlier.receipt, earlier.tag, target)
+        raise refusal
+
+    def _paused(self) -> Paused:
+        health = self.health
+        retry_after = max((health.retry_at or 0) - self._context.clock.wall(), 1.0)
+        return Paused(
+            f"branch {self.backlog.name} takes no edits until its backlog is published"
+            + (f": {health.error}" if health.error else ""),
+            retry_after,
+        )
+
+
+def _closed() -> Closed:
+    return Closed("the service is closed")

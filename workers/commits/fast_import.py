@@ -1,0 +1,81 @@
+"""Any number of commits, on any number of branches, in one `git fast-import`."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from branchworker.admission import WorkClass
+from branchworker.events.edits import SUBMODULE
+from branchworker.events.text import to_bytes
+from branchworker.workers.commits.blobs import Blobs
+from branchworker.workers.commits.planner import Plan
+from branchworker.workers.repository import Repository
+
+# Reset to nothing at the end, so that no ref is ever written or locked; pushes name commit ids.
+_REF = b"refs/branchworker/import"
+_NEEDS_ESCAPE = re.compile(rb'["\\\x00-\x1f\x7f]')
+_CHUNK = 64 * 1024
+_CONFIG = {"core.ignoreCase": "false"}  # it would fold names that differ only in case
+
+
+def quote(path: bytes) -> bytes:
+    return b'"%s"' % _NEEDS_ESCAPE.sub(lambda found: b"\\%03o" % found[0][0], path)
+
+
+def import_commits(
+    repository: Repository, plans: Sequence[Plan], blobs: Blobs, committer: str, work: WorkClass
+) -> None:
+    """Write the planned commits, and put each one's id in its verdict."""
+    commits = [commit for plan in plans for commit in plan.commits]
+    if not commits:
+        return
+    result = repository.git(
+        # Without --done, a stream that was cut short would still commit.
+        ["fast-import", "--quiet", "--done", "--date-format=raw-permissive"],
+        work,
+        stdin=_chunks(_commands(plans, blobs, to_bytes(committer))),
+        config=_CONFIG,
+    )
+    for commit, commit_id in zip(commits, result.stdout.decode().split(), strict=True):
+        commit.verdict.commit = commit_id
+
+
+def _commands(plans: Sequence[Plan], blobs: Blobs, committer: bytes) -> Iterator[bytes]:
+    mark = 0
+    for plan in plans:
+        yield b"reset %s\n" % _REF
+        start = b"from %s\n" % plan.parent.encode() if plan.parent else b""
+        for commit in plan.commits:
+            mark += 1
+            date, message = commit.date.encode(), to_bytes(commit.message).rstrip(b"\n") + b"\n"
+            yield b"commit %s\nmark :%d\nauthor %s %s\ncommitter %s %s\ndata %d\n%s%s" % (
+                _REF, mark, to_bytes(commit.author), date, committer, date,
+                len(message), message, start,
+            )  # fmt: skip
+            start = b""
+            for parent in commit.merged_parents:
+                yield b"merge %s\n" % parent.encode()
+            for path, entry in commit.changes:
+                if entry is None:
+                    yield b"D %s\n" % quote(path)
+                elif entry.mode == SUBMODULE or (source := blobs.sources.get(entry.oid)) is None:
+                    yield b"M %o %s %s\n" % (entry.mode, entry.oid.encode(), quote(path))
+                else:
+                    content = blobs.content(source)
+                    yield b"M %o inline %s\ndata %d\n" % (entry.mode, quote(path), len(content))
+                    yield content
+                    yield b"\n"
+            yield b"\n"
+    yield b"".join(b"get-mark :%d\n" % number for number in range(1, mark + 1))
+    yield b"reset %s\ndone\n" % _REF
+
+
+def _chunks(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    gathered: list[bytes] = []
+    size = 0
+    for piece in pieces:
+        if size + len(piece) > _CHUNK and gathered:
+            yield b"".join(gathered)
+            gathered, size = [], 0
+        gathered.append(piece)
+        size += len(piece)
+    yield b"".join(gathered)

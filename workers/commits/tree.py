@@ -1,0 +1,148 @@
+"""A branch's tree with planned changes laid over it. Only directories in use are ever read."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pygit2
+
+from branchworker.events.edits import DIRECTORY
+from branchworker.events.paths import parents_of
+from branchworker.workers.repository import commit_at
+
+
+class Entry(NamedTuple):
+    mode: int
+    oid: str
+
+
+_SUBDIRECTORY = Entry(DIRECTORY, "")
+
+
+class _Directory:
+    __slots__ = ("known", "size", "stored")
+
+    def __init__(self, stored: pygit2.Tree | None) -> None:
+        self.stored = stored
+        self.size = 0 if stored is None else len(stored)
+        self.known: dict[bytes, Entry | None] = {}
+
+    def get(self, name: bytes) -> Entry | None:
+        known = self.known
+        if name in known or self.stored is None:
+            return known.get(name)
+        try:
+            found = self.stored[os.fsdecode(name)]
+        except KeyError:
+            entry = None
+        else:
+            entry = Entry(int(found.filemode), str(found.id))
+        known[name] = entry
+        return entry
+
+    def entries(self) -> list[tuple[bytes, Entry]]:
+        stored = () if self.stored is None else self.stored
+        merged = {item.raw_name: Entry(int(item.filemode), str(item.id)) for item in stored}
+        return [(name, entry) for name, entry in (merged | self.known).items() if name and entry]
+
+
+class Tree:
+    def __init__(self, objects: pygit2.Repository, commit_id: str | None) -> None:
+        self._objects = objects
+        root = None if commit_id is None else commit_at(objects, commit_id).tree
+        self._directories = {b"": _Directory(root)}
+
+    def entry(self, path: bytes) -> Entry | None:
+        """A file, link, submodule or directory."""
+        parent, _, name = path.rpartition(b"/")
+        directory = self._directories.get(parent) or self._directory(parent)
+        return None if directory is None else directory.get(name)
+
+    def file(self, path: bytes) -> Entry | None:
+        entry = self.entry(path)
+        return None if entry is None or entry.mode == DIRECTORY else entry
+
+    def file_above(self, path: bytes) -> bytes | None:
+        """The file, if any, that stands where this path needs a directory."""
+        if path.rpartition(b"/")[0] in self._directories:
+            return None
+        return next((parent for parent in parents_of(path) if self.file(parent)), None)
+
+    def files_below(self, path: bytes) -> Iterator[tuple[bytes, Entry]]:
+        unvisited = [path]
+        while unvisited:
+            parent = unvisited.pop()
+            directory = self._directory(parent)
+            for name, entry in directory.entries() if directory else ():
+                child = parent + b"/" + name if parent else name
+                if entry.mode == DIRECTORY:
+                    unvisited.append(child)
+                else:
+                    yield child, entry
+
+    def put(self, path: bytes, entry: Entry) -> None:
+        """The way must be clear: no file above the path, and no directory at it."""
+        parent, _, name = path.rpartition(b"/")
+        directory = self._directories.get(parent) or self._directory(parent)
+        if directory is None:
+            for missing in parents_of(path):
+                if missing not in self._directories:
+                    self.put(missing, _SUBDIRECTORY)
+                    self._directories[missing] = _Directory(None)
+            directory = self._directories[parent]
+        directory.size += directory.get(name) is None
+        directory.known[name] = entry
+
+    def remove(self, path: bytes) -> None:
+        """Remove a file that exists, and the directories that this leaves empty."""
+        while True:
+            path, _, name = path.rpartition(b"/")
+            directory = self._directory(path)
+            assert directory is not None
+            directory.known[name] = None
+            directory.size -= 1
+            if directory.size or not path:
+                return
+            del self._directories[path]
+
+    def _directory(self, path: bytes) -> _Directory | None:
+        if (directory := self._directories.get(path)) is not None:
+            return directory
+        directory = self._directories[b""]
+        for step in (*parents_of(path), path):
+            if step not in self._directories:
+                entry = directory.get(step.rpartition(b"/")[2])
+                if entry is None or entry.mode != DIRECTORY:
+                    return None
+                self._directories[step] = _Directory(self._objects[entry.oid].peel(pygit2.Tree))
+            directory = self._directories[step]
+        return directory
+
+
+def differences(
+    objects: pygit2.Repository, old: str | None, new: str | None
+) -> list[tuple[bytes, Entry | None, Entry | None]]:
+    """The files that differ between two commits, as (path, before, after). Reads no blob."""
+    if old is None or new is None:
+        files = Tree(objects, old or new).files_below(b"")
+        return [(path, None, e) if old is None else (path, e, None) for path, e in files]
+    return _compared(objects, b"", commit_at(objects, old).tree, commit_at(objects, new).tree)
+
+
+def _compared(
+    objects: pygit2.Repository, prefix: bytes, old: pygit2.Tree | None, new: pygit2.Tree | None
+) -> list[tuple[bytes, Entry | None, Entry | None]]:
+    before, after = dict(_Directory(old).entries()), dict(_Directory(new).entries())
+    found = []
+    for name in sorted({name for name, _ in before.items() ^ after.items()}):
+        sides = (before.get(name), after.get(name))
+        files = [side if side and side.mode != DIRECTORY else None for side in sides]
+        trees = [
+            objects[side.oid].peel(pygit2.Tree) if side and side.mode == DIRECTORY else None
+            for side in sides
+        ]
+        if any(files):
+            found.append((prefix + name, files[0], files[1]))
+        if trees != [None, None]:
+            found += _compared(objects, prefix + name + b"/", trees[0], trees[1])
+    return found

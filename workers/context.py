@@ -1,0 +1,27 @@
+"""What all of one service's workers share."""
+
+from dataclasses import dataclass, field
+from threading import Event
+
+from branchworker.admission import Cancellation
+from branchworker.workers.clock import Clock
+from branchworker.workers.journal.database import Journal
+from branchworker.workers.journal.receipts import Receipts
+from branchworker.workers.notifier import Notifier
+from branchworker.workers.rules import Limits
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    journal: Journal
+    receipts: Receipts
+    clock: Clock
+    notifier: Notifier
+    limits: Limits
+    committer: str
+    stopping: Cancellation
+    withholding: Event = field(default_factory=Event)  # set for a dry run: nothing is committed
+
+    @property
+    def may_publish(self) -> bool:
+        return not self.stopping.cancelled and not self.withholding.is_set()

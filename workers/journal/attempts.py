@@ -1,0 +1,80 @@
+"""Attempts: a head, and what it means for each pending write if it lands."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field
+from sqlite3 import Connection
+from typing import Any
+
+from branchworker.events.outcomes import Conflict
+
+
+@dataclass(slots=True)
+class Verdict:
+    """What a head does with one pending write. Paths are text, because this is stored as JSON."""
+
+    last: int
+    commit: str | None = None
+    subject: str = ""
+    only: list[str] | None = None  # the paths that it covers, when not all
+    conflicts: list[Conflict] = field(default_factory=list)
+    refused: dict[str, tuple[str, str]] = field(default_factory=dict)  # reason, blob found
+
+
+@dataclass(slots=True)
+class Attempt:
+    head: str | None
+    parent: str | None
+    verdicts: list[Verdict]
+    in_clone: bool = False
+    id: int = 0
+
+
+def record(db: Connection, branch: int, attempt: Attempt) -> int:
+    row = db.execute(
+        "INSERT INTO attempts (branch, head, parent, verdicts, in_clone) VALUES (?, ?, ?, ?, ?)",
+        (branch, attempt.head, attempt.parent, _encoded(attempt.verdicts), attempt.in_clone),
+    )
+    assert row.lastrowid is not None
+    return row.lastrowid
+
+
+def update(db: Connection, attempt: Attempt) -> None:
+    db.execute(
+        "UPDATE attempts SET verdicts = ?, in_clone = ? WHERE id = ?",
+        (_encoded(attempt.verdicts), attempt.in_clone, attempt.id),
+    )
+
+
+def load(db: Connection, branch: int, *, newest: int = -1) -> list[Attempt]:
+    """Oldest first."""
+    rows = db.execute(
+        "SELECT head, parent, verdicts, in_clone, id FROM attempts WHERE branch = ?"
+        " ORDER BY id DESC LIMIT ?",
+        (branch, newest),
+    ).fetchall()
+    return [
+        Attempt(head, parent, list(map(_decoded, json.loads(verdicts))), bool(in_clone), attempt_id)
+        for head, parent, verdicts, in_clone, attempt_id in reversed(rows)
+    ]
+
+
+def forget(db: Connection, attempts: Sequence[Attempt]) -> None:
+    db.executemany("DELETE FROM attempts WHERE id = ?", [(attempt.id,) for attempt in attempts])
+
+
+def _encoded(verdicts: list[Verdict]) -> str:
+    rows = [(v.last, v.commit, v.subject, v.only, v.conflicts, v.refused) for v in verdicts]
+    return json.dumps(rows, default=astuple)
+
+
+def _decoded(row: list[Any]) -> Verdict:
+    last, commit, subject, only, conflicts, refused = row
+    return Verdict(
+        last,
+        commit,
+        subject,
+        only,
+        [Conflict(*conflict) for conflict in conflicts],
+        {path: (reason, found) for path, (reason, found) in refused.items()},
+    )

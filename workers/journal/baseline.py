@@ -1,0 +1,102 @@
+"""Watched folders, and the version that each of their files was last seen to be."""
+
+import json
+from collections.abc import Iterable, Mapping
+from sqlite3 import Connection
+from typing import NamedTuple
+
+
+class Seen(NamedTuple):
+    mode: int
+    oid: str
+    stamp: bytes
+
+
+class FolderRecord(NamedTuple):
+    id: int
+    root: bytes
+    inode: str | None
+    generation: int
+    holding: bool
+    problems: list[str]
+
+
+def register(db: Connection, root: bytes, branch: int, prefix: bytes, target: str) -> FolderRecord:
+    key = (root, branch, prefix)
+    db.execute("INSERT OR IGNORE INTO folders (root, branch, prefix) VALUES (?, ?, ?)", key)
+    folder_id = find(db, *key)
+    assert folder_id is not None
+    db.execute("UPDATE targets SET folder = ? WHERE name = ?", (folder_id, target))
+    return folder(db, folder_id)
+
+
+def find(db: Connection, root: bytes, branch: int, prefix: bytes) -> int | None:
+    row = db.execute(
+        "SELECT id FROM folders WHERE (root, branch, prefix) = (?, ?, ?)", (root, branch, prefix)
+    ).fetchone()
+    return None if row is None else int(row[0])
+
+
+def folder(db: Connection, folder_id: int) -> FolderRecord:
+    root, inode, generation, holding, problems = db.execute(
+        "SELECT root, inode, generation, holding, problems FROM folders WHERE id = ?",
+        (folder_id,),
+    ).fetchone()
+    return FolderRecord(folder_id, root, inode, generation, bool(holding), json.loads(problems))
+
+
+def save_folder(db: Connection, record: FolderRecord) -> None:
+    db.execute(
+        "UPDATE folders SET inode = ?, generation = ?, holding = ?, problems = ? WHERE id = ?",
+        (*record[2:5], json.dumps(record.problems), record.id),
+    )
+
+
+def clone_head(db: Connection, folder_id: int) -> str | None:
+    query = "SELECT clone_head FROM folders WHERE id = ?"
+    head: str | None = db.execute(query, (folder_id,)).fetchone()[0]
+    return head
+
+
+def set_clone_head(db: Connection, folder_id: int, head: str | None) -> None:
+    db.execute("UPDATE folders SET clone_head = ? WHERE id = ?", (head, folder_id))
+
+
+def at(db: Connection, folder_id: int, path: bytes) -> Seen | None:
+    row = db.execute(
+        "SELECT mode, oid, stamp FROM baseline WHERE folder = ? AND path = ?", (folder_id, path)
+    ).fetchone()
+    return None if row is None else Seen(*row)
+
+
+def below(db: Connection, folder_id: int, directory: bytes) -> dict[bytes, Seen]:
+    """Every file under a directory; the empty name is the root."""
+    query = "SELECT path, mode, oid, stamp FROM baseline WHERE folder = ?"
+    if directory:  # "0" is the character after "/"
+        bounds = (directory + b"/", directory + b"0")
+        rows = db.execute(f"{query} AND path > ? AND path < ?", (folder_id, *bounds))
+    else:
+        rows = db.execute(query, (folder_id,))
+    return {path: Seen(mode, oid, stamp) for path, mode, oid, stamp in rows}
+
+
+def has_more_than(db: Connection, folder_id: int, count: int) -> bool:
+    query = "SELECT 1 FROM baseline WHERE folder = ? LIMIT 1 OFFSET ?"
+    return db.execute(query, (folder_id, count)).fetchone() is not None
+
+
+def remember(db: Connection, folder_id: int, files: Mapping[bytes, Seen]) -> None:
+    db.executemany(
+        "INSERT OR REPLACE INTO baseline VALUES (?, ?, ?, ?, ?)",
+        [(folder_id, path, *seen) for path, seen in files.items()],
+    )
+
+
+def forget(db: Connection, folder_id: int, paths: Iterable[bytes]) -> None:
+    db.executemany(
+        "DELETE FROM baseline WHERE folder = ? AND path = ?", [(folder_id, path) for path in paths]
+    )
+
+
+def forget_all(db: Connection, folder_id: int) -> None:
+    db.execute("DELETE FROM baseline WHERE folder = ?", (folder_id,))

@@ -1,0 +1,168 @@
+"""The branches, targets and policies that the journal knows, and each branch's health."""
+
+import json
+from sqlite3 import Connection
+from typing import Any, NamedTuple
+
+from branchworker.workers.journal.database import sequence_range
+from branchworker.workers.submissions import Policy
+
+
+class Health(NamedTuple):
+    error: str | None = None
+    error_kind: str | None = None
+    failures: int = 0
+    retry_at: float | None = None
+    paused: bool = False
+
+
+class BranchRecord(NamedTuple):
+    id: int
+    remote: str
+    name: str
+    is_clone: bool
+    settings: dict[str, Any]
+    tip: str | None
+    generation: int
+    closed_through: int
+    pushed_at: float | None
+    health: Health
+
+
+class TargetRecord(NamedTuple):
+    policy: Policy
+    branch: int
+    cursor: str | None
+    folder: int | None
+
+
+class Unpublished(NamedTuple):
+    edits: int
+    size: int
+    oldest: float | None
+    window_edits: int
+    window_opened: float | None
+    window_author: str | None
+
+
+_POLICY = "policies.id, target, prefix, silence, max_window, on_conflict, template"
+
+
+def register_branch(
+    db: Connection, remote: str, name: str, is_clone: bool, settings: dict[str, Any]
+) -> int:
+    key = (remote, name, is_clone)
+    db.execute(
+        "INSERT INTO branches (remote, name, is_clone, settings) VALUES (?, ?, ?, ?)"
+        " ON CONFLICT (remote, name, is_clone) DO UPDATE SET settings = excluded.settings",
+        (*key, json.dumps(settings)),
+    )
+    query = "SELECT id FROM branches WHERE remote = ? AND name = ? AND is_clone = ?"
+    return int(db.execute(query, key).fetchone()[0])
+
+
+def branch(db: Connection, branch_id: int) -> BranchRecord:
+    row = db.execute(
+        "SELECT id, remote, name, is_clone, settings, tip, generation, closed_through, pushed_at,"
+        " error, error_kind, failures, retry_at, paused FROM branches WHERE id = ?",
+        (branch_id,),
+    ).fetchone()
+    health = Health(row[9], row[10], row[11], row[12], bool(row[13]))
+    return BranchRecord(
+        row[0], row[1], row[2], bool(row[3]), json.loads(row[4]),
+        row[5], row[6], row[7], row[8], health,
+    )  # fmt: skip
+
+
+def branches_with_work(db: Connection) -> list[BranchRecord]:
+    rows = db.execute("SELECT DISTINCT branch FROM receipts WHERE settled_at IS NULL").fetchall()
+    return [branch(db, branch_id) for (branch_id,) in rows]
+
+
+def set_health(db: Connection, branch_id: int, health: Health) -> None:
+    db.execute(
+        "UPDATE branches SET error = ?, error_kind = ?, failures = ?, retry_at = ?, paused = ?"
+        " WHERE id = ?",
+        (*health, branch_id),
+    )
+
+
+def register_target(db: Connection, branch_id: int, draft: Policy) -> Policy:
+    """Store the target under its settings, and return them with their id."""
+    values = (branch_id, *draft[1:])
+    columns = "branch, target, prefix, silence, max_window, on_conflict, template"
+    db.execute(f"INSERT OR IGNORE INTO policies ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+    (policy_id,) = db.execute(
+        f"SELECT id FROM policies WHERE ({columns}) = (?, ?, ?, ?, ?, ?, ?)", values
+    ).fetchone()
+    before = next(iter(targets(db, draft.target)), None)
+    if before is not None and (before.branch, before.policy.prefix) != (branch_id, draft.prefix):
+        forget_target(db, draft.target)
+    db.execute(
+        "INSERT INTO targets (name, policy) VALUES (?, ?)"
+        " ON CONFLICT (name) DO UPDATE SET policy = excluded.policy, folder = NULL",
+        (draft.target, policy_id),
+    )
+    return draft._replace(id=policy_id)
+
+
+def forget_target(db: Connection, name: str) -> None:
+    """Its cursor and keys go too: they say nothing about the next target of that name."""
+    db.execute("DELETE FROM targets WHERE name = ?", (name,))
+    db.execute("UPDATE receipts SET key = NULL WHERE target = ? AND key IS NOT NULL", (name,))
+
+
+def targets(db: Connection, name: str | None = None) -> list[TargetRecord]:
+    rows = db.execute(
+        f"SELECT {_POLICY}, branch, cursor, folder FROM targets"
+        " JOIN policies ON policies.id = targets.policy"
+        f" {'' if name is None else 'WHERE name = ?'} ORDER BY targets.rowid",
+        () if name is None else (name,),
+    )
+    return [TargetRecord(Policy(*row[:7]), *row[7:]) for row in rows]
+
+
+def policies(db: Connection, branch_id: int) -> dict[int, Policy]:
+    rows = db.execute(f"SELECT {_POLICY} FROM policies WHERE branch = ?", (branch_id,))
+    return {row[0]: Policy(*row) for row in rows}
+
+
+def unfinished_targets(db: Connection) -> list[TargetRecord]:
+    """Those with unpublished or refused work, whether or not they are still targets."""
+    rows = db.execute(
+        f"SELECT {_POLICY}, branch FROM policies WHERE id IN"
+        " (SELECT policy FROM receipts INDEXED BY open_receipts WHERE settled_at IS NULL"
+        "  UNION SELECT policy FROM refused)"
+    )
+    return [TargetRecord(Policy(*row[:7]), row[7], None, None) for row in rows]
+
+
+def unpublished(db: Connection, record: BranchRecord, target: str) -> Unpublished:
+    edits, size, oldest, in_window, opened, author = db.execute(
+        "SELECT count(seq), total(length(content)), min(accepted_at),"
+        " count(seq) FILTER (WHERE seq > :closed), min(accepted_at) FILTER (WHERE seq > :closed),"
+        " max(edits.author) FILTER (WHERE seq > :closed)"
+        " FROM receipts LEFT JOIN edits ON seq BETWEEN first AND last"
+        " WHERE branch = :branch AND settled_at IS NULL AND target = :target",
+        {"closed": record.closed_through, "branch": record.id, "target": target},
+    ).fetchone()
+    return Unpublished(edits, int(size), oldest, in_window, opened, author)
+
+
+def unpublished_edits(db: Connection) -> int:
+    """An empty resync counts as one, since it too has yet to be published."""
+    (count,) = db.execute(
+        "SELECT count(*) FROM receipts INDEXED BY open_receipts"
+        " LEFT JOIN edits ON seq BETWEEN first AND last"
+        " WHERE settled_at IS NULL AND (seq NOT NULL OR prune)"
+    ).fetchone()
+    return int(count)
+
+
+def refused_count(db: Connection, branch_id: int, target: str) -> int:
+    (count,) = db.execute(
+        "SELECT count(DISTINCT refused.id) FROM refused JOIN policies ON policies.id = policy"
+        " WHERE seq BETWEEN ? AND ? AND target = ?",
+        (*sequence_range(branch_id), target),
+    ).fetchone()
+    return int(count)

@@ -1,0 +1,263 @@
+"""The journal's file: who owns it, its format version, group commit and read connections."""
+
+import fcntl
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple, TypeVar
+
+from branchworker.events.errors import Closed, StateError
+
+FORMAT_VERSION = 1
+FILE_NAME = "journal.sqlite3"
+_LOCK_NAME = "lock"
+_LARGEST_GROUP = 512
+_IDLE_READERS = 4
+_LOCK_PATIENCE = 0.2  # `is_owned` holds the lock for a moment, which is no reason to give up
+
+T = TypeVar("T")
+
+
+class _Operation(NamedTuple):
+    run: Callable[[sqlite3.Connection], Any]
+    done: Future[Any]
+    durable: bool
+
+
+def sequence_range(branch: int) -> tuple[int, int]:
+    return branch << 40, ((branch + 1) << 40) - 1
+
+
+class JournalReader:
+    """Reads a journal, whichever process owns it."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self.state_dir = state_dir
+        self.path = state_dir / FILE_NAME
+        self._idle: list[sqlite3.Connection] = []
+        self._keep_idle = 0
+
+    @contextmanager
+    def read(self, *, snapshot: bool = True) -> Iterator[sqlite3.Connection]:
+        """A connection that sees one moment of the journal, or else each statement's own."""
+        try:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                connection = self._connect("rw")
+                connection.execute("PRAGMA query_only = ON")
+            try:
+                if snapshot:
+                    connection.execute("BEGIN")
+                yield connection
+            finally:
+                connection.rollback()
+                if len(self._idle) < self._keep_idle:
+                    self._idle.append(connection)
+                else:
+                    connection.close()
+        except sqlite3.Error as error:
+            raise self._explained(error) from error
+
+    def is_owned(self) -> bool:
+        """Whether a service is running on this state directory."""
+        with open(self.state_dir / _LOCK_NAME, "ab") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            f"{self.path.as_uri()}?mode={mode}",
+            uri=True,
+            timeout=30,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        try:
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise StateError(
+                    f"the journal {self.path} has format {version}, and this release reads up to"
+                    f" {FORMAT_VERSION}; upgrade branchworker"
+                )
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _explained(self, error: sqlite3.Error) -> StateError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return self._damaged(str(error))
+        hint = "; is the disk full?" if code == sqlite3.SQLITE_IOERR else ""
+        return StateError(f"cannot use the journal {self.path}: {error}{hint}")
+
+    def _damaged(self, how: str) -> StateError:
+        return StateError(
+            f"the journal {self.path} is damaged ({how}) and was left as it is; restore it, or"
+            " move it away to start without its unpublished edits"
+        )
+
+
+class Journal(JournalReader):
+    """Owns a state directory. One thread writes, and concurrent writes share an fsync."""
+
+    def __init__(self, state_dir: Path) -> None:
+        super().__init__(state_dir)
+        self._lock_file = self._take_ownership()
+        try:
+            self._connection = self._open()
+        except BaseException:
+            os.close(self._lock_file)
+            raise
+        self._keep_idle = _IDLE_READERS
+        self._durable = True
+        self._queue: SimpleQueue[_Operation | None] = SimpleQueue()
+        self._accepting = threading.Lock()
+        self._closed = False
+        self._writer = threading.Thread(target=self._run, name="branchworker-journal", daemon=True)
+        self._writer.start()
+
+    def write(
+        self,
+        run: Callable[[sqlite3.Connection], T],
+        *,
+        then: Callable[[Future[T]], None] | None = None,
+        durable: bool = True,
+    ) -> Future[T]:
+        """Queue a change. `run` may be called again after a rollback, so it only touches SQL.
+
+        `then` runs on the writer's thread after the commit, in journal order, and must not
+        block. A change that is not `durable` survives a crash of the process but maybe not of
+        the machine, until the next durable one.
+        """
+        done: Future[T] = Future()
+        if then is not None:
+            done.add_done_callback(then)
+        with self._accepting:
+            if not self._closed:
+                self._queue.put(_Operation(run, done, durable))
+                return done
+        done.set_exception(Closed("the service is closed"))
+        return done
+
+    def catch_up(self) -> None:
+        """Wait for every change that is queued, and for its `then`."""
+        self.write(lambda _: None, durable=False).exception()
+
+    def close(self) -> None:
+        with self._accepting:
+            self._closed = True
+            self._queue.put(None)
+        self._writer.join()
+        self._keep_idle = 0
+        while self._idle:
+            self._idle.pop().close()
+        self._connection.close()
+        os.close(self._lock_file)
+
+    def _take_ownership(self) -> int:
+        try:
+            self.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = os.open(self.state_dir / _LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
+            if self.state_dir.stat().st_uid == os.getuid():
+                self.state_dir.chmod(0o700)
+        except OSError as error:
+            raise StateError(
+                f"cannot use {self.state_dir} as the state directory: {error.strerror}"
+            ) from None
+        for _ in range(10):
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                threading.Event().wait(_LOCK_PATIENCE / 10)
+            else:
+                return lock
+        os.close(lock)
+        raise StateError(
+            f"the state directory {self.state_dir} is in use by another branchworker;"
+            " stop that one, or choose another directory"
+        )
+
+    def _open(self) -> sqlite3.Connection:
+        try:
+            self.path.touch(mode=0o600, exist_ok=False)
+        except FileExistsError:
+            pass
+        except OSError as error:
+            raise StateError(f"cannot create {self.path}: {error.strerror}") from None
+        try:
+            connection = self._connect("rw")
+            try:
+                self._prepare(connection)
+            except BaseException:
+                connection.close()
+                raise
+        except sqlite3.Error as error:
+            raise self._explained(error) from error
+        return connection
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise self._damaged(verdict.splitlines()[-1])
+        is_new = connection.execute("PRAGMA user_version").fetchone() == (0,)
+        if is_new:
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        connection.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+            "PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 16777216;"
+        )
+        if is_new:
+            schema = files(__package__).joinpath("schema.sql").read_text()
+            connection.executescript(
+                f"BEGIN; {schema} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+            )
+
+    def _run(self) -> None:
+        while (first := self._queue.get()) is not None:
+            group = [first]
+            try:
+                while len(group) < _LARGEST_GROUP:
+                    if (operation := self._queue.get_nowait()) is None:
+                        self._queue.put(None)
+                        break
+                    group.append(operation)
+            except Empty:
+                pass
+            self._commit(group)
+            del first, group  # their edits would stay in memory while the journal is idle
+            operation = None
+
+    def _commit(self, group: list[_Operation]) -> None:
+        try:
+            results = self._transact(group)
+        except Exception as error:
+            if len(group) > 1:
+                for operation in group:
+                    self._commit([operation])
+            else:
+                cause = self._explained(error) if isinstance(error, sqlite3.Error) else error
+                group[0].done.set_exception(cause)
+        else:
+            for operation, result in zip(group, results, strict=True):
+                operation.done.set_result(result)
+
+    def _transact(self, group: list[_Operation]) -> list[Any]:
+        connection = self._connection
+        durable = any(operation.durable for operation in group)
+        if durable != self._durable:
+            connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
+        connection.execute("BEGIN IMMEDIATE")
+        with connection:
+            return [operation.run(connection) for operation in group]

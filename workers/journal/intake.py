@@ -1,0 +1,160 @@
+"""Storing submissions, and reading back those that no closed window covers yet."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from branchworker.events.errors import KeyReused
+from branchworker.workers.journal import catalog
+from branchworker.workers.journal.database import sequence_range
+from branchworker.workers.submissions import ITEM_OVERHEAD, Accepted, Event, Kind, Submission
+
+_WINDOWED = (Kind.EDITS, Kind.SCAN)
+
+
+class Stored(NamedTuple):
+    receipt: int
+    tag: str
+    events: list[Event] | None  # None when the key had been seen, and nothing was stored
+
+
+class Recovered(NamedTuple):
+    """All that a branch's rules need to carry on."""
+
+    closed_through: int
+    settled_through: int
+    last_seq: int
+    backlog: int
+    paused: bool
+    unclosed: list[Accepted]
+
+
+def store(
+    db: Connection, branch: int, submission: Submission, first: int, accepted_at: float
+) -> Stored:
+    """Store the edits from sequence number `first` on."""
+    policy, edits, kind = submission.policy, submission.edits, submission.kind
+    if (earlier := find_duplicate(db, submission)) is not None:
+        return earlier
+    last = first + span(submission) - 1
+    tag = os.urandom(6).hex()
+    receipt = db.execute(
+        "INSERT INTO receipts (tag, branch, policy, target, kind, author, message, prune, key,"
+        " digest, first, last, accepted_at, remaining)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            tag, branch, policy.id, policy.target, kind.value, submission.author,
+            submission.message, submission.prune, submission.key,
+            None if submission.key is None else _digest(submission),
+            first, last, accepted_at, len(edits) + (kind not in _WINDOWED),
+        ),
+    ).lastrowid  # fmt: skip
+    assert receipt is not None
+    if kind in _WINDOWED and not edits:
+        settled = "UPDATE receipts SET status = 'unchanged', settled_at = ? WHERE id = ?"
+        db.execute(settled, (accepted_at, receipt))
+    db.executemany(
+        "INSERT INTO edits VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        [(seq, receipt, *edit) for seq, edit in enumerate(edits, first)],
+    )
+    if submission.cursor is not None:
+        db.execute(
+            "UPDATE targets SET cursor = ? WHERE name = ?", (submission.cursor, policy.target)
+        )
+    sizes = ((seq, e.author, len(e.path) + len(e.content)) for seq, e in enumerate(edits, first))
+    return Stored(receipt, tag, _events(kind, submission.author, first, last, sizes))
+
+
+def span(submission: Submission) -> int:
+    """How many sequence numbers it takes. An empty resync still needs its place in the order."""
+    return max(len(submission.edits), submission.kind in (Kind.ATOMIC, Kind.RESYNC))
+
+
+def find_duplicate(db: Connection, submission: Submission) -> Stored | None:
+    if submission.key is None:
+        return None
+    row = db.execute(
+        "SELECT id, tag, digest FROM receipts WHERE target = ? AND key = ?",
+        (submission.policy.target, submission.key),
+    ).fetchone()
+    if row is None:
+        return None
+    if row[2] != _digest(submission):
+        raise KeyReused(f"the key {submission.key!r} was already used for different edits")
+    return Stored(row[0], row[1], None)
+
+
+def recover(db: Connection, branch: int, now: float) -> Recovered:
+    low, high = sequence_range(branch)
+    record = catalog.branch(db, branch)
+    closed_through = max(record.closed_through, low)
+    (backlog,) = db.execute(
+        "SELECT total(length(content) + ?) FROM edits WHERE seq BETWEEN ? AND ?",
+        (ITEM_OVERHEAD, low, high),
+    ).fetchone()
+    policies = catalog.policies(db, branch)
+    unclosed = []
+    last_seq = closed_through
+    for receipt, policy, kind, author, message, prune, first, last in db.execute(
+        "SELECT id, policy, kind, author, message, prune, first, last FROM receipts"
+        " WHERE branch = :branch AND settled_at IS NULL AND CASE kind WHEN 'save' THEN id NOT IN"
+        "  (SELECT request FROM pending WHERE last BETWEEN :low AND :high AND request NOT NULL)"
+        "  ELSE last > :closed END ORDER BY id",
+        {"branch": branch, "low": low, "high": high, "closed": closed_through},
+    ).fetchall():
+        sizes = db.execute(
+            "SELECT seq, author, length(path) + length(content) FROM edits"
+            " WHERE seq BETWEEN ? AND ?",
+            (max(first, closed_through + 1), last),
+        )
+        events = _events(Kind(kind), author, first, last, sizes)
+        unclosed.append(
+            Accepted(receipt, policies[policy], Kind(kind), author, message, prune, events, 0, now)
+        )
+        last_seq = max(last_seq, last)
+    settled = settled_through(db, branch)
+    return Recovered(
+        closed_through, settled, last_seq, int(backlog), record.health.paused, unclosed
+    )
+
+
+def settled_through(db: Connection, branch: int) -> int:
+    low, high = sequence_range(branch)
+    (through,) = db.execute(
+        "SELECT coalesce((SELECT first - 1 FROM pending WHERE last BETWEEN ? AND ? LIMIT 1),"
+        " max(closed_through, ?)) FROM branches WHERE id = ?",
+        (low, high, low, branch),
+    ).fetchone()
+    return int(through)
+
+
+def _events(
+    kind: Kind, author: str, first: int, last: int, sizes: Iterable[tuple[int, str, int]]
+) -> list[Event]:
+    if kind is Kind.SAVE:
+        return []
+    if kind not in _WINDOWED:
+        return [Event(author, first, last, 0)]
+    if kind is Kind.EDITS:
+        return [Event(editor, seq, seq, size) for seq, editor, size in sizes]
+    runs: dict[str, list[int]] = {}  # a scan lists each author's edits together
+    for seq, editor, size in sizes:
+        if (run := runs.get(editor)) is None:
+            runs[editor] = [seq, seq, size]
+        else:
+            run[1] = seq
+            run[2] += size
+    return [Event(editor, *run) for editor, run in runs.items()]
+
+
+def _digest(submission: Submission) -> str:
+    described = (
+        submission.kind.value,
+        submission.author,
+        submission.message,
+        submission.prune,
+        [edit[:-1] for edit in submission.edits],
+    )
+    return hashlib.sha256(ascii(described).encode()).hexdigest()[:32]

@@ -1,0 +1,139 @@
+"""Writes that were set aside, and the detours that let later edits build on them."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from branchworker.events.edits import FROM_FOLDER, Edit
+from branchworker.events.errors import NotFound
+from branchworker.events.outcomes import RefusedWrite
+from branchworker.events.text import printable, to_text
+from branchworker.workers.journal.database import sequence_range
+
+Detours = dict[tuple[bytes, str], str | None]
+"""For a (path, blob) that never reached the branch: the base to use instead, or None if it was
+merged and its content is kept."""
+
+
+class SetAside(NamedTuple):
+    target: str
+    message: str | None
+    edits: list[Edit]
+
+
+def set_aside(
+    db: Connection,
+    branch: int,
+    edits: Iterable[tuple[int, bytes]],
+    refusals: dict[str, tuple[str, str]],
+    *,
+    policy: int,
+    atomic: bool,
+    message: str | None,
+    now: float,
+) -> None:
+    """Copy these (sequence number, path) edits out of the backlog."""
+    (newest,) = db.execute("SELECT refused FROM counters").fetchone()
+    ids: dict[bytes, int] = {}
+    for seq, path in edits:
+        reason, found = refusals[to_text(path)]
+        shared_id = ids.setdefault(b"" if atomic else path, newest + 1 + len(ids))
+        # With a base, a retry merges with what came later instead of undoing it.
+        db.execute(
+            "INSERT INTO refused SELECT seq, ?, ?, ?, ?, ?, path, author, mode, oid,"
+            " coalesce(base, ?), flags, content FROM edits WHERE seq = ?",
+            (shared_id, policy, message, printable(reason), now, found, seq),
+        )
+        db.execute(
+            "INSERT OR REPLACE INTO detours SELECT :branch, path, oid, coalesce("
+            "  (SELECT instead FROM detours"
+            "   WHERE (branch, path, oid) = (:branch, refused.path, refused.base)), base), NULL"
+            " FROM refused WHERE seq = :seq",
+            {"branch": branch, "seq": seq},
+        )
+    db.execute("UPDATE counters SET refused = refused + ?", (len(ids),))
+
+
+def keep_merged(db: Connection, branch: int, seq: int) -> None:
+    db.execute(
+        "INSERT OR REPLACE INTO detours SELECT ?, path, oid, NULL, content FROM edits"
+        " WHERE seq = ?",
+        (branch, seq),
+    )
+
+
+def supersede(db: Connection, branch: int, path: bytes) -> None:
+    """A newer version of the path was published, so its detours have served their purpose.
+
+    A folder's refused versions go too: its owner has fixed or removed the file.
+    """
+    db.execute("DELETE FROM detours WHERE branch = ? AND path = ?", (branch, path))
+    db.execute(
+        "DELETE FROM refused WHERE seq BETWEEN ? AND ? AND path = ? AND flags & ?",
+        (*sequence_range(branch), path, FROM_FOLDER),
+    )
+
+
+def detours(db: Connection, branch: int) -> Detours:
+    rows = db.execute("SELECT path, oid, instead FROM detours WHERE branch = ?", (branch,))
+    return {(path, oid): instead for path, oid, instead in rows}
+
+
+def merged_content(db: Connection, branch: int, path: bytes, oid: str) -> bytes | None:
+    row = db.execute(
+        "SELECT content FROM detours WHERE (branch, path, oid) = (?, ?, ?) AND content NOT NULL"
+        # A clone commits an edit long before it settles.
+        " UNION ALL SELECT content FROM edits WHERE seq BETWEEN ? AND ? AND oid = ? LIMIT 1",
+        (branch, path, oid, *sequence_range(branch), oid),
+    ).fetchone()
+    return None if row is None else row[0]
+
+
+def listing(db: Connection, target: str | None = None) -> list[RefusedWrite]:
+    rows = db.execute(
+        "SELECT refused.id, target, author, reason, refused_at, path FROM refused"
+        " JOIN policies ON policies.id = policy WHERE coalesce(?, target) = target"
+        " ORDER BY refused.id, seq",
+        (target,),
+    )
+    writes = []
+    for refused_id, group in groupby(rows, key=lambda row: row[0]):
+        edits = list(group)
+        _, name, author, reason, refused_at, _ = edits[-1]
+        paths = tuple(dict.fromkeys(to_text(edit[-1]) for edit in edits))
+        writes.append(RefusedWrite(refused_id, name, author or None, paths, reason, refused_at))
+    return writes
+
+
+def load(db: Connection, refused_id: int) -> tuple[int, int, SetAside]:
+    """The write, after the ids of its branch and its policy."""
+    rows = db.execute(
+        "SELECT branch, policy, target, message,"
+        " path, author, mode, oid, base, flags, content"
+        " FROM refused JOIN policies ON policies.id = policy WHERE refused.id = ? ORDER BY seq",
+        (refused_id,),
+    ).fetchall()
+    if not rows:
+        raise _unknown(refused_id)
+    branch, policy, target, message = rows[0][:4]
+    return branch, policy, SetAside(target, message, [Edit(*row[4:]) for row in rows])
+
+
+def take_back(db: Connection, refused_id: int) -> None:
+    """It is in the backlog again, so later edits can build on it after all."""
+    db.execute(
+        "DELETE FROM detours WHERE (branch, path, oid) IN (SELECT branch, path, oid FROM refused"
+        " JOIN policies ON policies.id = policy WHERE refused.id = ?)",
+        (refused_id,),
+    )
+    discard(db, refused_id)
+
+
+def discard(db: Connection, refused_id: int) -> None:
+    if db.execute("DELETE FROM refused WHERE id = ?", (refused_id,)).rowcount == 0:
+        raise _unknown(refused_id)
+
+
+def _unknown(refused_id: int) -> NotFound:
+    return NotFound(f"no refused write has the id {refused_id}")

@@ -1,0 +1,212 @@
+"""Settlement: the remote has confirmed a head, so its writes leave the backlog."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field
+from sqlite3 import Connection
+from typing import Any
+
+from branchworker.events.outcomes import Commit, Conflict, Outcome
+from branchworker.events.text import printable, to_bytes, to_text
+from branchworker.workers.journal import catalog, refused
+from branchworker.workers.journal.attempts import Verdict
+from branchworker.workers.journal.intake import settled_through
+from branchworker.workers.journal.receipts import decode_outcome
+from branchworker.workers.submissions import ITEM_OVERHEAD
+
+_Edit = tuple[int, int, bytes, int, str | None]  # seq, receipt, path, size, base
+
+
+@dataclass(slots=True)
+class Settlement:
+    """What has to be announced once the transaction has committed."""
+
+    through: int = 0
+    freed: int = 0
+    generation: int = 0
+    outcomes: list[tuple[int, Outcome]] = field(default_factory=list)
+    latencies: list[float] = field(default_factory=list)
+    commits: list[Commit] = field(default_factory=list)
+    conflicts: list[tuple[str, Conflict, str | None]] = field(default_factory=list)
+    refusals: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # by target, reason
+
+
+@dataclass(slots=True)
+class _Share:
+    """One receipt's part in a settlement."""
+
+    count: int = 0
+    commit: str | None = None
+    conflicts: tuple[Conflict, ...] = ()
+    reason: str | None = None
+
+
+def settle(
+    db: Connection, branch: int, verdicts: Sequence[Verdict], committer: str, now: float
+) -> Settlement:
+    settler = _Settler(db, branch, committer, now)
+    if verdicts:
+        settler.apply(verdicts)
+    settler.result.through = settled_through(db, branch)
+    return settler.result
+
+
+def confirm_tip(
+    db: Connection, branch: int, tip: str | None, *, pushed_at: float | None, restarted: bool
+) -> int:
+    """Return the branch's generation, which goes up when its whole history was found gone."""
+    db.execute(
+        "UPDATE branches SET tip = ?, pushed_at = coalesce(?, pushed_at),"
+        " generation = generation + (? AND tip IS NOT NULL) WHERE id = ?",
+        (tip, pushed_at, restarted, branch),
+    )
+    return int(db.execute("SELECT generation FROM branches WHERE id = ?", (branch,)).fetchone()[0])
+
+
+class _Settler:
+    def __init__(self, db: Connection, branch: int, committer: str, now: float) -> None:
+        self._db = db
+        self._branch = branch
+        self._committer = committer
+        self._now = now
+        self._policies = catalog.policies(db, branch)
+        self._detoured = {path for path, _ in refused.detours(db, branch)}
+        self._shares: dict[int, _Share] = {}
+        self.result = Settlement()
+
+    def apply(self, verdicts: Sequence[Verdict]) -> None:
+        """The verdicts cover the oldest pending writes, in order."""
+        db = self._db
+        writes = db.execute(
+            "SELECT last, first, policy, author, date, reason, request FROM pending"
+            " WHERE last BETWEEN ? AND ? ORDER BY last",
+            (verdicts[0].last, verdicts[-1].last),
+        ).fetchall()
+        edits = self._edits_by_write(writes)
+        by_last = {write[0]: write for write in writes}
+        for verdict in verdicts:
+            covered = edits[verdict.last]
+            if verdict.only is not None:
+                only = set(map(to_bytes, verdict.only))
+                edits[verdict.last] = [edit for edit in covered if edit[2] not in only]
+                covered = [edit for edit in covered if edit[2] in only]
+            else:
+                edits[verdict.last] = []
+            self._apply_one(verdict, by_last[verdict.last], covered, not edits[verdict.last])
+        self._remove(writes, edits)
+        self._update_receipts()
+
+    def _edits_by_write(self, writes: list[Any]) -> dict[int, list[_Edit]]:
+        edits: dict[int, list[_Edit]] = {write[0]: [] for write in writes}
+        ends = iter(edits)
+        last = next(ends)
+        for edit in self._db.execute(
+            "SELECT seq, receipt, path, length(content), base FROM edits WHERE seq BETWEEN ? AND ?",
+            (writes[0][1], writes[-1][0]),
+        ):
+            while edit[0] > last:
+                last = next(ends)
+            edits[last].append(edit)
+        return edits
+
+    def _apply_one(self, verdict: Verdict, write: Any, edits: list[_Edit], finished: bool) -> None:
+        _, _, policy, author, date, reason, request = write
+        target = self._policies[policy].target
+        shares, freed = self._shares, 0
+        for _, receipt, _, size, _ in edits:
+            if (share := shares.get(receipt)) is None:
+                share = shares[receipt] = _Share()
+            share.count += 1
+            share.commit = verdict.commit or share.commit
+            freed += size + ITEM_OVERHEAD
+        self.result.freed += freed
+        if request is not None:
+            share = shares.setdefault(request, _Share())
+            share.count += finished
+            share.commit = verdict.commit or share.commit
+            share.conflicts += tuple(verdict.conflicts)
+            share.reason = next((why for why, _ in verdict.refused.values()), share.reason)
+        if verdict.commit is not None:
+            moment = float(date.partition(" ")[0])
+            self.result.commits.append(
+                Commit(verdict.commit, author or self._committer, verdict.subject, moment, target)
+            )
+        if verdict.conflicts or verdict.refused or self._detoured:
+            self._note_trouble(verdict, edits, target, request)
+        if verdict.refused:
+            self._set_aside(verdict, edits, policy, request, whole=reason in ("atomic", "resync"))
+
+    def _note_trouble(
+        self, verdict: Verdict, edits: list[_Edit], target: str, request: int | None
+    ) -> None:
+        conflicts: dict[bytes, list[Conflict]] = {}
+        for conflict in verdict.conflicts:
+            conflicts.setdefault(to_bytes(conflict.path), []).append(conflict)
+            self.result.conflicts.append((target, conflict, verdict.commit))
+        for name, (reason, _) in verdict.refused.items():
+            self.result.refusals.setdefault((target, reason), []).append(name)
+        for seq, receipt, path, _, base in edits:
+            share = self._shares[receipt]
+            here = conflicts.get(path, ())
+            if receipt != request:
+                share.conflicts += tuple(here)
+            if (refusal := verdict.refused.get(to_text(path))) is not None:
+                share.reason = refusal[0]
+                continue
+            if base is not None and path in self._detoured:
+                refused.supersede(self._db, self._branch, path)
+            if any(conflict.resolution == "merged" for conflict in here):
+                refused.keep_merged(self._db, self._branch, seq)
+                self._detoured.add(path)
+
+    def _set_aside(
+        self, verdict: Verdict, edits: list[_Edit], policy: int, request: int | None, whole: bool
+    ) -> None:
+        unwanted = [(edit[0], edit[2]) for edit in edits if to_text(edit[2]) in verdict.refused]
+        row = self._db.execute("SELECT message FROM receipts WHERE id = ?", (request,)).fetchone()
+        refused.set_aside(
+            self._db, self._branch, unwanted, verdict.refused,
+            policy=policy, atomic=whole, message=row and row[0], now=self._now,
+        )  # fmt: skip
+        self._detoured.update(path for _, path in unwanted)
+
+    def _remove(self, writes: list[Any], left: dict[int, list[_Edit]]) -> None:
+        kept = json.dumps([edit[0] for edits in left.values() for edit in edits])
+        unfinished = json.dumps([last for last, edits in left.items() if edits])
+        self._db.execute(
+            "DELETE FROM edits WHERE seq BETWEEN ? AND ?"
+            " AND seq NOT IN (SELECT value FROM json_each(?))",
+            (writes[0][1], writes[-1][0], kept),
+        )
+        self._db.execute(
+            "DELETE FROM pending WHERE last BETWEEN ? AND ?"
+            " AND last NOT IN (SELECT value FROM json_each(?))",
+            (writes[0][0], writes[-1][0], unfinished),
+        )
+
+    def _update_receipts(self) -> None:
+        updates = []
+        for receipt, remaining, accepted_at, commit, conflicts, reason in self._db.execute(
+            "SELECT id, remaining, accepted_at, commit_id, conflicts, reason FROM receipts"
+            " WHERE id IN (SELECT value FROM json_each(?))",
+            (json.dumps(list(self._shares)),),
+        ).fetchall():
+            share = self._shares[receipt]
+            remaining -= share.count
+            commit = share.commit or commit
+            reason = printable(share.reason) if share.reason else reason
+            if share.conflicts:
+                found = map(astuple, dict.fromkeys(share.conflicts))
+                conflicts = json.dumps([*json.loads(conflicts or "[]"), *found])
+            status = "refused" if reason else "committed" if commit else "unchanged"
+            settled_at = None if remaining else self._now
+            updates.append((remaining, status, commit, conflicts, reason, settled_at, receipt))
+            if not remaining:
+                outcome = decode_outcome(status, commit, conflicts, reason)
+                self.result.outcomes.append((receipt, outcome))
+                self.result.latencies.append(max(self._now - accepted_at, 0))
+        self._db.executemany(
+            "UPDATE receipts SET remaining = ?, status = ?, commit_id = ?, conflicts = ?,"
+            " reason = ?, settled_at = ? WHERE id = ?",
+            updates,
+        )

@@ -1,0 +1,157 @@
+"""One branch's way through one job, which may take several rounds of fetch, build and push."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass
+from sqlite3 import Connection
+
+from branchworker.admission import Failure, GitError
+from branchworker.events.errors import BranchworkerError
+from branchworker.workers.backlog import Backlog, Job
+from branchworker.workers.commits.builder import Built, Request
+from branchworker.workers.journal import attempts, pending
+from branchworker.workers.journal.attempts import Attempt
+from branchworker.workers.journal.settlement import Settlement
+from branchworker.workers.publishing.refusals import RefusalSearch
+from branchworker.workers.submissions import Kind
+
+MOST_RACES = 3
+_MOST_COMMITS_PER_PUSH = 50_000  # bounds memory when a very long outage ends
+_MOST_OPEN_ATTEMPTS = 8  # later ones repeat the commits of earlier ones
+
+
+class ParentMissing(BranchworkerError):
+    pass
+
+
+@dataclass(slots=True)
+class Position:
+    """What is known of a branch on the remote, kept from one job to the next."""
+
+    parent_branch: str | None
+    tip: str | None  # None when the branch is absent or has not been seen
+    troublesome: bool = False  # it stalled or was refused, so it shares no push
+
+
+class Publication:
+    def __init__(self, backlog: Backlog, position: Position, job: Job) -> None:
+        self.backlog = backlog
+        self.position = position
+        self.job = job
+        self.company: object = self if position.troublesome else None  # who may share its round
+        self.start: str | None = None  # the commit to build on
+        self.fresh = False  # fetched in this round
+        self.strayed = False
+        self.rebuilt_mirror = False
+        self.finished = False
+        self.open_attempts: list[Attempt] = []
+        self._search: RefusalSearch | None = None
+        self._races = 0
+        self._must_fetch = False
+
+    @property
+    def ref(self) -> str:
+        return f"refs/heads/{self.backlog.name}"
+
+    @property
+    def parent_ref(self) -> str:
+        parent = self.position.parent_branch
+        return "HEAD" if parent is None else f"refs/heads/{parent}"
+
+    @property
+    def search(self) -> RefusalSearch:
+        assert self._search is not None
+        return self._search
+
+    def load(self, db: Connection) -> None:
+        """Begin a round. The job is finished if there is nothing left to publish."""
+        self.fresh, self.start = False, self.position.tip
+        self.open_attempts = attempts.load(db, self.backlog.id)
+        if self._search is None or self._search.finished:
+            through = self.job.through
+            writes = pending.load(db, self.backlog.id, through, most=_MOST_COMMITS_PER_PUSH)
+            self._search = RefusalSearch(writes, self.job.failures)
+            if not writes:
+                self.finish(None)
+
+    def needs_fetch(self) -> bool:
+        """Otherwise the known tip is trusted, and the push's lease checks it."""
+        return (
+            self._must_fetch
+            or self.position.tip is None
+            or bool(self.open_attempts)
+            or any(w.kind is Kind.RESYNC and w.first_run is None for w in self.search.selection())
+        )
+
+    def fetched(self, tips: dict[str, str | None]) -> None:
+        self._must_fetch, self.fresh = False, True
+        self.position.tip = tips[self.ref]
+        self.start = tips[self.ref] or tips[self.parent_ref]
+
+    def check_parent(self) -> None:
+        parent = self.position.parent_branch
+        if self.start is None and parent not in (None, self.backlog.name):
+            raise ParentMissing(f"waiting for the parent branch '{parent}' to exist on the remote")
+
+    def request(self) -> Request:
+        writes = self.search.selection()
+        return Request(self.backlog.id, self.start, writes, self.backlog.confirmed_tip)
+
+    def record(self, built: Built) -> Future[None]:
+        """Before the push, so that a crash or a lost reply cannot publish anything twice."""
+        attempt, first_runs = built.attempt, built.plan.first_runs
+        outdated = self.open_attempts[:-_MOST_OPEN_ATTEMPTS]
+        for write in self.search.selection() if first_runs else ():
+            write.first_run = first_runs.get(write.last, write.first_run)
+        self.open_attempts.append(attempt)
+
+        def store(db: Connection) -> None:
+            attempts.forget(db, outdated)
+            attempt.id = attempts.record(db, self.backlog.id, attempt)
+            for last, changed in first_runs.items():
+                pending.store_first_run(db, last, changed)
+
+        return self.backlog.context.journal.write(store)
+
+    def landed(self, attempt: Attempt) -> Future[Settlement]:
+        with_commit = attempt.head != attempt.parent
+        if with_commit:
+            self.position.tip = attempt.head
+        self._races = 0
+        self.search.landed(with_commit=with_commit)
+        return self._settle(attempt)
+
+    def landed_earlier(self, attempt: Attempt) -> Future[Settlement]:
+        self._search = None
+        return self._settle(attempt)
+
+    def rejected(self, attempt: Attempt, error: GitError) -> None:
+        """Prepare another round, or raise."""
+        if error.kind is Failure.MOVED:
+            self.moved(error)
+            return
+        journal = self.backlog.context.journal
+        journal.write(lambda db: attempts.forget(db, [attempt]), durable=False).result()
+        self.position.troublesome = True
+        self.company = self
+        self.search.refused(error, error.detail)
+
+    def moved(self, error: GitError) -> None:
+        self._must_fetch = True
+        self._races += 1
+        if self._races > MOST_RACES:
+            raise error
+
+    def finish(self, error: Exception | None) -> None:
+        if not self.finished:
+            self.finished = True
+            if error is None:
+                self.position.troublesome = False
+            self.job.finish(error, True)
+
+    def _settle(self, attempt: Attempt) -> Future[Settlement]:
+        return self.backlog.settle(
+            attempt.verdicts,
+            self.position.tip,
+            self.open_attempts,
+            restarted=attempt.parent is None,
+        )

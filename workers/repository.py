@@ -1,0 +1,138 @@
+"""A local repository: Git commands to change it, and pygit2 to read it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pygit2
+from pygit2.enums import RepositoryOpenFlag
+
+from branchworker.admission import Budget, Cancellation, Endpoint, GitResult, WorkClass, run_git
+from branchworker.events.text import to_text
+
+READ_ERRORS = (pygit2.GitError, KeyError, OSError)
+"""What pygit2 raises for a repository that is missing, incomplete or corrupt."""
+
+
+class Repository:
+    def __init__(
+        self,
+        git_dir: Path,
+        cancel: Cancellation | None,
+        *,
+        work_tree: Path | None = None,
+        config: Mapping[str, str] | None = None,
+        discovered: bool = False,
+    ) -> None:
+        """Git finds a `discovered` repository itself, so its hooks inherit no GIT_DIR."""
+        self.git_dir = git_dir
+        self.work_tree = work_tree
+        self.cancel = cancel
+        self._config = config or {}
+        self._env = {} if discovered else {"GIT_DIR": str(git_dir)}
+        if work_tree is not None and not discovered:
+            self._env["GIT_WORK_TREE"] = str(work_tree)
+
+    def git(
+        self,
+        args: Sequence[str],
+        work: WorkClass,
+        *,
+        stdin: bytes | Iterable[bytes] | None = None,
+        config: Mapping[str, str] | None = None,
+        env: Mapping[str, str] | None = None,
+        endpoint: Endpoint | None = None,
+        budget: Budget | None = None,
+        check: bool = True,
+    ) -> GitResult:
+        return run_git(
+            args,
+            work=work,
+            cwd=self.work_tree or self.git_dir.parent,
+            config={**self._config, **(config or {})},
+            env={**self._env, **(env or {})},
+            stdin=stdin,
+            endpoint=endpoint,
+            budget=budget,
+            cancel=self.cancel,
+            check=check,
+        )
+
+    def settings(self, work: WorkClass) -> dict[str, str]:
+        """Git's whole configuration as it applies here. Section and key names are lower case."""
+        entries = to_text(self.git(["config", "--list", "-z"], work).stdout).split("\0")
+        pairs = (entry.partition("\n") for entry in entries if entry)
+        return {key: value if has_value else "true" for key, has_value, value in pairs}
+
+    def list_remote(
+        self,
+        remote: str,
+        endpoint: Endpoint,
+        branch: str,
+        work: WorkClass,
+        config: Mapping[str, str] | None = None,
+    ) -> str | None:
+        """Where the remote has a branch, without fetching it."""
+        ref = f"refs/heads/{branch}"
+        command = ["ls-remote", "--heads", "--", remote, ref]
+        listing = to_text(self.git(command, work, config=config, endpoint=endpoint).stdout)
+        rows = (line.split("\t") for line in listing.split("\n") if line)
+        return next((tip for tip, name in rows if name == ref), None)
+
+    def shallow_commits(self) -> set[str]:
+        try:
+            return set((self.git_dir / "shallow").read_text().split())
+        except FileNotFoundError:
+            return set()
+
+    @contextmanager
+    def objects(self) -> Iterator[pygit2.Repository]:
+        """Opened per use: a handle is not safe to share, and keeps deleted packs open."""
+        objects = pygit2.Repository(self.git_dir, flags=RepositoryOpenFlag.NO_SEARCH)
+        try:
+            yield objects
+        finally:
+            objects.free()
+
+
+def create_bare(git_dir: Path, cancel: Cancellation | None, *, branch: str = "main") -> None:
+    """Whole or not at all. pygit2 can open neither reftable nor SHA-256, so both are pinned."""
+    unfinished = git_dir.with_suffix(".new")
+    unfinished.parent.mkdir(parents=True, exist_ok=True)
+    for lock in unfinished.glob("*.lock"):
+        lock.unlink()
+    options = ["--bare", "--template=", "--object-format=sha1", f"--initial-branch={branch}"]
+    run_git(
+        ["init", "--quiet", *options, str(unfinished)],
+        work=WorkClass.LIFECYCLE,
+        cwd=unfinished.parent,
+        env={"GIT_DEFAULT_REF_FORMAT": "files"},
+        cancel=cancel,
+    )
+    unfinished.rename(git_dir)
+
+
+def resolve(objects: pygit2.Repository, ref: str) -> str | None:
+    try:
+        return str(objects.lookup_reference(ref).resolve().target)
+    except KeyError:
+        return None
+
+
+def commit_at(objects: pygit2.Repository, commit_id: str) -> pygit2.Commit:
+    return objects[commit_id].peel(pygit2.Commit)
+
+
+def contains(objects: pygit2.Repository, tip: str | None, commit_id: str | None) -> bool:
+    """Whether the history of `tip` holds this commit. Every history holds nothing."""
+    if commit_id is None or commit_id == tip:
+        return True
+    return tip is not None and commit_id in objects and objects.descendant_of(tip, commit_id)
+
+
+def is_true(setting: str) -> bool:
+    return setting.lower() not in ("false", "no", "off", "0", "")
+
+
+def nul_separated(paths: Iterable[bytes]) -> bytes:
+    return b"".join(path + b"\0" for path in paths)

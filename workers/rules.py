@@ -1,0 +1,240 @@
+"""A branch's rules, with no I/O, thread or clock: every method is told the time.
+
+Window    Exactly one is open, for one (author, target). It closes on silence, age, another
+          identity, the buffer limit, an atomic write, a resync, a save, a flush or shutdown.
+          A closed window is a pending write, retained until the remote has confirmed it.
+Cooldown  The first push goes at once; later ones wait from the last successful push and carry
+          everything pending. Only a flush skips the wait.
+Retry     A failure arms one deadline, which replaces the cooldown. New edits do not move it;
+          a flush makes one attempt.
+Pause     A failing branch whose backlog passes the budget pauses, until the backlog is gone.
+
+Call the method for what happened, then `decide` for what to do and `deadline` for when to
+call it again. Positions are journal sequence numbers.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from branchworker.events.outcomes import CloseReason
+from branchworker.workers.submissions import Accepted, Event, Kind, Policy
+
+SAVE_WAIT = 2.0
+SCAN_WAIT = 120.0  # for the next part of a folder scan, which is one commit however large
+RETRY_JITTER = 0.2  # the share of a retry delay that chance may take off
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    push_cooldown: float = 5.0
+    retry_initial: float = 2.0
+    retry_max: float = 300.0
+    buffer_limit: int = 8 * 2**20
+    backlog_budget: int = 256 * 2**20
+
+
+class Closed(NamedTuple):
+    """A new pending write. `request` is the atomic write, resync or save that made it."""
+
+    policy: Policy
+    author: str
+    first: int
+    last: int
+    reason: CloseReason
+    at: float
+    request: Accepted | None
+
+
+@dataclass(slots=True)
+class Decision:
+    closed: list[Closed]
+    expired_saves: list[int]
+    publish: bool = False
+    record: bool = False  # commit in a clone now, although the push must wait
+    pause: bool = False
+    resume: bool = False
+
+
+@dataclass(slots=True)
+class _Window:
+    policy: Policy
+    author: str
+    first: int
+    last: int
+    size: int
+    opened_at: float
+    touched_at: float
+    mid_scan: bool = False
+
+    def expiry(self) -> tuple[float, CloseReason]:
+        if self.mid_scan:
+            return self.touched_at + SCAN_WAIT, CloseReason.SILENCE
+        silence = self.touched_at + self.policy.window
+        age = self.opened_at + self.policy.max_window
+        return (silence, CloseReason.SILENCE) if silence <= age else (age, CloseReason.AGE)
+
+    def belongs_to(self, policy: Policy, author: str) -> bool:
+        return self.author == author and self.policy.id == policy.id
+
+
+class BranchRules:
+    def __init__(
+        self,
+        limits: Limits,
+        chance: Callable[[], float],
+        *,
+        two_way: bool = False,
+        closed_through: int = 0,
+        settled_through: int = 0,
+        backlog: int = 0,
+        publishing: bool = False,
+        paused: bool = False,
+    ) -> None:
+        self._limits = limits
+        self._chance = chance
+        self._two_way = two_way
+        self.closed_through = closed_through
+        self.settled_through = settled_through
+        self.backlog = backlog
+        self.publishing = publishing
+        self.paused = paused
+        self.failures = 0
+        self.retry_at: float | None = None
+        self._cooled_at = float("-inf")
+        self._forced = False
+        self._sync_wanted = False
+        self._window: _Window | None = None
+        self._saves: list[Accepted] = []
+        self._closed: list[Closed] = []
+        self._expired_saves: list[int] = []
+
+    def accepted(self, work: Accepted) -> None:
+        self._expire(work.at)
+        self.backlog += work.cost
+        if work.kind in (Kind.ATOMIC, Kind.RESYNC):
+            reason = CloseReason(work.kind.value)
+            self._close(reason, work.at)
+            first, last = work.events[0].first, work.events[-1].last
+            self._retain(Closed(work.policy, work.author, first, last, reason, work.at, work))
+            return
+        if work.kind is Kind.SAVE:
+            self._saves.append(work)
+        for event in work.events:
+            self._extend_window(work.policy, event, work.at, work.unfinished)
+        if not work.unfinished and self._save_for_window() is not None:
+            self._close(CloseReason.SAVE, work.at)
+
+    def flush(self, now: float, reason: CloseReason = CloseReason.FLUSH) -> None:
+        self._expire(now)
+        self._close(reason, now)
+        self._expired_saves += [save.receipt for save in self._saves]
+        self._saves = []
+        self.want_sync(at_once=True)
+
+    def want_sync(self, *, at_once: bool) -> None:
+        """Only a two-way branch has anything to exchange when nothing is pending."""
+        self._sync_wanted = self._two_way
+        self._forced |= at_once
+
+    def settled(self, through: int, freed: int) -> None:
+        self.settled_through = through
+        self.backlog -= freed
+
+    def succeeded(self, now: float, *, pushed: bool = True) -> None:
+        self.publishing = False
+        self.failures = 0
+        self.retry_at = None
+        if pushed:
+            self._cooled_at = now + self._limits.push_cooldown
+
+    def failed(self, now: float) -> None:
+        self.publishing = False
+        self._sync_wanted = self._two_way
+        doubled = self._limits.retry_initial * 2 ** min(self.failures, 32)
+        delay = min(doubled, self._limits.retry_max) * (1 - RETRY_JITTER * self._chance())
+        self.retry_at = now + delay
+        self.failures += 1
+
+    def cancelled(self) -> None:
+        """The attempt was called off, which says nothing about the remote."""
+        self.publishing = False
+
+    def decide(self, now: float) -> Decision:
+        self._expire(now)
+        decision = Decision(self._closed, self._expired_saves)
+        self._closed, self._expired_saves = [], []
+        if not self._has_work():
+            self._forced = False
+            if not self.publishing:
+                self.failures, self.retry_at = 0, None
+        elif not self.publishing and (self._forced or now >= self._publish_at()):
+            self.publishing = decision.publish = True
+            self._forced = self._sync_wanted = False
+        decision.record = self._two_way and bool(decision.closed) and not decision.publish
+        if self.paused and self.backlog == 0:
+            self.paused, decision.resume = False, True
+        elif not self.paused and self.failures and self.backlog > self._limits.backlog_budget:
+            self.paused = decision.pause = True
+        return decision
+
+    def deadline(self) -> float | None:
+        """None for a healthy quiet branch, which arms no timer."""
+        deadlines = [self._saves[0].at + SAVE_WAIT] if self._saves else []
+        if self._window is not None:
+            deadlines.append(self._window.expiry()[0])
+        if self._has_work() and not self.publishing:
+            deadlines.append(self._publish_at())
+        return min(deadlines, default=None)
+
+    def _has_work(self) -> bool:
+        return self.closed_through > self.settled_through or self._sync_wanted
+
+    def _publish_at(self) -> float:
+        return self._cooled_at if self.retry_at is None else self.retry_at
+
+    def _extend_window(self, policy: Policy, event: Event, now: float, mid_scan: bool) -> None:
+        if self._window is not None and not self._window.belongs_to(policy, event.author):
+            self._close(CloseReason.IDENTITY, now)
+        if self._window is None:
+            self._window = _Window(policy, event.author, event.first, event.last, 0, now, now)
+        window = self._window
+        window.last, window.touched_at = event.last, now
+        window.size += event.size
+        window.mid_scan = mid_scan
+        if mid_scan:
+            return
+        if policy.window == 0:
+            self._close(CloseReason.SILENCE, now)
+        elif window.size >= self._limits.buffer_limit:
+            self._close(CloseReason.BUFFER, now)
+
+    def _expire(self, now: float) -> None:
+        while self._saves and now >= self._saves[0].at + SAVE_WAIT:
+            self._expired_saves.append(self._saves.pop(0).receipt)
+        if self._window is not None:
+            at, reason = self._window.expiry()
+            if now >= at:
+                self._close(reason, at)
+
+    def _save_for_window(self) -> Accepted | None:
+        if self._window is not None:
+            for save in self._saves:
+                if self._window.belongs_to(save.policy, save.author):
+                    return save
+        return None
+
+    def _close(self, reason: CloseReason, at: float) -> None:
+        if (window := self._window) is None:
+            return
+        if (save := self._save_for_window()) is not None:
+            self._saves.remove(save)
+            reason = CloseReason.SAVE
+        self._window = None
+        self._retain(
+            Closed(window.policy, window.author, window.first, window.last, reason, at, save)
+        )
+
+    def _retain(self, closed: Closed) -> None:
+        self._closed.append(closed)
+        self.closed_through = closed.last
