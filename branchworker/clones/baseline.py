@@ -1,0 +1,123 @@
+"""A clone as a folder's baseline: HEAD, overlaid with the journal's rows."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from sqlite3 import Connection
+
+from branchworker.admission import WorkClass
+from branchworker.clones.clone import IndexFacts
+from branchworker.clones.ledger import Ledger
+from branchworker.events.edits import DELETED
+from branchworker.folders.baselines import NotNow, View
+from branchworker.folders.layout import within
+from branchworker.workers.branch import Branch
+from branchworker.workers.commits.tree import Tree
+from branchworker.workers.journal import baseline
+from branchworker.workers.journal.baseline import Seen
+from branchworker.workers.repository import READ_ERRORS
+
+
+class CloneBaseline:
+    def __init__(self, ledger: Ledger, branch: Branch, scope: bytes) -> None:
+        self._ledger = ledger
+        self._branch = branch
+        self._scope = scope
+        self._was_suspended = False
+
+    @contextmanager
+    def view(self, work: WorkClass) -> Iterator[View]:
+        ledger = self._ledger
+        try:
+            with (
+                ledger.exclusive(work, patient=False) as facts,
+                ledger.journal.read(snapshot=False) as db,
+                ledger.clone.objects() as objects,
+            ):
+                yield CloneView(ledger, db, Tree(objects, ledger.head), facts, self._scope)
+        except NotNow as error:
+            self._was_suspended |= not error.passing
+            raise
+        if self._was_suspended:
+            self._was_suspended = False
+            self._branch.sync(WorkClass.INTERACTIVE, at_once=True)
+
+    def heartbeat(self) -> set[bytes]:
+        """The user's own commits, merges and switches give no event that we listen to."""
+        ledger = self._ledger
+        paths = set()
+        while ledger.suggestions:
+            paths.add(ledger.suggestions.pop())
+        try:
+            suspended = ledger.clone.suspension(ledger.backlog.name) is not None
+            stirred = not suspended and ledger.is_stirred()
+        except READ_ERRORS:
+            suspended, stirred = True, False
+        if stirred or suspended != self._was_suspended:
+            paths.add(b"")
+        if not suspended and (stirred or ledger.user_moved):
+            ledger.user_moved = False
+            self._branch.sync(WorkClass.INTERACTIVE)
+        return paths
+
+    def has_suggestions(self) -> bool:
+        return any(within(path, self._scope) for path in list(self._ledger.suggestions))
+
+
+class CloneView:
+    keeps_stamps = False  # the index does
+
+    def __init__(
+        self, ledger: Ledger, db: Connection, head: Tree, facts: IndexFacts, scope: bytes
+    ) -> None:
+        self._ledger = ledger
+        self._db = db
+        self._head = head
+        self._facts = facts
+        self._scope = scope
+
+    def at(self, path: bytes) -> Seen | None:
+        if (row := baseline.at(self._db, self._ledger.folder, path)) is not None:
+            return None if row.mode == DELETED else row._replace(stamp=b"")
+        entry = self._head.file(path)
+        return None if entry is None else Seen(*entry, b"")
+
+    def below(self, directory: bytes) -> dict[bytes, Seen]:
+        return dict(self._files(directory))
+
+    def has_more_than(self, count: int) -> bool:
+        return any(islice(self._files(self._scope), count, count + 1))
+
+    def suspects(self, work: WorkClass) -> set[bytes] | None:
+        """`git status` has the index's stamps, and takes no lock because of GIT_OPTIONAL_LOCKS."""
+        clone = self._ledger.clone
+        clone.config(work, fresh=True)
+        self._ledger.suggestions.clear()
+        options = ["--porcelain", "-z", "--untracked-files=all", "--no-renames"]
+        pathspec = f":(literal){os.fsdecode(self._scope) or '.'}"
+        listing = clone.git(["status", *options, "--ignore-submodules=dirty", "--", pathspec], work)
+        changed = {entry[3:].rstrip(b"/") for entry in listing.stdout.split(b"\0") if entry}
+        return changed | set(baseline.below(self._db, self._ledger.folder, b""))
+
+    def is_frozen(self, path: bytes) -> bool:
+        return path in self._facts.frozen
+
+    def check_undisturbed(self) -> None:
+        ledger, clone = self._ledger, self._ledger.clone
+        if (
+            clone.is_locked()
+            or clone.index_stamp() != self._facts.stamp
+            or clone.suspension(ledger.backlog.name)
+            or clone.tip(ledger.ref) != ledger.head
+        ):
+            raise NotNow("a Git command is changing the clone", passing=True)
+
+    def _files(self, directory: bytes) -> Iterator[tuple[bytes, Seen]]:
+        rows = baseline.below(self._db, self._ledger.folder, directory)
+        for path, row in rows.items():
+            if row.mode != DELETED:
+                yield path, row._replace(stamp=b"")
+        for path, entry in self._head.files_below(directory):
+            if path not in rows:
+                yield path, Seen(*entry, b"")

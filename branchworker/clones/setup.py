@@ -1,0 +1,87 @@
+"""Puts together the worker and the folder of a clone."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from branchworker.admission import Endpoint, WorkClass
+from branchworker.clones.baseline import CloneBaseline
+from branchworker.clones.clone import Clone
+from branchworker.clones.ledger import Ledger
+from branchworker.clones.publisher import ClonePublisher
+from branchworker.clones.worktree import WorkTree
+from branchworker.events.errors import InvalidInput
+from branchworker.folders.folder import Folder
+from branchworker.folders.setup import FolderOptions, FolderSetup
+from branchworker.registry import Registry
+from branchworker.workers.branch import Branch
+from branchworker.workers.submissions import Policy
+
+
+class CloneWorker(NamedTuple):
+    worker: Branch
+    policy: Policy
+    folder: Folder
+
+
+def own_remote(clone: Clone, remote: str) -> str | None:
+    """The clone's name for this remote, which may be given by name or by URL."""
+    remotes = clone.remotes()
+    if remote in remotes:
+        return remote
+    canonical = Endpoint.parse(remote).canonical
+    return next((name for name, it in remotes.items() if it.canonical == canonical), None)
+
+
+def check_is_part_of(clone: Clone, watched: Path) -> None:
+    """A folder that merely lies inside some repository is not meant to be committed there."""
+    if watched == clone.work_tree:
+        return
+    pathspec = f":(literal){watched.relative_to(clone.work_tree)}"
+    if not clone.git(["ls-files", "-z", "--", pathspec], WorkClass.LIFECYCLE).stdout:
+        raise InvalidInput(
+            f"{watched} is inside the repository at {clone.work_tree}, which tracks nothing there."
+            " Either `git add` a file of it to commit it to that repository, or give --remote URL"
+            " to publish it elsewhere, or `git init` it to make it a repository of its own"
+        )
+
+
+def open_clone(
+    registry: Registry,
+    folders: FolderSetup,
+    watched: Path,
+    draft: Policy,
+    options: FolderOptions,
+    *,
+    remote: str | None,
+    verify: bool,
+) -> CloneWorker:
+    clone = Clone.containing(watched, registry.context.stopping)
+    if clone is None:
+        raise InvalidInput(f"{watched} is not in a Git clone")
+    if draft.on_conflict == "refuse":
+        raise InvalidInput("a clone cannot refuse its own commits; use merge or overwrite")
+    clone.check_supported()
+    check_is_part_of(clone, watched)
+    if remote is not None and remote not in clone.remotes():
+        raise InvalidInput(f"the clone has no remote named {remote!r}")
+    name = clone.own_branch()
+    upstream = clone.upstream(name, remote)
+    local_remotes = [Path(it.url) for it in clone.remotes().values() if it.is_local]
+    private = [path for path in local_remotes if not watched.is_relative_to(path)]
+    layout = folders.layout(watched, private, clone.work_tree)
+    source = folders.source(layout, clone, b"", options, in_clone=True)
+    settings = {
+        "url": upstream.endpoint.url if upstream else os.fspath(clone.work_tree),
+        "work_tree": os.fspath(clone.work_tree),
+    }
+    backlog, policy, recovered = registry.open_backlog(clone.work_tree, name, settings, draft)
+    record = folders.register(layout, backlog.id, policy)
+    ledger = Ledger(clone, backlog, record.id)
+    publisher = ClonePublisher(
+        ledger, WorkTree(ledger, source), policy, remote=remote, verify=verify
+    )
+    worker = publisher.branch = Branch(backlog, publisher, recovered)
+    registry.adopt(clone.work_tree, worker, policy)
+    base = CloneBaseline(ledger, worker, layout.scope)
+    return CloneWorker(worker, policy, folders.start(source, base, record, worker, policy))

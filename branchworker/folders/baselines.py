@@ -1,0 +1,95 @@
+"""What a folder's files are compared with."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from sqlite3 import Connection
+from typing import Protocol
+
+from branchworker.admission import WorkClass
+from branchworker.workers.journal import baseline
+from branchworker.workers.journal.baseline import Seen
+from branchworker.workers.journal.database import JournalReader
+
+
+class NotNow(Exception):
+    """The folder cannot be trusted at the moment. If that is `passing`, nobody need be told."""
+
+    def __init__(self, message: str, *, passing: bool = False) -> None:
+        super().__init__(message)
+        self.passing = passing
+
+
+class View(Protocol):
+    """One moment of a baseline."""
+
+    keeps_stamps: bool
+
+    def at(self, path: bytes) -> Seen | None: ...
+
+    def below(self, directory: bytes) -> dict[bytes, Seen]: ...
+
+    def has_more_than(self, count: int) -> bool: ...
+
+    def suspects(self, work: WorkClass) -> set[bytes] | None:
+        """The paths that a full scan must look at, where that is known without a walk."""
+
+    def is_frozen(self, path: bytes) -> bool:
+        """Whether its owner has told Git to pass over changes to this file."""
+
+    def check_undisturbed(self) -> None:
+        """Raise NotNow unless what has been read since this view was opened is the user's work."""
+
+
+class Baseline(Protocol):
+    def view(self, work: WorkClass) -> AbstractContextManager[View]: ...
+
+    def heartbeat(self) -> set[bytes]:
+        """Called every second. Returns paths to look at although no event has named them."""
+
+    def has_suggestions(self) -> bool:
+        """Whether the next heartbeat has any."""
+
+
+class StoredView:
+    keeps_stamps = True
+
+    def __init__(self, db: Connection, folder: int) -> None:
+        self._db = db
+        self._folder = folder
+
+    def at(self, path: bytes) -> Seen | None:
+        return baseline.at(self._db, self._folder, path)
+
+    def below(self, directory: bytes) -> dict[bytes, Seen]:
+        return baseline.below(self._db, self._folder, directory)
+
+    def has_more_than(self, count: int) -> bool:
+        return baseline.has_more_than(self._db, self._folder, count)
+
+    def suspects(self, work: WorkClass) -> set[bytes] | None:
+        return None
+
+    def is_frozen(self, path: bytes) -> bool:
+        return False
+
+    def check_undisturbed(self) -> None:
+        pass
+
+
+class StoredBaseline:
+    """A plain folder's baseline: a row in the journal for every file."""
+
+    def __init__(self, journal: JournalReader, folder: int) -> None:
+        self._journal = journal
+        self._folder = folder
+
+    @contextmanager
+    def view(self, work: WorkClass) -> Iterator[View]:
+        with self._journal.read(snapshot=False) as db:  # only the folder's own thread changes it
+            yield StoredView(db, self._folder)
+
+    def heartbeat(self) -> set[bytes]:
+        return set()
+
+    def has_suggestions(self) -> bool:
+        return False

@@ -1,0 +1,103 @@
+"""One watchdog Observer for all of a service's folders."""
+
+import logging
+import os
+import re
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from loguru import logger
+from watchdog import events
+from watchdog.observers import Observer
+from watchdog.observers.api import ObservedWatch
+
+# Without a filter our own reads would be events. Watches of one directory must share it.
+_FILTER: list[type[events.FileSystemEvent]] = [
+    events.FileCreatedEvent,
+    events.FileModifiedEvent,
+    events.FileAttribEvent,
+    events.FileClosedEvent,
+    events.FileMovedEvent,
+    events.FileDeletedEvent,
+    events.DirCreatedEvent,
+    events.DirAttribEvent,
+    events.DirMovedEvent,
+    events.DirDeletedEvent,
+    events.EventsLostEvent,
+]
+_REMOTE_FILESYSTEMS = re.compile(r"nfs\d?|cifs|smb\w*|9p|afs|ceph|virtiofs|vboxsf|fuse\..*")
+_WATCHDOG_LOG = logging.getLogger("watchdog.observers.inotify")
+
+
+class Listener(events.FileSystemEventHandler):
+    def __init__(
+        self, on_event: Callable[[events.FileSystemEvent], None], on_blind: Callable[[], None]
+    ) -> None:
+        self._on_event = on_event
+        self.on_blind = on_blind
+
+    def dispatch(self, event: events.FileSystemEvent) -> None:
+        try:
+            self._on_event(event)
+        except Exception as error:  # it would end the Observer, for every folder
+            logger.error("Could not handle a file event: {!r}", error)
+
+
+class SharedObserver(logging.Handler):
+    """Also a log handler, since watchdog only logs it when a new directory gets no watch."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._observer = Observer()
+        self._observer.daemon = True
+        self._changing = threading.Lock()
+        self._watches: dict[Listener, ObservedWatch] = {}
+        self._observer.start()
+        _WATCHDOG_LOG.addHandler(self)
+
+    def add(self, listener: Listener, directory: Path, *, recursive: bool) -> None:
+        """Raises OSError when the watches are used up."""
+        path: Any = os.fsencode(directory)  # bytes in, bytes out: names need not be UTF-8
+        with self._changing:
+            self._watches[listener] = self._observer.schedule(
+                listener, path, recursive=recursive, event_filter=_FILTER
+            )
+
+    def remove(self, listener: Listener) -> None:
+        with self._changing, suppress(KeyError):
+            watch = self._watches.pop(listener)
+            if watch in self._watches.values():
+                self._observer.remove_handler_for_watch(listener, watch)
+            else:
+                self._observer.unschedule(watch)
+
+    def is_live(self, listener: Listener) -> bool:
+        """A deleted root ends its watch, and the one made in its place may reuse its inode."""
+        watch = self._watches.get(listener)
+        with self._changing:
+            return all(it.is_alive() for it in self._observer.emitters if it.watch == watch)
+
+    def stop(self) -> None:
+        _WATCHDOG_LOG.removeHandler(self)
+        self._observer.stop()
+        self._observer.join()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if str(record.msg).startswith("Unable to") and isinstance(record.args, tuple):
+            for listener, watch in list(self._watches.items()):
+                if os.fsencode(record.args[0]).startswith(os.fsencode(watch.path)):  # type: ignore[arg-type]
+                    listener.on_blind()
+
+
+def is_on_remote_filesystem(directory: Path, mounts: Path = Path("/proc/self/mounts")) -> bool:
+    """Changes that other machines make there give no events."""
+    try:
+        rows = [line.split() for line in os.fsdecode(mounts.read_bytes()).splitlines()]
+    except OSError:
+        return False
+    kinds = {Path(row[1].replace("\\040", " ")): row[2] for row in rows}
+    kind = next((kinds[it] for it in (directory, *directory.parents) if it in kinds), "")
+    return _REMOTE_FILESYSTEMS.fullmatch(kind) is not None

@@ -1,0 +1,119 @@
+"""Puts together the parts that make a folder a source of edits."""
+
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from branchworker.admission import WorkClass
+from branchworker.events.authors import parse_author
+from branchworker.events.errors import InvalidInput
+from branchworker.folders.baselines import Baseline, StoredBaseline
+from branchworker.folders.comparison import Source
+from branchworker.folders.folder import Folder
+from branchworker.folders.identities import users_identity
+from branchworker.folders.ignores import Ignores
+from branchworker.folders.layout import Layout, existing, layout_of
+from branchworker.folders.scanner import Scanner
+from branchworker.locations import state_home
+from branchworker.workers.branch import Branch
+from branchworker.workers.context import Context
+from branchworker.workers.journal import baseline
+from branchworker.workers.journal.baseline import FolderRecord
+from branchworker.workers.publishing.lane import MirrorPublisher
+from branchworker.workers.publishing.mirror import lfs_storage
+from branchworker.workers.repository import Repository, create_bare
+from branchworker.workers.submissions import Policy
+
+if TYPE_CHECKING:
+    from branchworker.folders.observer import SharedObserver
+
+
+class FolderOptions(NamedTuple):
+    author: str
+    exclude: Sequence[str]
+    author_from_owner: bool
+
+    @classmethod
+    def checked(
+        cls, author: str | None, exclude: Sequence[str], author_from: str | None
+    ) -> "FolderOptions":
+        if author_from not in (None, "owner"):
+            raise InvalidInput(f"authors can be taken from 'owner', not from {author_from!r}")
+        patterns = [exclude] if isinstance(exclude, str) else list(exclude)
+        return cls(parse_author(author), patterns, author_from is not None)
+
+
+class FolderSetup:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._state_dir = context.journal.state_dir
+        self._lock = threading.Lock()
+        self._observer: SharedObserver | None = None
+
+    def plain(
+        self, folder: str | os.PathLike[str], worker: Branch, policy: Policy, options: FolderOptions
+    ) -> Folder:
+        assert isinstance(worker.publisher, MirrorPublisher)
+        layout = self.layout(existing(folder), worker.publisher.lane.remote.local_files)
+        repository = Repository(
+            self._scratch().git_dir,
+            self._context.stopping,
+            work_tree=layout.root,
+            config={"lfs.storage": str(lfs_storage(self._state_dir))},
+        )
+        source = self.source(layout, repository, policy.prefix, options, in_clone=False)
+        record = self.register(layout, worker.backlog.id, policy)
+        stored = StoredBaseline(self._context.journal, record.id)
+        return self.start(source, stored, record, worker, policy)
+
+    def layout(self, watched: Path, private: Sequence[Path], root: Path | None = None) -> Layout:
+        return layout_of(watched, [self._state_dir, state_home(), *private], root=root)
+
+    def source(
+        self,
+        layout: Layout,
+        repository: Repository,
+        prefix: bytes,
+        options: FolderOptions,
+        *,
+        in_clone: bool,
+    ) -> Source:
+        directory = layout.scope if layout.watched.is_dir() else layout.scope.rpartition(b"/")[0]
+        ignores = Ignores(repository, self._scratch(), options.exclude, directory)
+        author = options.author or users_identity(repository.settings(WorkClass.LIFECYCLE))
+        return Source(
+            layout, repository, ignores, prefix, author, options.author_from_owner, in_clone
+        )
+
+    def register(self, layout: Layout, branch: int, policy: Policy) -> FolderRecord:
+        root = os.fsencode(layout.watched)
+        return self._context.journal.write(
+            lambda db: baseline.register(db, root, branch, policy.prefix, policy.target)
+        ).result()
+
+    def start(
+        self, source: Source, base: Baseline, record: FolderRecord, worker: Branch, policy: Policy
+    ) -> Folder:
+        scanner = Scanner(source, base, record, worker, policy)
+        return Folder(scanner, self._context.clock, policy.max_window)
+
+    def follow(self, folder: Folder) -> None:
+        from branchworker.folders.observer import SharedObserver  # only watching needs watchdog
+
+        with self._lock:
+            self._observer = self._observer or SharedObserver()
+        folder.follow(self._observer)
+
+    def close(self) -> None:
+        if self._observer is not None:
+            self._observer.stop()
+
+    def _scratch(self) -> Repository:
+        """An empty repository, since Git evaluates ignores and attributes only inside one."""
+        git_dir = self._state_dir / "folders.git"
+        with self._lock:
+            if not git_dir.is_dir():
+                create_bare(git_dir, self._context.stopping)
+        return Repository(git_dir, self._context.stopping)

@@ -1,0 +1,205 @@
+"""Finds which files may differ from the baseline, without reading any of them."""
+
+import os
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from branchworker.admission import WorkClass
+from branchworker.events.edits import SUBMODULE
+from branchworker.events.paths import parents_of, path_problem
+from branchworker.folders.baselines import View
+from branchworker.folders.ignores import Ignores
+from branchworker.folders.layout import Layout, is_temporary, within
+from branchworker.folders.reading import stamp_of
+from branchworker.workers.journal.baseline import Seen
+
+
+@dataclass(slots=True)
+class Findings:
+    scopes: list[bytes] = field(default_factory=list)
+    known: dict[bytes, Seen] = field(default_factory=dict)
+    suspects: dict[bytes, os.stat_result] = field(default_factory=dict)
+    repositories: set[bytes] = field(default_factory=set)  # directories that hold a `.git`
+    gone: set[bytes] = field(default_factory=set)
+    problems: dict[bytes, str] = field(default_factory=dict)
+
+
+class Survey:
+    """Walks one level at a time, so that Git is asked in batches and ignored trees stay shut."""
+
+    def __init__(
+        self, layout: Layout, ignores: Ignores, view: View, prefix: bytes, work: WorkClass
+    ) -> None:
+        self._layout = layout
+        self._root = os.fsencode(layout.root).rstrip(b"/") + b"/"
+        self._ignores = ignores
+        self._view = view
+        self._prefix = prefix
+        self._work = work
+        self._found = Findings()
+        self._unvisited: set[bytes] = set()
+        self._tracked_directories: set[bytes] = set()
+        self._walkable: dict[bytes, bool] = {}
+        self._plain_directories: set[bytes] = set()
+        self._wanted: set[bytes] = set()
+        self._distrust_stamps = False
+
+    def run(
+        self,
+        paths: Iterable[bytes],
+        *,
+        wanted: Iterable[bytes] = (),
+        plain_directories: Iterable[bytes] = (),
+        distrust_stamps: bool = False,
+    ) -> Findings:
+        """`wanted` paths are not ignored; the `.git` in `plain_directories` is no repository."""
+        found = self._found
+        self._wanted, self._plain_directories = set(wanted), set(plain_directories)
+        self._distrust_stamps = distrust_stamps
+        found.scopes = self._scopes(paths)
+        for scope in found.scopes:
+            if scope and (seen := self._view.at(scope)):
+                found.known[scope] = seen
+            found.known |= self._view.below(scope)
+        self._unvisited = set(found.known)
+        for directory in {path.rpartition(b"/")[0] for path in found.known}:
+            self._tracked_directories.update((directory, *parents_of(directory)))
+        level = [entry for scope in found.scopes for entry in self._stat(scope)]
+        while level:
+            level = [entry for directory in self._sort(level) for entry in self._list(directory)]
+        self._look_for_unvisited()
+        self._leave_out_excluded()
+        return found
+
+    def _scopes(self, paths: Iterable[bytes]) -> list[bytes]:
+        """Widen each hint to what it may affect, and drop those that another one covers."""
+        layout = self._layout
+        widened = set()
+        for path in paths:
+            directory, _, name = path.rpartition(b"/")
+            path = directory if name == b".gitignore" else path
+            path = layout.scope if within(layout.scope, path) else path
+            if layout.covers(path):
+                above = (it for it in parents_of(path) if within(it, layout.scope))
+                widened.add(next((it for it in above if not self._is_walkable(it)), path))
+        if b"" in widened:
+            return [b""]
+        return [path for path in widened if widened.isdisjoint(parents_of(path))]
+
+    def _is_walkable(self, directory: bytes) -> bool:
+        if directory not in self._walkable:
+            self._walkable[directory] = (
+                _is_directory(self._root + directory)
+                and self._view.at(directory) is None
+                and not os.path.lexists(self._root + directory + b"/.git")
+            )
+        return self._walkable[directory]
+
+    def _stat(self, path: bytes) -> list[tuple[bytes, os.stat_result]]:
+        try:
+            return [(path, os.lstat(self._root + path))]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            self._unreadable(path, error)
+            return []
+
+    def _list(self, directory: bytes) -> list[tuple[bytes, os.stat_result]]:
+        prefix = directory + b"/" if directory else b""
+        entries = []
+        try:
+            names = os.listdir(self._root + directory)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            self._unreadable(directory, error)
+            return []
+        if b".git" in names:
+            names.remove(b".git")
+            if directory and self._is_repository(directory):
+                self._found.repositories.add(directory)
+                self._unvisited.discard(directory)
+                return []
+        elif (seen := self._found.known.get(directory)) and seen.mode == SUBMODULE and not names:
+            self._unvisited.discard(directory)  # a submodule that is not checked out
+        for name in names:
+            entries += self._stat(prefix + name)
+        return entries
+
+    def _is_repository(self, directory: bytes) -> bool:
+        """Like Git, keep publishing a directory's files if it became a repository later."""
+        return directory not in self._plain_directories | self._tracked_directories
+
+    def _sort(self, level: list[tuple[bytes, os.stat_result]]) -> list[bytes]:
+        """Note the files of one level, and return the directories to enter."""
+        known, private = self._found.known, self._layout.private
+        directories, new_files = [], {}
+        for path, info in level:
+            if path in private:
+                continue
+            if stat.S_ISDIR(info.st_mode):
+                directories.append(path)
+            elif path in known:
+                self._unvisited.discard(path)
+                self._compare(path, info)
+            elif not is_temporary(path):
+                new_files[path] = info
+        new_directories = [it for it in directories if it and it not in self._tracked_directories]
+        untracked = [it for it in (*new_files, *new_directories) if it not in known]
+        left_out = self._ignores.ignored(untracked, self._work) - self._wanted
+        left_out |= self._ignores.excluded(new_directories, self._work, directories=True)
+        for path, info in new_files.items():
+            if path not in left_out:
+                self._add(path, info)
+        return [directory for directory in directories if directory not in left_out]
+
+    def _add(self, path: bytes, info: os.stat_result) -> None:
+        if problem := path_problem(self._prefix + path, symlink=stat.S_ISLNK(info.st_mode)):
+            self._found.problems[path] = f"its path {problem}"
+        else:
+            self._found.suspects[path] = info
+
+    def _compare(self, path: bytes, info: os.stat_result) -> None:
+        if self._distrust_stamps or self._found.known[path].stamp != stamp_of(info):
+            self._add(path, info)
+
+    def _look_for_unvisited(self) -> None:
+        """Tracked files that the walk did not meet are gone, or in a directory it left shut."""
+        found = self._found
+        reachable: dict[bytes, bool] = {b"": True}
+        for path in self._unvisited:
+            parent = path.rpartition(b"/")[0]
+            if parent not in reachable:
+                steps = (*parents_of(parent), parent)
+                reachable[parent] = all(_is_directory(self._root + step) for step in steps)
+            if found.problems and not found.problems.keys().isdisjoint((b"", *parents_of(path))):
+                continue
+            entries = self._stat(path) if reachable[parent] else []
+            if entries and not stat.S_ISDIR(entries[0][1].st_mode):
+                self._compare(*entries[0])
+            elif path not in found.problems:
+                found.gone.add(path)
+
+    def _leave_out_excluded(self) -> None:
+        found = self._found
+        paths = {*found.suspects, *found.gone, *found.repositories, *found.problems} - {b""}
+        left_out = self._ignores.excluded(paths, self._work)
+        left_out.update(filter(self._view.is_frozen, paths & found.known.keys()))
+        if self._layout.private:
+            left_out.update(path for path in paths if not self._layout.covers(path))
+        found.gone -= left_out
+        found.repositories -= left_out
+        for path in left_out:
+            found.suspects.pop(path, None)
+            found.problems.pop(path, None)
+
+    def _unreadable(self, path: bytes, error: OSError) -> None:
+        self._found.problems[path] = f"it cannot be read: {error.strerror}"
+
+
+def _is_directory(path: bytes) -> bool:
+    try:
+        return stat.S_ISDIR(os.lstat(path).st_mode)
+    except OSError:
+        return False
