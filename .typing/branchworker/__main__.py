@@ -1,0 +1,1 @@
+../../branchworker/__main__.py

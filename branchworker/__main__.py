@@ -1,0 +1,3 @@
+from branchworker.cli import main
+
+main()

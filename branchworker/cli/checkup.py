@@ -1,0 +1,126 @@
+"""The checks behind `doctor`. None of them changes anything."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from branchworker.admission import Budget, Endpoint, GitError, WorkClass, require_git
+from branchworker.clones.clone import Clone
+from branchworker.clones.setup import check_is_part_of, own_remote
+from branchworker.events.errors import BranchworkerError
+from branchworker.folders.layout import existing
+from branchworker.locations import state_dir_for
+from branchworker.registry import stored_remote
+from branchworker.workers.journal import catalog
+from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.publishing.remote import Remote
+from branchworker.workers.repository import Repository, create_bare
+
+_WATCH_LIMIT = Path("/proc/sys/fs/inotify/max_user_watches")
+_BUDGET = Budget(idle=15, total=60)
+_WORK = WorkClass.INTERACTIVE
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+    remedy: str | None = None
+
+
+def examine(
+    folder: Path | None, remote: str | None, state_dir: Path | None, config: Path | None
+) -> Iterator[Check]:
+    yield (git := _attempt("git", lambda: "version " + ".".join(map(str, require_git()))))
+    if not git.ok:
+        return
+    if config is not None:
+        from branchworker.server.config import surroundings_of
+
+        state_dir, remotes, folders = surroundings_of(config)
+    else:
+        folders = [existing(folder or Path())] if folder or not state_dir else []
+        state_dir = (state_dir or state_dir_for(folders[0])).expanduser().resolve()
+        clone = Clone.containing(folders[0]) if folders else None
+        name = own_remote(clone, remote) if clone and remote else None
+        if clone is not None and (remote is None or name):
+            yield from _clone(clone, folders[0], name)
+            remotes = []
+        else:
+            remotes = [Remote(remote)] if remote else _remotes_in(state_dir)
+    yield _writable("state directory", state_dir)
+    with TemporaryDirectory(prefix="branchworker-") as temporary:
+        create_bare(git_dir := Path(temporary, "probe.git"), None)
+        for each in remotes:
+            addressed = {"remote.probe.url": each.endpoint.url}
+            yield from _remote(Repository(git_dir, None, config=addressed), "probe", each.endpoint)
+    if _WATCH_LIMIT.exists() and folders:
+        yield inotify(folders, int(_WATCH_LIMIT.read_text()))
+
+
+def inotify(folders: list[Path], limit: int) -> Check:
+    needed = sum(1 for folder in folders for _ in os.walk(folder))
+    detail = f"{needed:,} directories to watch, with a limit of {limit:,} for all your programs"
+    if needed <= limit * 0.8:
+        return Check("inotify", True, detail)
+    remedy = f"Raise it: sudo sysctl fs.inotify.max_user_watches={max(2 * needed, 524288)}"
+    return Check("inotify", False, detail, remedy)
+
+
+def _clone(clone: Clone, watched: Path, remote: str | None) -> Iterator[Check]:
+    def usable() -> str:
+        clone.check_supported()
+        check_is_part_of(clone, watched)
+        branch = clone.own_branch()
+        if reason := clone.suspension(branch):
+            raise BranchworkerError(f"publishing waits while {reason}")
+        upstream = clone.upstream(branch, remote)
+        return f"on {branch}, " + (f"syncing with {upstream.remote}" if upstream else "no remote")
+
+    yield (check := _attempt("clone", usable))
+    yield _writable("clone's Git directory", clone.git_dir)
+    if check.ok and (upstream := clone.upstream(clone.own_branch(), remote)):
+        yield from _remote(clone, upstream.remote, upstream.endpoint)
+
+
+def _remotes_in(state_dir: Path) -> list[Remote]:
+    journal = JournalReader(state_dir)
+    if not journal.path.exists():
+        return []
+    with journal.read() as db:
+        records = [catalog.branch(db, target.branch) for target in catalog.targets(db)]
+    return list({it.identity: it for it in filter(None, map(stored_remote, records))}.values())
+
+
+def _remote(repository: Repository, name: str, endpoint: Endpoint) -> Iterator[Check]:
+    def probe(*command: str) -> str:
+        repository.git(command, _WORK, endpoint=endpoint, budget=_BUDGET)
+        return endpoint.url
+
+    yield (read := _attempt("read access", partial(probe, "ls-remote", "--", name, "HEAD")))
+    if read.ok and endpoint.is_local:
+        yield _writable("write access", Path(endpoint.canonical))
+    elif read.ok:
+        # The server authorises a push before it hears what is pushed, and this one pushes nothing.
+        command = ("push", "--dry-run", "--no-verify", "--", name, ":refs/heads/branchworker-probe")
+        yield _attempt("write access", partial(probe, *command))
+
+
+def _writable(name: str, path: Path) -> Check:
+    nearest = next(it for it in (path, *path.parents) if it.exists())
+    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        return Check(name, True, str(path))
+    return Check(name, False, f"cannot write to {nearest}", "Give this user write access to it.")
+
+
+def _attempt(name: str, check: Callable[[], str]) -> Check:
+    try:
+        return Check(name, True, check())
+    except GitError as error:
+        return Check(name, False, " ".join(error.detail.split()), error.remedy)
+    except BranchworkerError as error:
+        return Check(name, False, str(error))

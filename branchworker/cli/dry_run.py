@@ -1,0 +1,42 @@
+"""`sync --dry-run`: a real scan, into a copy of the journal, with nothing allowed out."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from branchworker.cli.console import say, warn
+from branchworker.events.text import counted, printable
+from branchworker.service import Service
+from branchworker.target import Target
+from branchworker.workers.journal.database import FILE_NAME, JournalReader
+
+
+@contextmanager
+def rehearsal(state_dir: Path) -> Iterator[Service]:
+    with TemporaryDirectory(prefix="branchworker-") as temporary:
+        journal = JournalReader(state_dir)
+        if journal.path.exists():
+            with journal.read() as db, closing(sqlite3.connect(Path(temporary, FILE_NAME))) as copy:
+                db.backup(copy)
+        service = Service(temporary, resume=False, backlog_budget=2**62)
+        service.context.withholding.set()
+        try:
+            yield service
+        finally:
+            service.close(flush=False)
+
+
+def show(service: Service, target: Target, confirm_deletions: bool) -> int:
+    assert target.folder is not None
+    target.folder.scan(confirm_deletions=confirm_deletions)
+    (report,) = service.diff([target.name], patches=False)
+    for file in report.files:
+        say(f"{file.change:<9}{printable(file.path)}")
+    problems = [*target.folder.problems, *filter(None, [report.error])]
+    for problem in problems:
+        warn(problem)
+    if report.error is None:
+        say(f"Would publish {counted(len(report.files), 'file')}")
+    return 1 if problems else 0

@@ -1,0 +1,28 @@
+"""Finds the state directory that a command is about."""
+
+from pathlib import Path
+
+from branchworker.events.errors import InvalidInput
+from branchworker.locations import default_service_dir, state_dir_for
+
+_JOURNAL = "journal.sqlite3"
+
+
+def locate(folder: Path | None, state_dir: Path | None, config: Path | None) -> Path:
+    if config is not None:
+        from branchworker.server.config import state_dir_of
+
+        state_dir = state_dir_of(config)
+    if state_dir is not None:
+        state_dir = state_dir.expanduser().resolve()
+        if not (state_dir / _JOURNAL).exists():
+            raise InvalidInput(f"{state_dir} holds no branchworker state")
+        return state_dir
+    start = (folder or Path()).expanduser().resolve()
+    candidates = [state_dir_for(path) for path in (start, *start.parents)]
+    for candidate in candidates if folder else [*candidates, default_service_dir()]:
+        if (candidate / _JOURNAL).exists():
+            return candidate
+    raise InvalidInput(
+        f"{start} has never been watched or synced; give a folder, --state-dir or --config"
+    )

@@ -1,0 +1,99 @@
+"""`branchworker watch` and `branchworker sync`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from branchworker.cli.options import RemoteUrl, StateDir
+
+_Folder = Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder, a clone or one file.")]
+_Branch = Annotated[
+    str | None, typer.Option(metavar="NAME", help="[default: the remote's default branch, or main]")
+]
+_Prefix = Annotated[
+    str, typer.Option(metavar="PREFIX", help="The directory on the branch.", show_default=False)
+]
+_Author = Annotated[
+    str | None, typer.Option(metavar='"NAME <EMAIL>"', help="[default: your Git identity]")
+]
+_AuthorFrom = Annotated[
+    str | None, typer.Option(metavar="owner", help="Attribute each edit to its file's owner.")
+]
+_Message = Annotated[
+    str,
+    typer.Option(
+        "--message",
+        "-m",
+        metavar="TEMPLATE",
+        help="May use {summary}, {count}, {paths}, {author}, {target} and {date}.",
+    ),
+]
+_Exclude = Annotated[
+    list[str] | None, typer.Option(metavar="GLOB", help="A .gitignore pattern; repeatable.")
+]
+_OnConflict = Annotated[str, typer.Option(metavar="POLICY", help="merge, overwrite or refuse.")]
+_NoVerify = Annotated[
+    bool, typer.Option("--no-verify", help="Skip a clone's pre-commit, commit-msg and pre-push.")
+]
+_Window = Annotated[str, typer.Option(metavar="TIME", help="Commit after this much silence.")]
+_MaxWindow = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Commit at least this often. [default: 1m]")
+]
+_Cooldown = Annotated[str, typer.Option(metavar="TIME", help="The least time between pushes.")]
+_Poll = Annotated[
+    str, typer.Option(metavar="TIME", help="How often a clone looks for changes; 0 for never.")
+]
+_Confirm = Annotated[
+    bool, typer.Option("--confirm-deletions", help="Publish a mass deletion that is being held.")
+]
+
+
+def watch(
+    folder: _Folder,
+    remote: RemoteUrl = None,
+    branch: _Branch = None,
+    path: _Prefix = "",
+    author: _Author = None,
+    author_from: _AuthorFrom = None,
+    message: _Message = "{summary}",
+    exclude: _Exclude = None,
+    window: _Window = "5s",
+    max_window: _MaxWindow = None,
+    cooldown: _Cooldown = "5s",
+    poll: _Poll = "1m",
+    on_conflict: _OnConflict = "merge",
+    no_verify: _NoVerify = False,
+    state_dir: StateDir = None,
+) -> None:
+    """Commit and push a folder's changes as they happen."""
+    options = locals()
+    from branchworker.cli import folder_run
+
+    raise typer.Exit(folder_run.watch(folder_run.Options(**options)))
+
+
+def sync(
+    folder: _Folder,
+    remote: RemoteUrl = None,
+    branch: _Branch = None,
+    path: _Prefix = "",
+    author: _Author = None,
+    author_from: _AuthorFrom = None,
+    message: _Message = "{summary}",
+    exclude: _Exclude = None,
+    window: Annotated[str, typer.Option(hidden=True)] = "5s",  # so that watch's options work too
+    max_window: Annotated[str | None, typer.Option(hidden=True)] = None,
+    cooldown: Annotated[str, typer.Option(hidden=True)] = "5s",
+    poll: Annotated[str, typer.Option(hidden=True)] = "1m",
+    on_conflict: _OnConflict = "merge",
+    no_verify: _NoVerify = False,
+    state_dir: StateDir = None,
+    confirm_deletions: _Confirm = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go out.")] = False,
+) -> None:
+    """Publish a folder once. Exits 0 only if the remote has all of it."""
+    options = locals()
+    from branchworker.cli import folder_run
+
+    raise typer.Exit(folder_run.sync(folder_run.Options(**options)))

@@ -1,0 +1,85 @@
+"""Reports as text. Each takes the JSON form, which is what a running service answers with."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import typer
+
+from branchworker.events.durations import spoken
+from branchworker.events.text import counted, printable
+
+_Report = dict[str, Any]
+_COLOURS = {"healthy": "green", "waiting": "cyan", "held": "yellow"}
+_PATCH_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def status(reports: list[_Report]) -> None:
+    for report in reports:
+        state = typer.style(report["state"], _COLOURS.get(report["state"], "red"), bold=True)
+        notes = " (stalled)" * report["stalled"] + " (not running)" * (not report["running"])
+        typer.echo(f"{report['target']}: {state}{notes}")
+        for label, value in _status_rows(report, time.time()):
+            typer.echo(f"  {label:<13}{printable(value)}")
+    if not reports:
+        typer.echo("No targets")
+
+
+def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
+    if report["folder"]:
+        yield "folder", report["folder"]
+    place = f"{report['path']}/ on " if report["path"] else ""
+    yield "publishes to", f"{place}{report['branch']} of {report['remote']}"
+    if window := report["window"]:
+        who, age = window["author"] or "no author", spoken(now - window["opened_at"])
+        yield "open window", f"{counted(window['edits'], 'edit')} by {who}, open for {age}"
+    if report["unpublished_age"] is None:
+        yield "unpublished", "nothing"
+    else:
+        edits, size = counted(report["unpublished_edits"], "edit"), report["unpublished_bytes"]
+        age = spoken(report["unpublished_age"])
+        yield "unpublished", f"{edits}, {counted(size, 'byte')}, the oldest from {age} ago"
+    pushed_at, head = report["last_push_at"], (report["head"] or "")[:7]
+    yield "last push", "never" if pushed_at is None else f"{spoken(now - pushed_at)} ago ({head})"
+    if report["remote_head"]:
+        yield "remote is at", report["remote_head"][:7]
+    if report["last_error"]:
+        yield "last error", report["last_error"]
+        due = f"in {spoken(report['next_retry_at'] - now)}"
+        failures = counted(report["failures"], "failure")
+        yield "next retry", f"{due if report['running'] else 'at the next start'}, after {failures}"
+    if report["refused"]:
+        yield "refused", f"{counted(report['refused'], 'write')}; see `branchworker refused`"
+    for problem in report["problems"]:
+        yield "problem", problem
+    if report["error"]:
+        yield "error", report["error"]
+
+
+def log(reports: list[_Report]) -> None:
+    for report in _sections(reports):
+        for commit in report["commits"]:
+            date = time.strftime("%Y-%m-%d %H:%M", time.localtime(commit["date"]))
+            author = printable(commit["author"].rpartition(" <")[0])
+            short = typer.style(commit["id"][:7], "yellow")
+            typer.echo(f"{short} {date} {author}: {printable(commit['subject'])}")
+
+
+def diff(reports: list[_Report]) -> None:
+    for report in _sections([it for it in reports if it["files"] or it["error"]]):
+        for file in report["files"]:
+            patch = (
+                file["patch"].removesuffix("\n") or f"{file['change']} {printable(file['path'])}"
+            )
+            for line in patch.split("\n"):
+                shown = "\t".join(map(printable, line.split("\t")))
+                typer.secho(shown, fg=_PATCH_COLOURS.get(line[:1]))
+
+
+def _sections(reports: list[_Report]) -> Iterator[_Report]:
+    for report in reports:
+        if len(reports) > 1:
+            typer.secho(f"{report['target']}:", bold=True)
+        if report["error"]:
+            typer.echo(printable(f"{report['target']}: {report['error']}"), err=True)
+        yield report

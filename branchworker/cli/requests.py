@@ -1,0 +1,128 @@
+"""`branchworker save`, `flush` and `refused`: commands that ask a service to do something."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from branchworker.cli.locate import locate
+from branchworker.cli.options import AsJson, Config, StateDir, Targets, Where
+from branchworker.events.errors import BranchworkerError, InvalidInput
+from branchworker.events.text import listed, printable
+
+
+def save(
+    folder: Where = None,
+    message: Annotated[str | None, typer.Option("--message", "-m", help="For the commit.")] = None,
+    author: Annotated[
+        str | None, typer.Option(metavar='"NAME <EMAIL>"', help="Whose window to close.")
+    ] = None,
+    state_dir: StateDir = None,
+    config: Config = None,
+    targets: Targets = None,
+    as_json: AsJson = False,
+) -> None:
+    """Commit the open window now, with a message, and push it."""
+    from branchworker.control import ask
+
+    state_dir = locate(folder, state_dir, config)
+    _show(ask(state_dir, "save", targets=targets, author=author, message=message), as_json)
+
+
+def flush(
+    folder: Where = None,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Wait this long, through retries.")
+    ] = None,
+    confirm_deletions: Annotated[
+        bool, typer.Option("--confirm-deletions", help="Publish a mass deletion that is held.")
+    ] = False,
+    state_dir: StateDir = None,
+    config: Config = None,
+    targets: Targets = None,
+) -> None:
+    """Publish everything now, and wait for the remote to confirm it."""
+    from branchworker.control import NotRunning, ask
+
+    state_dir = locate(folder, state_dir, config)
+    try:
+        problems = ask(
+            state_dir,
+            "flush",
+            targets=targets,
+            timeout=timeout,
+            confirm_deletions=confirm_deletions,
+        )
+    except NotRunning as error:
+        option = " --confirm-deletions" * confirm_deletions
+        raise BranchworkerError(
+            f"{error}; `branchworker sync{option}` publishes a folder"
+        ) from None
+    for problem in problems:
+        typer.echo(problem, err=True)
+    typer.echo("Published all but the above" if problems else "Everything is published")
+    raise typer.Exit(bool(problems))
+
+
+def refused(
+    folder: Where = None,
+    retry: Annotated[int | None, typer.Option(metavar="ID", help="Submit this one again.")] = None,
+    discard: Annotated[int | None, typer.Option(metavar="ID", help="Drop this one.")] = None,
+    state_dir: StateDir = None,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """List, retry or discard writes that were set aside."""
+    state_dir = locate(folder, state_dir, config)
+    if retry is not None and discard is not None:
+        raise InvalidInput("give --retry or --discard, not both")
+    if retry is not None:
+        _show(_run(state_dir, "retry", retry), as_json)
+    elif discard is not None:
+        _run(state_dir, "discard", discard)
+        typer.echo(f"Discarded {discard}")
+    else:
+        _list_refused(state_dir, as_json)
+
+
+def _list_refused(state_dir: Path, as_json: bool) -> None:
+    from branchworker.workers.journal import refused as set_aside
+    from branchworker.workers.journal.database import JournalReader
+
+    with JournalReader(state_dir).read() as db:
+        writes = set_aside.listing(db)
+    if as_json:
+        print(json.dumps([asdict(write) for write in writes], indent=2))
+        return
+    for write in writes:
+        typer.echo(f"{write.id}  {write.target}  {listed(write.paths)}: {write.reason}")
+    if not writes:
+        typer.echo("Nothing is set aside")
+
+
+def _run(state_dir: Path, command: str, refused_id: int) -> Any:
+    from branchworker.control import Commands, NotRunning, ask
+
+    try:
+        return ask(state_dir, command, refused_id=refused_id)
+    except NotRunning:
+        from branchworker.service import Service
+
+        service = Service(state_dir, resume=False)
+        try:
+            return getattr(Commands(service), command)(refused_id)
+        finally:
+            service.close(flush=False)
+
+
+def _show(outcome: dict[str, Any], as_json: bool) -> None:
+    lines = {
+        "committed": f"Published {(outcome['commit'] or '')[:7]}",
+        "unchanged": "Nothing changed",
+        "no_window": "Nothing to save: there are no uncommitted edits",
+        "refused": f"Refused: {outcome['reason']}",
+    }
+    typer.echo(json.dumps(outcome, indent=2) if as_json else printable(lines[outcome["status"]]))
+    raise typer.Exit(outcome["status"] == "refused")

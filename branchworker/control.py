@@ -1,0 +1,155 @@
+"""How the command line reaches a running service: a socket in its private state directory.
+
+A request is one line of JSON, and so is its answer.
+"""
+
+import json
+import os
+import socket
+import socketserver
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from branchworker.events.errors import BranchworkerError, InvalidInput
+
+if TYPE_CHECKING:
+    from branchworker.service import Service
+    from branchworker.target import Target
+
+_SOCKET = "control.sock"
+_LONGEST_ADDRESS = 100
+
+
+class NotRunning(BranchworkerError):
+    pass
+
+
+class Commands:
+    """What can be asked of a service. Arguments and results are plain JSON."""
+
+    def __init__(self, service: "Service") -> None:
+        self._service = service
+
+    def save(self, targets: list[str] | None, author: str | None, message: str | None) -> Any:
+        chosen = self._chosen(targets)
+        if len(chosen) != 1:
+            raise InvalidInput("say which target to save with --target")
+        receipt = chosen[0].save(author=author, message=message)
+        chosen[0].flush()
+        return asdict(receipt.wait())
+
+    def flush(self, targets: list[str] | None, timeout: str | None, confirm_deletions: bool) -> Any:
+        """Return what is still held back."""
+        chosen = self._chosen(targets)
+        folders = [target.folder for target in chosen if target.folder is not None]
+        for folder in folders if confirm_deletions else ():
+            folder.scan(confirm_deletions=True)
+        for flushable in chosen if targets else [self._service]:
+            flushable.flush(timeout)
+        return [problem for folder in folders for problem in folder.problems]
+
+    def retry(self, refused_id: int) -> Any:
+        receipt = self._service.retry_refused(refused_id)
+        with suppress(BranchworkerError):  # another branch's trouble is not this write's
+            self._service.flush()
+        return asdict(receipt.wait(timeout=0))
+
+    def discard(self, refused_id: int) -> Any:
+        self._service.discard_refused(refused_id)
+
+    def status(self, targets: list[str] | None, fresh: bool) -> Any:
+        return [asdict(report) for report in self._service.status(targets, fresh=fresh)]
+
+    def log(self, targets: list[str] | None, limit: int) -> Any:
+        return [asdict(report) for report in self._service.log(targets, limit=limit)]
+
+    def diff(self, targets: list[str] | None) -> Any:
+        return [asdict(report) for report in self._service.diff(targets)]
+
+    def _chosen(self, names: list[str] | None) -> "list[Target]":
+        return [self._service.target(name) for name in names] if names else self._service.targets
+
+
+class ControlServer:
+    def __init__(self, service: "Service") -> None:
+        self._state_dir = service.state_dir
+        commands = Commands(service)
+
+        class Handler(socketserver.StreamRequestHandler):
+            def handle(self) -> None:
+                with suppress(OSError, ValueError):  # the caller has gone
+                    answer = _answer(commands, json.loads(self.rfile.readline()))
+                    self.wfile.write(json.dumps(answer).encode() + b"\n")
+
+        (self._state_dir / _SOCKET).unlink(missing_ok=True)
+        with _address(self._state_dir) as address:
+            self._server = socketserver.ThreadingUnixStreamServer(address, Handler)
+        self._server.daemon_threads = True
+        self._open = True
+        self._thread = threading.Thread(target=self._run, name="branchworker-control", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open = False
+        with suppress(OSError):
+            _connect(self._state_dir).close()  # ends the wait for a request
+            self._thread.join()
+        self._server.server_close()
+        (self._state_dir / _SOCKET).unlink(missing_ok=True)
+
+    def _run(self) -> None:
+        while self._open:
+            self._server.handle_request()
+
+
+def ask(state_dir: Path, command: str, **arguments: Any) -> Any:
+    try:
+        connection = _connect(state_dir)
+    except (FileNotFoundError, ConnectionRefusedError):
+        raise NotRunning(f"no `watch` or `serve` is running on {state_dir}") from None
+    with connection, connection.makefile("rb") as answers:
+        connection.sendall(
+            json.dumps({"command": command, "arguments": arguments}).encode() + b"\n"
+        )
+        answer = json.loads(answers.readline() or '{"error": "the service stopped meanwhile"}')
+    if "error" in answer:
+        raise (InvalidInput if answer.get("invalid") else BranchworkerError)(answer["error"])
+    return answer["result"]
+
+
+def _answer(commands: Commands, request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {"result": getattr(commands, request["command"])(**request["arguments"])}
+    except BranchworkerError as error:
+        return {"error": str(error), "invalid": isinstance(error, InvalidInput)}
+    except Exception as error:
+        return {"error": repr(error)}
+
+
+def _connect(state_dir: Path) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        with _address(state_dir) as address:
+            connection.connect(address)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+@contextmanager
+def _address(state_dir: Path) -> Iterator[str]:
+    """A socket's address is short, so a deep directory is reached through its descriptor."""
+    directory = os.open(state_dir, os.O_RDONLY)
+    try:
+        fits = len(os.fsencode(state_dir / _SOCKET)) <= _LONGEST_ADDRESS
+        yield str(state_dir / _SOCKET) if fits else f"/proc/self/fd/{directory}/{_SOCKET}"
+    finally:
+        os.close(directory)

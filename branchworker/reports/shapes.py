@@ -1,0 +1,61 @@
+"""What reports return. `--json` and HTTP show these field for field; times are epoch seconds."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from branchworker.events.outcomes import Commit
+
+
+@dataclass(frozen=True, slots=True)
+class OpenWindow:
+    author: str | None
+    edits: int
+    opened_at: float
+
+
+@dataclass(slots=True)
+class TargetStatus:
+    target: str
+    remote: str
+    branch: str
+    path: str
+    folder: str | None
+    state: Literal["healthy", "waiting", "held", "failing", "paused"]
+    running: bool
+    window: OpenWindow | None
+    unpublished_edits: int
+    unpublished_bytes: int
+    unpublished_age: float | None
+    head: str | None
+    last_push_at: float | None
+    last_error: str | None
+    error_kind: str | None
+    failures: int
+    next_retry_at: float | None
+    stalled: bool
+    refused: int
+    problems: list[str]
+    cursor: str | None
+    remote_head: str | None = None  # only in a fresh status
+    error: str | None = None  # why the remote could not be asked
+
+
+@dataclass(slots=True)
+class TargetLog:
+    target: str
+    commits: list[Commit] = field(default_factory=list)  # newest first
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FileDiff:
+    path: str
+    change: Literal["added", "modified", "deleted"]
+    patch: str
+
+
+@dataclass(slots=True)
+class TargetDiff:
+    target: str
+    files: list[FileDiff] = field(default_factory=list)
+    error: str | None = None

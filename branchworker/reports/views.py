@@ -1,0 +1,106 @@
+"""A branch's repository as a report sees it: the mirror of a remote, or a user's clone."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Protocol
+
+import pygit2
+
+from branchworker.admission import WorkClass
+from branchworker.clones.clone import Clone
+from branchworker.events.errors import BranchworkerError
+from branchworker.workers.journal.catalog import BranchRecord
+from branchworker.workers.publishing.mirror import Mirror
+from branchworker.workers.publishing.remote import Remote
+from branchworker.workers.repository import Repository
+
+WORK = WorkClass.INTERACTIVE
+
+
+class View(Protocol):
+    @property
+    def repository(self) -> Repository: ...
+
+    def published(self, *, fresh: bool = False, depth: int = 1) -> str | None:
+        """The remote's tip as last known. `depth` is for when it has to be fetched first."""
+
+    def local(self) -> str | None:
+        """The newest commit that exists here, published or not."""
+
+    def remote_head(self) -> str | None: ...
+
+    def get_blobs(self, oids: Collection[str]) -> None: ...
+
+
+class MirrorView:
+    def __init__(self, record: BranchRecord, mirror: Mirror, remote: Remote | None) -> None:
+        self._record = record
+        self._remote = remote
+        self.repository = mirror
+
+    def published(self, *, fresh: bool = False, depth: int = 1) -> str | None:
+        known = self.repository.has(list(filter(None, [self._record.tip])))
+        if known and not fresh:
+            return self._record.tip
+        parent = self._record.settings["parent"]
+        self.repository.prepare()
+        for ref in (
+            f"refs/heads/{self._record.name}",
+            f"refs/heads/{parent}" if parent else "HEAD",
+        ):
+            tips = self.repository.fetch(
+                self._reachable().endpoint, [ref], WORK, known=known, depth=None if known else depth
+            )
+            if tips[ref] is not None:
+                return tips[ref]
+        return None
+
+    def local(self) -> str | None:
+        return None
+
+    def remote_head(self) -> str | None:
+        self.repository.prepare()
+        return self.repository.look_up(self._reachable().endpoint, self._record.name, WORK)
+
+    def get_blobs(self, oids: Collection[str]) -> None:
+        if missing := set(oids) - self.repository.has(oids):
+            self.repository.fetch_blobs(self._reachable().endpoint, missing, set(), WORK)
+
+    def _reachable(self) -> Remote:
+        if self._remote is None:
+            raise BranchworkerError("only the running service has this remote's credential")
+        return self._remote
+
+
+class CloneView:
+    def __init__(self, record: BranchRecord) -> None:
+        clone = Clone.containing(Path(record.settings["work_tree"]))
+        if clone is None:
+            raise BranchworkerError(f"{record.remote} is no longer a clone")
+        self.repository = clone
+        self._branch = record.name
+        self._upstream = clone.upstream(record.name)
+
+    def published(self, *, fresh: bool = False, depth: int = 1) -> str | None:
+        """Where the two sides part, so that what has yet to come down is not shown as ours."""
+        local = self.local()
+        if self._upstream is None or local is None:
+            return local
+        if (upstream := self.repository.tip(self._upstream.tracking_ref)) is None:
+            return None
+        with self.repository.objects() as objects:
+            shared: pygit2.Oid | None = objects.merge_base(local, upstream)
+        return None if shared is None else str(shared)
+
+    def local(self) -> str | None:
+        return self.repository.tip(f"refs/heads/{self._branch}")
+
+    def remote_head(self) -> str | None:
+        if (upstream := self._upstream) is None:
+            return None
+        return self.repository.list_remote(
+            upstream.remote, upstream.endpoint, upstream.branch, WORK
+        )
+
+    def get_blobs(self, oids: Collection[str]) -> None:
+        self.repository.fetch_missing(oids, WORK)

@@ -1,0 +1,325 @@
+"""The service: where the parts are wired together, and shut down in order."""
+
+import os
+import threading
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, Self
+
+from loguru import logger
+
+from branchworker.admission import Cancellation, WorkClass, require_git
+from branchworker.clones.setup import open_clone
+from branchworker.events.authors import SERVICE_IDENTITY, parse_author
+from branchworker.events.durations import Duration, seconds
+from branchworker.events.errors import (
+    BranchworkerError,
+    Closed,
+    InvalidInput,
+    NotFound,
+    NotPublished,
+)
+from branchworker.events.messages import DEFAULT_TEMPLATE
+from branchworker.events.outcomes import CloseReason, OnConflict, RefusedWrite
+from branchworker.events.text import counted, listed, printable
+from branchworker.flushing import Flushing
+from branchworker.folders.layout import existing
+from branchworker.folders.setup import FolderOptions, FolderSetup
+from branchworker.locations import name_for
+from branchworker.registry import Registry
+from branchworker.reports.inspector import Inspector
+from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
+from branchworker.settings import DEFAULT_WINDOW, GitTarget, draft_policy
+from branchworker.target import Target
+from branchworker.workers.branch import Branch
+from branchworker.workers.clock import Clock, SystemClock
+from branchworker.workers.context import Context
+from branchworker.workers.journal import catalog, receipts, refused
+from branchworker.workers.journal.database import Journal
+from branchworker.workers.journal.receipts import Receipt, Receipts
+from branchworker.workers.notifier import Notifier
+from branchworker.workers.publishing.remote import Remote
+from branchworker.workers.rules import Limits
+from branchworker.workers.submissions import Kind, Submission
+
+_HOUSEKEEPING_INTERVAL = 3600.0
+_DEFAULTS = Limits()
+
+
+class Service:
+    """Owns a state directory. Safe to share between threads; leaving its `with` block flushes.
+
+    Work that an earlier run left in the journal is published at once, unless `resume` is off;
+    then it waits until a target on its branch is added.
+    """
+
+    def __init__(
+        self,
+        state_dir: str | os.PathLike[str],
+        *,
+        push_cooldown: Duration = _DEFAULTS.push_cooldown,
+        committer: str = SERVICE_IDENTITY,
+        retry_initial: Duration = _DEFAULTS.retry_initial,
+        retry_max: Duration = _DEFAULTS.retry_max,
+        buffer_limit: int = _DEFAULTS.buffer_limit,
+        backlog_budget: int = _DEFAULTS.backlog_budget,
+        shutdown_timeout: Duration = 10,
+        resume: bool = True,
+        clock: Clock | None = None,
+    ) -> None:
+        limits = Limits(
+            seconds(push_cooldown, "push_cooldown"),
+            _positive(seconds(retry_initial, "retry_initial"), "retry_initial"),
+            _positive(seconds(retry_max, "retry_max"), "retry_max"),
+            int(_positive(buffer_limit, "buffer_limit")),
+            int(_positive(backlog_budget, "backlog_budget")),
+        )
+        committer = parse_author(committer) or SERVICE_IDENTITY
+        self._shutdown_timeout = seconds(shutdown_timeout, "shutdown_timeout")
+        require_git()
+        self.state_dir = Path(state_dir).expanduser().resolve()
+        journal = Journal(self.state_dir)
+        self._own_clock = None
+        if clock is None:
+            clock = self._own_clock = SystemClock()
+        self.context = Context(
+            journal, Receipts(journal), clock, Notifier(), limits, committer, Cancellation()
+        )
+        self.signals = self.context.notifier.signals
+        self._registry = Registry(self.context)
+        self._folders = FolderSetup(self.context)
+        self._inspector = Inspector(journal, self._registry)
+        self._targets: dict[str, Target] = {}
+        self._lock = threading.RLock()
+        self._closed = False
+        self._keep_house()
+        if resume:
+            self._registry.resume()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if left := self.close():
+            warnings.warn(
+                f"{counted(left, 'edit')} could not be published before the service closed, and"
+                f" will be when it next runs on {self.state_dir}",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+    @property
+    def targets(self) -> list[Target]:
+        return list(self._targets.values())
+
+    @property
+    def workers(self) -> list[Branch]:
+        """Like `context`, for branchworker's own interfaces rather than for users."""
+        return self._registry.workers
+
+    def target(self, name: str) -> Target:
+        try:
+            return self._targets[name]
+        except KeyError:
+            raise NotFound(f"no target is named '{printable(name)}'") from None
+
+    def add_target(self, target: GitTarget) -> Target:
+        assert isinstance(target.remote, Remote)
+        with self._lock:
+            self._check_is_free(target.name)
+            worker, policy = self._registry.join(
+                target.remote, target.branch, target.parent_branch, target.policy()
+            )
+            added = Target(policy, worker, self._folders, self._inspector)
+            self._targets[target.name] = added
+            return added
+
+    def add_clone(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        name: str | None = None,
+        watch: bool = True,
+        poll: Duration = 60,
+        remote: str | None = None,
+        verify: bool = True,
+        window: Duration = DEFAULT_WINDOW,
+        max_window: Duration | None = None,
+        on_conflict: OnConflict = "merge",
+        message: str = DEFAULT_TEMPLATE,
+        author: str | None = None,
+        exclude: Sequence[str] = (),
+        author_from: Literal["owner"] | None = None,
+    ) -> Target:
+        """Keep a clone, or a part of one, in sync both ways. Unless watched, at each flush."""
+        watched = existing(folder)
+        draft = draft_policy(
+            name or name_for(watched), "", window, max_window, on_conflict, message
+        )
+        options = FolderOptions.checked(author, exclude, author_from)
+        interval = seconds(poll, "poll")
+        with self._lock:
+            self._check_is_free(draft.target)
+            worker, policy, source = open_clone(
+                self._registry, self._folders, watched, draft, options, remote=remote, verify=verify
+            )
+            added = Target(policy, worker, self._folders, self._inspector)
+            added.folder = source
+            self._targets[draft.target] = added
+        if watch:
+            self._folders.follow(source)
+            # After the first scan, so that what comes down meets committed work.
+            first_scan = source.request_scan(WorkClass.LIFECYCLE)
+            first_scan.add_done_callback(lambda _: worker.flush(give_up=True))
+            if interval:
+                source.track("Polling", interval, lambda: worker.sync(WorkClass.BACKGROUND))
+        return added
+
+    def remove_target(self, name: str, *, forget: bool = True) -> None:
+        """What it has accepted is still published. Its cursor and keys go, if `forget`."""
+        with self._lock:
+            target = self.target(name)
+            del self._targets[name]
+            target.remove()
+            if forget:
+                self.context.journal.write(lambda db: catalog.forget_target(db, name)).result()
+            self._registry.leave(target.worker, name)
+
+    def flush(self, timeout: Duration | None = None) -> None:
+        """Publish all that has been accepted, now, and wait for the remote to confirm it.
+
+        Each branch gets one attempt at once. With a timeout, the wait lasts through later
+        retries; without one, it ends when that attempt fails. Raises NotPublished.
+        """
+        self._flushing(None if timeout is None else seconds(timeout, "timeout")).run()
+        self.context.notifier.drain()
+        with self.context.journal.read() as db:
+            waiting = catalog.branches_with_work(db)
+        if stranded := [it.name for it in waiting if self._registry.worker(it.id) is None]:
+            raise NotPublished(
+                f"an earlier run left edits for {listed(stranded)}; add that target again"
+            )
+
+    def receipt(self, receipt_id: str) -> Receipt:
+        return self.context.receipts.find(receipt_id)
+
+    def status(
+        self, targets: Sequence[str] | None = None, *, fresh: bool = False
+    ) -> list[TargetStatus]:
+        """With `fresh`, also rescan folders and ask each remote where its branch is."""
+        if fresh:
+            named = [it for it in self.targets if targets is None or it.name in targets]
+            for scan in [
+                it.folder.request_scan(WorkClass.INTERACTIVE) for it in named if it.folder
+            ]:
+                scan.exception()
+        self.context.journal.catch_up()
+        return self._inspector.status(targets, fresh=fresh)
+
+    def log(self, targets: Sequence[str] | None = None, *, limit: int = 20) -> list[TargetLog]:
+        return self._inspector.log(targets, limit=limit)
+
+    def diff(
+        self, targets: Sequence[str] | None = None, *, patches: bool = True
+    ) -> list[TargetDiff]:
+        """What has been accepted and is not on the remote yet."""
+        return self._inspector.diff(targets, patches=patches)
+
+    def refused(self, target: str | None = None) -> list[RefusedWrite]:
+        with self.context.journal.read() as db:
+            return refused.listing(db, target)
+
+    def retry_refused(self, refused_id: int) -> Receipt:
+        """Submit it again, behind all that has been accepted since."""
+        with self._lock, self.context.journal.read() as db:
+            branch, policy_id, write = refused.load(db, refused_id)
+            worker = self._registry.revive(db, catalog.branch(db, branch))
+            if worker is None or worker.publisher.two_way:
+                raise InvalidInput(f"target {write.target} must be running to retry its write")
+            current = self._targets.get(write.target)
+            policy = catalog.policies(db, branch)[policy_id]
+            if current and (current.worker, current.policy.prefix) == (worker, policy.prefix):
+                policy = current.policy
+            submission = Submission(
+                policy, Kind.ATOMIC, write.edits, write.edits[-1].author, write.message
+            )
+            stored = worker.accept(submission, lambda db: refused.take_back(db, refused_id))
+        return stored.result()
+
+    def discard_refused(self, refused_id: int) -> None:
+        self.context.journal.write(lambda db: refused.discard(db, refused_id)).result()
+
+    def close(self, *, flush: bool = True) -> int:
+        """Flush for up to `shutdown_timeout`, then stop. Return how many edits are unpublished."""
+        with self._lock:
+            if self._closed:
+                return 0
+            self._closed = True
+        context = self.context
+        try:
+            if flush:
+                self._flush_for_shutdown()
+        finally:
+            self._end_intake()
+            self._housekeeping.cancel()
+            context.stopping.cancel()
+            for target in self.targets:
+                if target.folder is not None:
+                    target.folder.join()
+            self._folders.close()
+            self._registry.stop()
+            context.journal.close()
+            context.receipts.close()
+            context.notifier.close()
+            if self._own_clock is not None:
+                self._own_clock.close()
+        with context.journal.read() as db:
+            return catalog.unpublished_edits(db)
+
+    def _flush_for_shutdown(self) -> None:
+        flushing = self._flushing(self._shutdown_timeout)._replace(
+            give_up=True, reason=CloseReason.SHUTDOWN, after_scan=self._end_intake
+        )
+        try:
+            flushing.run()
+        except BranchworkerError as error:
+            logger.warning("At shutdown: {}", error)
+
+    def _end_intake(self) -> None:
+        """Once this returns, every edit that was or will be acknowledged is in a mailbox."""
+        for target in self.targets:
+            if target.folder is not None:
+                target.folder.stop()
+        for worker in self._registry.workers:
+            worker.close_intake()
+        self.context.journal.catch_up()
+
+    def _flushing(self, timeout: float | None) -> Flushing:
+        folders = [target.folder for target in self.targets if target.folder is not None]
+        return Flushing(self._registry.workers, folders, timeout)
+
+    def _check_is_free(self, name: str) -> None:
+        if self._closed:
+            raise Closed("the service is closed")
+        if name in self._targets:
+            raise InvalidInput(f"there is already a target named {name}")
+
+    def _keep_house(self) -> None:
+        clock = self.context.clock
+        self._housekeeping = clock.call_at(clock.now() + _HOUSEKEEPING_INTERVAL, self._keep_house)
+        now = clock.wall()
+        self.context.journal.write(lambda db: receipts.trim(db, now), durable=False)
+        if self._lock.acquire(blocking=False):  # the clock's thread must not wait
+            try:
+                with suppress(BranchworkerError):
+                    self._registry.retire_idle()
+            finally:
+                self._lock.release()
+
+
+def _positive(number: float, what: str) -> float:
+    if isinstance(number, bool) or not isinstance(number, int | float) or not number > 0:
+        raise InvalidInput(f"{what} must be a number above zero, not {number!r}")
+    return number

@@ -1,0 +1,172 @@
+"""Tools for testing code that uses branchworker: real Git and real actors, without waiting."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import wait
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from branchworker.events.durations import Duration, seconds
+from branchworker.events.edits import Delete, Write
+from branchworker.events.errors import WaitTimeout
+from branchworker.events.text import to_text
+from branchworker.service import Service
+from branchworker.settings import GitTarget
+from branchworker.target import Target
+from branchworker.workers.clock import Timer, TimerQueue
+from branchworker.workers.commits.tree import Tree, differences
+from branchworker.workers.journal.receipts import Receipt
+from branchworker.workers.repository import Repository, commit_at, create_bare, resolve
+
+__all__ = ["ManualClock", "RemoteCommit", "TemporaryRemote", "advance", "send", "settle"]
+
+
+class ManualClock:
+    """Pass it as `Service(clock=…)`. Windows, cooldowns and retries then wait for `advance`."""
+
+    def __init__(self, start: datetime = datetime(2030, 1, 1, tzinfo=UTC)) -> None:
+        self._epoch = start.timestamp()
+        self._now = 0.0
+        self._timers = TimerQueue()
+        self._lock = threading.Lock()
+
+    def now(self) -> float:
+        return self._now
+
+    def wall(self) -> float:
+        return self._epoch + self._now
+
+    def call_at(self, deadline: float, callback: Callable[[], None]) -> Timer:
+        with self._lock:
+            timer = self._timers.add(deadline, callback)
+        self._fire_due()
+        return timer
+
+    def next_deadline(self) -> float | None:
+        with self._lock:
+            return self._timers.earliest()
+
+    def advance(self, duration: Duration) -> None:
+        """Jump ahead. To let workers act at each deadline on the way, use `testing.advance`."""
+        self.advance_to(self._now + seconds(duration))
+
+    def advance_to(self, moment: float) -> None:
+        self._now = max(self._now, moment)
+        self._fire_due()
+
+    def set_date(self, date: datetime) -> None:
+        """Change the calendar alone, as an administrator or NTP would."""
+        self._epoch = date.timestamp() - self._now
+
+    def _fire_due(self) -> None:
+        while True:
+            with self._lock:
+                timer = self._timers.pop_due(self._now)
+            if timer is None:
+                return
+            timer.fire()
+
+
+def send(target: Target, *events: Write | Delete) -> Receipt:
+    """Put synthetic events in a worker's mailbox, and return once it has handled them.
+
+    They pass through the journal, as all that a worker knows does. A push may still be running.
+    """
+    receipt = target.submit(events)
+    target.worker.handled().result()
+    return receipt
+
+
+def settle(service: Service, timeout: Duration = 30) -> None:
+    """Wait until nothing more happens without a new edit or the passing of time."""
+    context = service.context
+    context.journal.catch_up()
+    for _ in range(2):  # a clone's local commit can ask for another publication
+        workers = service.workers
+        if wait([worker.when_idle() for worker in workers], seconds(timeout)).not_done:
+            raise WaitTimeout(f"the workers did not settle within {timeout}")
+        for worker in workers:
+            worker.publisher.wait_until_idle()
+    context.journal.catch_up()
+    context.notifier.drain(seconds(timeout))
+
+
+def advance(service: Service, duration: Duration) -> None:
+    """Move the service's manual clock on, and let it settle at every deadline on the way."""
+    clock = service.context.clock
+    if not isinstance(clock, ManualClock):
+        raise TypeError("this service was not given a ManualClock")
+    end = clock.now() + seconds(duration)
+    settle(service)
+    while clock.now() < end:
+        deadline = clock.next_deadline()
+        clock.advance_to(end if deadline is None else min(deadline, end))
+        settle(service)
+
+
+class RemoteCommit(NamedTuple):
+    id: str
+    author: str
+    message: str
+    paths: list[str]
+
+
+class TemporaryRemote:
+    """A bare repository that lasts as long as its `with` block."""
+
+    def __init__(self) -> None:
+        self._directory = tempfile.TemporaryDirectory(prefix="branchworker-")
+        self.path = Path(self._directory.name).resolve() / "remote.git"
+        self.url = str(self.path)
+        create_bare(self.path, None)
+        self._repository = Repository(self.path, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._directory.cleanup()
+
+    def files(self, branch: str = "main") -> dict[str, bytes]:
+        with self._repository.objects() as objects:
+            files = Tree(objects, resolve(objects, f"refs/heads/{branch}")).files_below(b"")
+            return {to_text(path): objects[entry.oid].read_raw() for path, entry in files}
+
+    def commits(self, branch: str = "main") -> list[RemoteCommit]:
+        """Oldest first."""
+        commits = []
+        with self._repository.objects() as objects:
+            commit_id = resolve(objects, f"refs/heads/{branch}")
+            while commit_id is not None:
+                commit = commit_at(objects, commit_id)
+                parent = next(map(str, commit.parent_ids), None)
+                paths = sorted(to_text(it[0]) for it in differences(objects, parent, commit_id))
+                author = f"{commit.author.name} <{commit.author.email}>"
+                commits.append(RemoteCommit(commit_id, author, commit.message.strip(), paths))
+                commit_id = parent
+        return commits[::-1]
+
+    def commit(
+        self,
+        files: Mapping[str, bytes | str | None],
+        *,
+        branch: str = "main",
+        author: str = "Someone Else <else@example.com>",
+        message: str | None = None,
+    ) -> str | None:
+        """Change the branch as another writer would. None deletes a file."""
+        edits = [Delete(path) if it is None else Write(path, it) for path, it in files.items()]
+        with tempfile.TemporaryDirectory() as state, Service(state) as other:
+            target = other.add_target(GitTarget("other", self.url, branch))
+            receipt = target.atomic(edits, author=author, message=message)
+            other.flush()
+            return receipt.wait().commit
+
+    def go_offline(self) -> None:
+        """Every fetch and push fails until `go_online`."""
+        self._repository = Repository(self.path.rename(self.path.with_name("offline.git")), None)
+
+    def go_online(self) -> None:
+        self._repository = Repository(self._repository.git_dir.rename(self.path), None)
