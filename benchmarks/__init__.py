@@ -1,0 +1,1 @@
+"""branchworker against what its users would otherwise use, both measured in the same run."""

@@ -1,0 +1,50 @@
+"""`branchworker sync` of 50,000 new files, against `git add -A`, `commit` and `push`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import (
+    Options,
+    Ratio,
+    Result,
+    Stopwatch,
+    check,
+    plain_git,
+    race,
+    scratch,
+    tree_of,
+)
+from fixtures import cli
+from fixtures.git import BareRemote
+from fixtures.trees import sample_folder
+
+FILES = 50_000
+
+
+def run(options: Options) -> Iterator[Result]:
+    with scratch() as root:
+        costs = compare(root, sample_folder(root / "folder", FILES), options.repeats)
+        yield Ratio("First publication of 50,000 files", "s", *costs, 2)
+
+
+def compare(root: Path, folder: Path, repeats: int) -> tuple[float, float]:
+    def baseline(directory: Path) -> tuple[float, object]:
+        remote = BareRemote(directory / "remote.git")
+        git = ["--git-dir", directory / "local.git", "--work-tree", folder]
+        with Stopwatch() as watch:
+            plain_git(*git, "init", "--quiet", "--initial-branch=main")
+            plain_git(*git, "add", "-A")
+            plain_git(*git, "commit", "--quiet", "-m", "Add files")
+            plain_git(*git, "push", "--quiet", remote.url, "main")
+        return watch.seconds, tree_of(remote)
+
+    def ours(directory: Path) -> tuple[float, object]:
+        remote = BareRemote(directory / "remote.git")
+        with Stopwatch() as watch:
+            done = cli.run(
+                "sync", folder, "--remote", remote.url, "--state-dir", directory / "state"
+            )
+        check(done.returncode == 0, done.stderr)
+        return watch.seconds, tree_of(remote)
+
+    return race(root, repeats, baseline, ours)
