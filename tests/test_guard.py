@@ -35,7 +35,7 @@ STARTS_A_PROCESS = """
 PYGIT2_READS = """
     Blob BlobIO Commit Config Diff* GitError IndexEntry InvalidSpecError MergeFileResult Object Oid
     Patch Reference Repository Signature Tag Tree Walker *Error GIT_* LIBGIT2_* __version__ enums
-    discover_repository hash hashfile reference_is_valid_name Index
+    discover_repository hash hashfile reference_is_valid_name Index Odb
 """
 # Flagged wherever they appear, as nothing else is called this.
 PYGIT2_ONLY_WRITES = """
@@ -179,7 +179,9 @@ def pygit2_writes(module: Module, factories: set[str]) -> Iterator[tuple[int, st
     for node in module.nodes:
         match node:
             case ast.Attribute(owner, name) if matches(name, PYGIT2_ONLY_WRITES) or (
-                matches(name, PYGIT2_WRITES) and from_pygit2(owner)
+                matches(name, PYGIT2_WRITES)
+                and from_pygit2(owner)
+                and module.resolve(node) != "pygit2.Patch.create_from"  # compares two byte strings
             ):
                 yield node.lineno, f"{name} writes with pygit2"
             case ast.Subscript(owner, _, ast.Store() | ast.Del()) if from_pygit2(owner):
