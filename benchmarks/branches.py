@@ -51,12 +51,12 @@ def run(options: Options) -> Iterator[Result]:
         def ours(directory: Path, refs_per_push: int | None) -> tuple[float, object]:
             remote = copy_of(original, directory / "remote.git")
             origin = Remote(remote.url, max_refs_per_push=refs_per_push)
-            with Service(directory / "state") as service:
-                with Stopwatch() as watch:  # from nothing: starting workers and first contact count
-                    for name, (path, content) in edits.items():
-                        target = service.add_target(GitTarget(name, origin, name))
-                        target.write(path, content, author=AUTHORS[0])
-                    service.flush()
+            # From nothing: starting the workers and first contact count too.
+            with Service(directory / "state") as service, Stopwatch() as watch:
+                for name, (path, content) in edits.items():
+                    target = service.add_target(GitTarget(name, origin, name))
+                    target.write(path, content, author=AUTHORS[0])
+                service.flush()
             return watch.seconds, trees(remote)
 
         slow, fast = race(root, options.repeats, baseline, partial(ours, refs_per_push=None))
