@@ -1,0 +1,1 @@
+"""`branchworker serve`: the configuration, the tenants, and a thin HTTP layer over `Service`."""

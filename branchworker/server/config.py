@@ -1,0 +1,208 @@
+"""The configuration file, and the definition of a target, which the API takes too."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
+
+from branchworker.events.authors import SERVICE_IDENTITY, parse_author
+from branchworker.events.errors import InvalidInput
+from branchworker.events.messages import DEFAULT_TEMPLATE, check_template
+from branchworker.events.outcomes import OnConflict
+from branchworker.events.paths import parse_branch, parse_prefix
+from branchworker.events.text import checked_text, listed, printable
+from branchworker.server.validation import Model, Seconds, blaming, validated
+from branchworker.settings import DEFAULT_WINDOW, GitTarget
+from branchworker.workers.publishing.remote import Remote
+
+DEFAULT_LISTEN = "127.0.0.1:8417"
+
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9_.-]+)):([0-9]{1,5})")
+
+
+def parse_listen(text: str) -> tuple[str, int]:
+    found = _ADDRESS.fullmatch(text.strip())
+    if found is None or int(found[3]) > 65535:
+        raise InvalidInput(f"write the address as HOST:PORT, such as {DEFAULT_LISTEN}")
+    return found[1] or found[2], int(found[3])
+
+
+def _passing(check: Any) -> AfterValidator:
+    """Runs one of the library's own checks, so that its error gets the key's name."""
+
+    def validate(value: str) -> str:
+        check(value)
+        return value
+
+    return AfterValidator(validate)
+
+
+def _check_location(path: str) -> None:
+    if not checked_text(path, "the path", 4096).strip():
+        raise InvalidInput("is empty; give a path")
+
+
+def _not_boolean(size: object) -> object:
+    return "" if isinstance(size, bool) else size
+
+
+Author = Annotated[str, AfterValidator(parse_author)]
+_Branch = Annotated[str, _passing(parse_branch)]
+_Location = Annotated[str, _passing(_check_location)]
+_Size = Annotated[ByteSize, Field(gt=0), BeforeValidator(_not_boolean)]
+_Delay = Annotated[Seconds, Field(gt=0)]
+
+
+class RemoteSettings(Model):
+    url: str
+    token_env: str | None = None
+    token_file: _Location | None = None
+    username: str | None = None
+    ssh_key: _Location | None = None
+    signing_key: _Location | None = None
+    signing_format: Literal["ssh", "openpgp"] | None = None
+    max_refs_per_push: Annotated[int, Field(ge=1)] | None = None
+
+
+class TargetSettings(Model):
+    remote: str
+    """The name of a remote in the configuration, or a URL or path that holds no credential."""
+    branch: _Branch = "main"
+    path: Annotated[str, _passing(parse_prefix)] = ""
+    window: Seconds = DEFAULT_WINDOW
+    max_window: Seconds | None = None
+    parent_branch: _Branch | None = None
+    on_conflict: OnConflict = "merge"
+    message: Annotated[str, _passing(check_template)] = DEFAULT_TEMPLATE
+    token_env: str | None = None
+    token_file: _Location | None = None
+    author: Author | None = None
+    """The only author that the target's token may write as, and the author of its folder."""
+    folder: _Location | None = None
+    exclude: list[str] = Field(default_factory=list)
+    author_from: Literal["owner"] | None = None
+
+
+class Settings(Model):
+    state_dir: _Location = "state"
+    listen: Annotated[str, _passing(parse_listen)] = DEFAULT_LISTEN
+    token_env: str | None = None
+    token_file: _Location | None = None
+    # Those that are not given are left to `Service`, which has the defaults.
+    push_cooldown: Seconds | None = None
+    committer: Author = SERVICE_IDENTITY
+    retry_initial: _Delay | None = None
+    retry_max: _Delay | None = None
+    buffer_limit: _Size | None = None
+    backlog_budget: _Size | None = None
+    shutdown_timeout: Seconds | None = None
+    remotes: dict[str, RemoteSettings] = Field(default_factory=dict)
+    targets: dict[str, TargetSettings] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Config:
+    """Settings, with the name that errors give them and the folder that paths start from."""
+
+    settings: Settings
+    source: str
+    base: Path
+
+    @property
+    def state_dir(self) -> Path:
+        return self.path(self.settings.state_dir).resolve()
+
+    @property
+    def service_options(self) -> dict[str, Any]:
+        others = {"state_dir", "listen", "token_env", "token_file", "remotes", "targets"}
+        return self.settings.model_dump(exclude=others, exclude_none=True)
+
+    def path(self, text: str) -> Path:
+        try:
+            return self.base / Path(text).expanduser()
+        except RuntimeError:
+            raise InvalidInput(f"'{printable(text)}' names the home of an unknown user") from None
+
+    def remotes(self) -> dict[str, Remote]:
+        remotes = {}
+        for name, settings in self.settings.remotes.items():
+            with blaming(f"{self.source}: remotes.{printable(name)}"):
+                remotes[name] = self._remote(settings)
+        return remotes
+
+    def git_target(self, name: str, settings: TargetSettings) -> GitTarget:
+        if settings.folder is None and (settings.exclude or settings.author_from):
+            raise InvalidInput("exclude and author_from apply to a folder; give one")
+        with blaming("remote"):
+            remote = self._remote_of(settings.remote)
+        return GitTarget(
+            name,
+            remote,
+            settings.branch,
+            settings.path,
+            window=settings.window,
+            max_window=settings.max_window,
+            parent_branch=settings.parent_branch,
+            on_conflict=settings.on_conflict,
+            message=settings.message,
+        )
+
+    def _remote_of(self, reference: str) -> Remote:
+        named = self.settings.remotes
+        if reference in named:
+            return self._remote(named[reference])
+        if not re.search(r"[/:]|\.git\Z", reference):
+            known = f"use {listed(list(named))}, or " if named else ""
+            raise InvalidInput(
+                f"no remote is named '{printable(reference[:200])}'; {known}add it under [remotes]"
+            )
+        return self._remote(RemoteSettings(url=reference))
+
+    def _remote(self, settings: RemoteSettings) -> Remote:
+        options = settings.model_dump()
+        url, key = settings.url.strip(), settings.signing_key
+        if url and ":" not in url.partition("/")[0]:  # Git's own test for a local path
+            options["url"] = self.path(url)
+        for name in ("token_file", "ssh_key"):
+            if options[name] is not None:
+                options[name] = self.path(options[name])
+        if key is not None and not key.startswith("key::"):
+            is_file = "/" in key or settings.signing_format == "ssh" or self.path(key).is_file()
+            options["signing_key"] = self.path(key) if is_file else key
+        return Remote(**options)
+
+
+def load(file: Path) -> Config:
+    """Checks the keys and values. It reads no secret and no other file."""
+    file = file.expanduser()
+    with blaming(file):
+        try:
+            data = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise InvalidInput(f"cannot be read: {error.strerror}") from None
+        except UnicodeDecodeError:
+            raise InvalidInput("is not UTF-8; save it with that encoding") from None
+        except tomllib.TOMLDecodeError as error:
+            raise InvalidInput(f"is not valid TOML: {error}") from None
+        return Config(validated(Settings, data), str(file), file.absolute().parent)
+
+
+def state_dir_of(config: Path) -> Path:
+    return load(config).state_dir
+
+
+def surroundings_of(config: Path) -> tuple[Path, list[Remote], list[Path]]:
+    """The state directory, the remotes and the folders."""
+    loaded = load(config)
+    remotes, folders = list(loaded.remotes().values()), []
+    for name, settings in loaded.settings.targets.items():
+        with blaming(f"{loaded.source}: targets.{printable(name)}"):
+            remote = loaded.git_target(name, settings).remote
+            assert isinstance(remote, Remote)
+            remotes.append(remote)
+            if settings.folder is not None:
+                folders.append(loaded.path(settings.folder))
+    return loaded.state_dir, list({it.identity: it for it in remotes}.values()), folders
