@@ -1,5 +1,6 @@
 """Folders as a source of edits. Events are only hints: `lstat` and content decide.
 
-`observer` and `hints` say where to look, `survey` finds what differs there, `reading` turns files
-into what Git would store, `scanner` submits the result, and `folder` runs it all on one thread.
+`observer`, `watch` and `hints` say where to look, `survey` finds what differs there, `reading`
+turns files into what Git would store, `guard` holds back accidents, `scanner` and `sender` submit
+the result, and `folder` runs it all on one thread.
 """

@@ -36,6 +36,9 @@ class View(Protocol):
     def is_frozen(self, path: bytes) -> bool:
         """Whether its owner has told Git to pass over changes to this file."""
 
+    def has_crlf(self, path: bytes) -> bool:
+        """Whether the version that this file derives from has CRLF, which `text=auto` leaves."""
+
     def check_undisturbed(self) -> None:
         """Raise NotNow unless what has been read since this view was opened is the user's work."""
 
@@ -70,6 +73,9 @@ class StoredView:
         return None
 
     def is_frozen(self, path: bytes) -> bool:
+        return False
+
+    def has_crlf(self, path: bytes) -> bool:
         return False
 
     def check_undisturbed(self) -> None:

@@ -1,6 +1,7 @@
 """One look at a folder: the edits that would bring the baseline up to what is on disk."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -16,6 +17,7 @@ from branchworker.events.edits import (
     UNSEEN,
     Edit,
 )
+from branchworker.events.paths import parents_of
 from branchworker.folders.baselines import View
 from branchworker.folders.identities import owner
 from branchworker.folders.ignores import Ignores
@@ -53,11 +55,12 @@ class Comparison:
 
     found: Findings = field(init=False)
     was_full: bool = False
-    all_gone: bool = False  # nothing is left of what the baseline holds
+    files_read: int = 0
+    added: list[bytes] = field(default_factory=list)
     notes: dict[bytes, str] = field(default_factory=dict)  # worth saying, but nothing is held
     unsettled: set[bytes] = field(default_factory=set)  # to be looked at again in a moment
     _links: list[Version] = field(default_factory=list)
-    _added: dict[str, str] = field(default_factory=dict)  # the author of each new file's blob
+    _written: dict[bytes, tuple[str, str]] = field(default_factory=dict)  # blob and author
 
     def survey(self, paths: set[bytes]) -> None:
         self.was_full = b"" in paths
@@ -78,59 +81,107 @@ class Comparison:
                 paths, distrust = paths | governed, True
             else:
                 break
-        gone = len(self.found.gone)
-        self.all_gone = gone > 0 and not self.view.has_more_than(gone)
+        self.notes |= dict.fromkeys(
+            self.found.state_dirs, "is a state directory, so it is left out"
+        )
 
-    def updates(self) -> Iterator[Update]:
+    def obstacles(self) -> dict[bytes, set[bytes]]:
+        """For a file that takes the place of a directory, or the reverse: what must go first."""
+        gone, blocked = self.found.gone, defaultdict(set)
+        present = {*self.found.suspects, *self.found.repositories} if gone else set()
+        for path in gone:
+            for parent in present.intersection(parents_of(path)):
+                blocked[parent].add(path)
+        for path in present:
+            for parent in gone.intersection(parents_of(path)):
+                blocked[path].add(parent)
+        return blocked
+
+    def updates(
+        self, *, leaving_out: Collection[bytes] = (), only: Collection[bytes] | None = None
+    ) -> Iterator[Update]:
         """Lazily, so that only the files in hand are in memory."""
+
+        def is_wanted(path: bytes) -> bool:
+            return path not in leaving_out and (only is None or path in only)
+
         found = self.found
-        suspects = found.suspects
+        suspects = {path: info for path, info in found.suspects.items() if is_wanted(path)}
         if self.source.author_from_owner:
             suspects = dict(sorted(suspects.items(), key=lambda item: item[1].st_uid))
-        reader = Reader(self.source.repository, lambda: self._settings, self.work)
-        for version in self._links:
-            yield self._update(version, self.source.author)
+        yield from (self._update(link) for link in self._links if is_wanted(link.path))
+        reader = Reader(
+            self.source.repository, lambda: self._settings, self.work, self.view.has_crlf
+        )
         for read in reader.read(suspects):
+            self.files_read += 1
             if isinstance(read, Held):
                 if read.reason is not None:
                     found.problems[read.path] = read.reason
                 if read.reason is None or read.passing:
                     self.unsettled.add(read.path)
+                if (seen := found.known.get(read.path)) and seen.stamp:
+                    yield read.path, seen._replace(stamp=b""), None  # so that it stays a suspect
                 continue
             if not read.stamp and not self.source.in_clone:
                 self.unsettled.add(read.path)
-            by_owner = self.source.author_from_owner
-            yield self._update(
-                read, owner(suspects[read.path].st_uid) if by_owner else self.source.author
-            )
+            yield self._update(read)
 
-    def lost(self) -> set[bytes]:
-        """The files that are gone and were not renamed. Known once `updates` has run."""
-        return {path for path in self.found.gone if self.found.known[path].oid not in self._added}
+    def renamed(self, moves: Mapping[bytes, bytes]) -> dict[bytes, str]:
+        """The files that are gone but live on in one of the updates so far, with its author."""
+        authors = defaultdict(list)
+        for oid, author in self._written.values():
+            authors[oid].append(author)
+        renamed = {}
+        for path in sorted(self.found.gone):
+            moved = (moves[it] + path[len(it) :] for it in (path, *parents_of(path)) if it in moves)
+            if written := self._written.get(next(moved, b"")):
+                renamed[path] = written[1]
+            elif same_content := authors.get(self.found.known[path].oid):
+                renamed[path] = same_content.pop()
+        return renamed
 
-    def deletion(self, path: bytes) -> Edit:
-        base = self.found.known[path].oid
-        author = self._added.get(base, self.source.author)  # so that a rename is one commit
-        return Edit(self.source.prefix + path, author, DELETED, ABSENT, base, FROM_FOLDER, b"")
+    def deletions(
+        self,
+        paths: set[bytes],
+        renamed: Mapping[bytes, str],
+        obstacles: Mapping[bytes, set[bytes]],
+    ) -> Iterator[Update]:
+        """Each by the author of the file that follows from it, so that they share a commit."""
+        authors = dict(renamed)
+        for blocked in sorted(obstacles, key=self._author_of, reverse=True):  # the first one wins
+            authors |= dict.fromkeys(obstacles[blocked], self._author_of(blocked))
+        for path in sorted(paths):
+            author, base = authors.get(path, self.source.author), self.found.known[path].oid
+            edit = Edit(self.source.prefix + path, author, DELETED, ABSENT, base, FROM_FOLDER, b"")
+            yield path, Seen(DELETED, ABSENT, b""), edit
 
     @cached_property
     def _settings(self) -> Mapping[str, str]:
         return self.source.repository.settings(self.work)
 
-    def _update(self, version: Version, author: str) -> Update:
+    def _author_of(self, path: bytes) -> str:
+        if self.source.author_from_owner and (info := self.found.suspects.get(path)):
+            return owner(info.st_uid)
+        return self.source.author
+
+    def _update(self, version: Version) -> Update:
         path, mode, oid, flags, content, stamp = version
+        author = self._author_of(path)
         seen = self.found.known.get(path)
         old_mode = seen.mode if seen and seen.mode in REGULAR else FILE
         if self.source.in_clone and mode in REGULAR and mode != old_mode:
             mode = mode if is_true(self._settings.get("core.filemode", "true")) else old_mode
         if seen is None:
             base = UNSEEN if self.first_attachment else ABSENT
-            self._added[oid] = author
+            self.added.append(path)
         elif (seen.mode, seen.oid) == (mode, oid):
             return path, Seen(mode, oid, stamp), None
         else:
             base = seen.oid
             flags |= KEEP_MODE if seen.mode == mode and mode in REGULAR else 0
+        if self.found.gone and base != oid:
+            self._written[path] = oid, author
         edit = Edit(
             self.source.prefix + path, author, mode, oid, base, flags | FROM_FOLDER, content
         )
@@ -160,7 +211,7 @@ class Comparison:
 
     def _with_new_attributes(self) -> set[bytes]:
         """Directories whose files may now convert differently. A clone leaves that to Git."""
-        if self.source.in_clone or self.first_attachment:
+        if self.source.in_clone or (self.first_attachment and not self.found.known):
             return set()
         touched = (path.rpartition(b"/") for path in (*self.found.suspects, *self.found.gone))
         return {directory for directory, _, name in touched if name == ATTRIBUTES}

@@ -1,7 +1,5 @@
 """A folder that feeds a target: one thread that turns hints and requests into scans."""
 
-import errno
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -12,23 +10,21 @@ from typing import TYPE_CHECKING, NamedTuple
 from branchworker.admission import AdmissionCancelled, WorkClass
 from branchworker.events.errors import BranchworkerError, Closed, Paused
 from branchworker.folders.baselines import NotNow
-from branchworker.folders.hints import WRITER_PAUSE, Hints
+from branchworker.folders.hints import EVERYTHING, WRITER_PAUSE, Batch, Hints
 from branchworker.folders.reading import FINE_TICK
 from branchworker.folders.scanner import Leftovers, Scanner
 from branchworker.workers.clock import Clock
 from branchworker.workers.tracker import Tracker
 
 if TYPE_CHECKING:
-    from watchdog.events import FileSystemEvent
-
-    from branchworker.folders.observer import Listener, SharedObserver
+    from branchworker.folders.observer import SharedObserver
+    from branchworker.folders.watch import Watch
 
 RESCAN_INTERVAL = 600.0
 BLIND_RESCAN_INTERVAL = 3.0  # where there are no events to rely on
 _BLIND_SHARE = 0.1  # of a core, at the most, however large the folder
 _HELD_RETRY = 30.0
 _HEARTBEAT = 1.0
-_EVERYTHING = b""
 _PATIENCE = 3.0  # of an explicit scan, for a Git command of the user's to finish
 
 
@@ -44,16 +40,12 @@ class Folder:
     def __init__(self, scanner: Scanner, clock: Clock, max_window: float) -> None:
         self._scanner = scanner
         self._layout = scanner.source.layout
-        self._root = os.fsencode(self._layout.root).rstrip(b"/") + b"/"
         self._clock = clock
         self._changed = threading.Condition()
         self._hints = Hints(longest_write=max(min(max_window / 2, 5), WRITER_PAUSE))
         self._requests: list[_Request] = []
         self._stopped = False
-        self._observer: SharedObserver | None = None
-        self._listener: Listener | None = None
-        self._observed: tuple[int, int] | None = None
-        self._blind = False
+        self._watch: Watch | None = None
         self._rescan_at = self._retry_held_at = self._resume_at = self._heartbeat_at = 0.0
         self._trackers: dict[str, Tracker] = {}
         self._thread = threading.Thread(target=self._run, name="branchworker-folder", daemon=True)
@@ -93,11 +85,12 @@ class Folder:
 
     def follow(self, observer: "SharedObserver") -> None:
         """From now on, take changes in as they happen."""
-        from branchworker.folders.observer import Listener  # a one-off sync needs no watchdog
+        from branchworker.folders.watch import Watch  # a one-off sync needs no watchdog
 
-        self._listener = Listener(self._on_event, self._out_of_watches)
-        self._observer = observer
-        self.request_scan(WorkClass.LIFECYCLE)
+        with self._changed:
+            note = self._scanner.note
+            self._watch = Watch(self._layout, observer, self._hints, self._changed, note)
+            self.request_scan(WorkClass.LIFECYCLE)
         self.track("Rescanning", RESCAN_INTERVAL, lambda: self.request_scan(WorkClass.BACKGROUND))
 
     def track(self, subject: str, interval: float, poll: Callable[[], Future[None]]) -> None:
@@ -118,66 +111,33 @@ class Folder:
     def join(self) -> None:
         self._thread.join()
 
-    def _on_event(self, event: "FileSystemEvent") -> None:
-        if event.is_synthetic and event.event_type == "moved":
-            return  # the directory's own event covers it
-        now = time.monotonic()
-        with self._changed:
-            idle = self._hints.is_empty
-            for absolute in filter(None, (event.src_path, event.dest_path)):
-                if (path := self._relative(os.fsencode(absolute))) is None:
-                    continue
-                if event.event_type == "deleted":
-                    self._hints.vanished(path, now)
-                elif event.event_type in ("created", "modified", "attrib"):
-                    self._hints.writing(path, now)
-                else:
-                    self._hints.finished(path)
-            if self._hints.has_ready or (idle and not self._hints.is_empty):
-                self._changed.notify()
-
-    def _relative(self, absolute: bytes) -> bytes | None:
-        """The path that an event is about. Git's own files say nothing, except in a nested one."""
-        path = (absolute + b"/").removeprefix(self._root)
-        path, inside_git, rest = (b"/" + path).partition(b"/.git/")
-        path = path.strip(b"/")
-        if inside_git and (not path or (not rest.startswith((b"HEAD/", b"refs/")) and rest)):
-            return None
-        return path if path == _EVERYTHING or self._layout.covers(path) else None
-
-    def _out_of_watches(self) -> None:
-        self._go_blind(
-            "Ran out of inotify watches, so changes are found by rescans, which is slower."
-            " To raise the limit: sysctl fs.inotify.max_user_watches=1048576"
-        )
-
-    def _go_blind(self, why: str) -> None:
-        if not self._blind:
-            self._blind = True
-            self._scanner.note(why)
-
     def _run(self) -> None:
         while (requests := self._wait()) is not None:
-            if self._observer is not None and (requests or time.monotonic() >= self._heartbeat_at):
-                self._heartbeat()
-            if requests:
-                self._serve(requests)
-            elif time.monotonic() >= self._resume_at:
-                with self._changed:
-                    batch = self._hints.take(time.monotonic())
-                if batch.paths:
-                    full = _EVERYTHING in batch.paths
-                    work = WorkClass.LIFECYCLE if full else WorkClass.INTERACTIVE
-                    self._attempt(batch.paths, work, batch.deletions_settled)
-        if self._observer is not None and self._listener is not None:
-            self._observer.remove(self._listener)
-        for request in self._requests:
-            request.done.set_exception(Closed("the folder is no longer watched"))
+            try:
+                self._turn(requests)
+            except Exception as error:  # without this thread, every flush would wait for ever
+                self._resume_at = time.monotonic() + _HEARTBEAT
+                _answer(requests, error)
+        _answer(self._requests, Closed("the folder is no longer watched"))
+        if self._watch is not None:
+            self._watch.drop()
+
+    def _turn(self, requests: list[_Request]) -> None:
+        if self._watch is not None and (requests or time.monotonic() >= self._heartbeat_at):
+            self._heartbeat(self._watch)
+        if requests:
+            _answer(requests, self._serve(requests))
+        elif time.monotonic() >= self._resume_at:
+            with self._changed:
+                batch = self._hints.take(time.monotonic())
+            if batch.paths:
+                full = EVERYTHING in batch.paths
+                self._attempt(batch, WorkClass.LIFECYCLE if full else WorkClass.INTERACTIVE)
 
     def _wait(self) -> list[_Request] | None:
         with self._changed:
             while not self._stopped and not self._requests:
-                if self._observer is None:
+                if self._watch is None:
                     self._changed.wait()
                     continue
                 due = self._hints.deadline()
@@ -192,50 +152,49 @@ class Folder:
             requests, self._requests = self._requests, []
             return requests
 
-    def _serve(self, requests: list[_Request]) -> None:
+    def _serve(self, requests: list[_Request]) -> Exception | None:
         work = min((request.work for request in requests), key=list(WorkClass).index)
         confirmed = any(request.confirmed for request in requests)
         explicit = work is not WorkClass.BACKGROUND
         give_up_at = time.monotonic() + _PATIENCE
         while True:
-            result = self._attempt({_EVERYTHING}, work, explicit, confirmed)
+            with self._changed:
+                self._hints.forget(EVERYTHING)
+            result = self._attempt(Batch({EVERYTHING}, explicit), work, confirmed)
             busy = isinstance(result, NotNow) and result.passing
             if not busy or time.monotonic() > give_up_at or self._stopped:
                 break
             time.sleep(WRITER_PAUSE / 4)
         if explicit and isinstance(result, Leftovers) and result.unsettled:
             time.sleep(FINE_TICK)  # now their stamps can be trusted, and a restart reads nothing
-            result = self._attempt(result.unsettled, work, True)
+            result = self._attempt(Batch(result.unsettled), work)
         if isinstance(result, NotNow):
             self._scanner.set_trouble("scan", str(result))
-        for request in requests:
-            if isinstance(result, Leftovers | NotNow):
-                request.done.set_result(None)
-            else:
-                request.done.set_exception(result)
+        return None if isinstance(result, Leftovers | NotNow) else result
 
     def _attempt(
-        self, paths: set[bytes], work: WorkClass, deletions_settled: bool, confirmed: bool = False
+        self, batch: Batch, work: WorkClass, confirmed: bool = False
     ) -> Leftovers | Exception:
         """Whatever goes wrong, the paths stay hinted."""
         began = time.monotonic()
         try:
-            left = self._scanner.scan(
-                paths, work, deletions_settled=deletions_settled, confirmed=confirmed
-            )
+            left = self._scanner.scan(batch, work, confirmed=confirmed)
         except Exception as error:
             passing = isinstance(error, NotNow) and error.passing
-            if not passing and not isinstance(error, Closed | AdmissionCancelled):
-                self._scanner.set_trouble("scan", self._explained(error))
             self._resume_at = time.monotonic() + (WRITER_PAUSE / 2 if passing else _HEARTBEAT)
             with self._changed:
-                for path in paths:
+                for path in batch.paths:
                     self._hints.again(path, self._resume_at)
+            if not passing and not isinstance(error, Closed | AdmissionCancelled):
+                self._scanner.set_trouble("scan", self._explained(error))
             return error
         self._scanner.set_trouble("scan", None)
         now = time.monotonic()
-        if _EVERYTHING in paths:
+        if EVERYTHING in batch.paths:
             self._rescan_at = now + max(BLIND_RESCAN_INTERVAL, (now - began) / _BLIND_SHARE)
+        if left.reopened and self._watch is not None:
+            self._watch.drop()  # what could not be read got no watch; the heartbeat makes new ones
+            self._heartbeat_at = now
         with self._changed:
             for path in left.unsettled:
                 self._hints.again(path, now + WRITER_PAUSE)
@@ -251,13 +210,19 @@ class Folder:
         cause = error if isinstance(error, BranchworkerError | OSError) else repr(error)
         return f"Could not scan {self.path}: {cause}"
 
-    def _heartbeat(self) -> None:
+    def _heartbeat(self, watch: "Watch") -> None:
         now = time.monotonic()
         self._heartbeat_at = now + _HEARTBEAT
-        paths = self._scanner.baseline.heartbeat()
-        rewatched = self._observe()
-        if rewatched or self._scanner.branch_was_lost or (self._blind and now >= self._rescan_at):
-            paths.add(_EVERYTHING)
+        try:
+            paths = self._scanner.baseline.heartbeat()
+            missed = watch.renew() or (watch.is_blind and now >= self._rescan_at)
+        except Exception as error:
+            self._scanner.set_trouble("watch", self._explained(error))
+            paths, missed = set(), now >= self._rescan_at
+        else:
+            self._scanner.set_trouble("watch", None)
+        if missed or self._scanner.branch_was_lost:
+            paths.add(EVERYTHING)
         if now >= self._retry_held_at:
             self._retry_held_at = now + _HELD_RETRY
             paths |= self._scanner.held_paths
@@ -268,31 +233,10 @@ class Folder:
             stall = f"{subject} has stalled: {tracker.last_error}" if tracker.stalled else None
             self._scanner.set_trouble(subject, stall)
 
-    def _observe(self) -> bool:
-        """Watch the root again if it was deleted, renamed or replaced, which may give no event."""
-        from branchworker.folders.observer import is_on_remote_filesystem
 
-        assert self._observer is not None and self._listener is not None
-        recursive = self.path.is_dir()
-        directory = self.path if recursive else self.path.parent
-        try:
-            info = directory.stat()
-            identity = (info.st_dev, info.st_ino)
-        except OSError:
-            identity = None
-        if identity == self._observed and self._observer.is_live(self._listener):
-            return False
-        self._observer.remove(self._listener)
-        was_observed, self._observed = self._observed, identity
-        if identity is not None:
-            try:
-                self._observer.add(self._listener, directory, recursive=recursive)
-            except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EMFILE):
-                    self._out_of_watches()
-                else:
-                    self._observed = None
-            if is_on_remote_filesystem(directory):
-                self._go_blind(f"{directory} is on a network filesystem, so it is also rescanned")
-        first_time = was_observed is None and self._rescan_at == 0.0
-        return not first_time
+def _answer(requests: list[_Request], error: Exception | None) -> None:
+    for request in requests:
+        if error is None:
+            request.done.set_result(None)
+        else:
+            request.done.set_exception(error)

@@ -1,5 +1,6 @@
 """What is left out of a folder. Git evaluates both `.gitignore` and `--exclude`, in batches."""
 
+import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,13 +16,12 @@ class Ignores:
         self, repository: Repository, scratch: Repository, excludes: Sequence[str], scope: bytes
     ) -> None:
         """`scratch` is an empty repository. `excludes` are relative to the directory `scope`."""
-        for pattern in excludes:
-            if not pattern.strip() or "\n" in pattern or "\0" in pattern:
-                raise InvalidInput(f"{pattern!r} is not a pattern to exclude")
         self._repository = repository
         self._scratch = scratch
         self._scope = scope + b"/" if scope else b""
-        self._excludes = [_as_rule(pattern) for pattern in excludes]
+        assert repository.work_tree is not None
+        top = os.fsencode(repository.work_tree / os.fsdecode(scope))
+        self._excludes = [_as_rule(to_bytes(pattern), top) for pattern in excludes]
 
     def ignored(self, paths: Collection[bytes], work: WorkClass) -> set[bytes]:
         """Ask only about what is untracked: like Git, we go on following a tracked file."""
@@ -47,9 +47,18 @@ class Ignores:
             return {asked[path] for path in _matching(view, asked, work)}
 
 
-def _as_rule(pattern: str) -> bytes:
-    rule = to_bytes(pattern)
-    return b"\\" + rule if rule.startswith(b"#") else rule[1:] if rule.startswith(b"./") else rule
+def check_pattern(pattern: object) -> str:
+    if not isinstance(pattern, str) or not pattern.strip() or "\n" in pattern or "\0" in pattern:
+        raise InvalidInput(f"{pattern!r} is not a pattern to exclude")
+    return pattern
+
+
+def _as_rule(pattern: bytes, top: bytes) -> bytes:
+    """Paths as a shell completes them would match nothing, and so publish what they name."""
+    for start in (b".", top):
+        if pattern.startswith(start + b"/"):
+            return pattern.removeprefix(start)
+    return b"\\" + pattern if pattern.startswith(b"#") else pattern
 
 
 def _matching(repository: Repository, paths: Collection[bytes], work: WorkClass) -> set[bytes]:

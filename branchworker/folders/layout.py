@@ -26,6 +26,9 @@ class Layout:
     def watched(self) -> Path:
         return self.root / os.fsdecode(self.scope)
 
+    def has_directory(self, path: bytes) -> bool:
+        return os.path.isdir(self.root / os.fsdecode(path))
+
     def covers(self, path: bytes) -> bool:
         return within(path, self.scope) and not any(within(path, it) for it in self.private)
 
@@ -41,10 +44,14 @@ def is_temporary(path: bytes) -> bool:
 
 def existing(folder: str | os.PathLike[str]) -> Path:
     """Resolved, because a root that is a symbolic link gives no events."""
+    if not os.fspath(folder):  # an unset shell variable must not mean the current directory
+        raise InvalidInput("the folder's name is empty")
     try:
-        path = Path(folder).expanduser().resolve(strict=True)
+        path = Path(os.path.realpath(os.path.expanduser(folder), strict=True))
     except OSError as error:
         raise InvalidInput(f"cannot watch {os.fspath(folder)}: {error.strerror}") from None
+    if path.is_dir() and not os.access(path, os.R_OK | os.X_OK, effective_ids=True):
+        raise InvalidInput(f"cannot watch {path}: Permission denied")
     if not path.is_dir() and not path.is_file():
         raise InvalidInput(f"cannot watch {path}: it is neither a folder nor a file")
     return path

@@ -3,7 +3,9 @@
 import logging
 import os
 import re
+import sys
 import threading
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -51,7 +53,11 @@ class SharedObserver(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
-        self._observer = Observer()
+        # On Linux, full events tell what was moved out from what was deleted.
+        options: dict[str, Any] = {"generate_full_events": True} if sys.platform == "linux" else {}
+        self._observer = Observer(**options)
+        # It comes with a directory that is moved into a new one, after which `Watch` starts anew.
+        warnings.filterwarnings("ignore", "Callback with id", RuntimeWarning, "watchdog")
         self._observer.daemon = True
         self._changing = threading.Lock()
         self._watches: dict[Listener, ObservedWatch] = {}

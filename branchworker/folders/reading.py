@@ -5,7 +5,6 @@ import stat
 import struct
 import time
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -59,13 +58,18 @@ def stamp_of(info: os.stat_result) -> bytes:
 
 class Reader:
     def __init__(
-        self, repository: Repository, settings: Callable[[], Mapping[str, str]], work: WorkClass
+        self,
+        repository: Repository,
+        settings: Callable[[], Mapping[str, str]],
+        work: WorkClass,
+        has_crlf: Callable[[bytes], bool] = lambda _: False,
     ) -> None:
         assert repository.work_tree is not None
         self._repository = repository
         self._root = os.fsencode(repository.work_tree).rstrip(b"/") + b"/"
         self._settings = settings
         self._work = work
+        self._has_crlf = has_crlf
 
     def read(self, files: Mapping[bytes, os.stat_result]) -> Iterator[Version | Held]:
         if not files:
@@ -89,7 +93,7 @@ class Reader:
                 version = self.raw(path)
                 # Without a carriage return there is no line ending for Git to convert.
                 convertible = isinstance(version, Version) and b"\r" in version.content
-                if convertible and (found or self._converts_line_endings):
+                if convertible and self._may_convert_line_endings(path, found):
                     to_convert[path] = None
                 else:
                     yield version
@@ -118,9 +122,12 @@ class Reader:
             return _unreadable(path, error)
         return _still_changing(path)
 
-    @cached_property
-    def _converts_line_endings(self) -> bool:
-        return is_true(self._settings().get("core.autocrlf", ""))
+    def _may_convert_line_endings(self, path: bytes, found: Mapping[bytes, bytes] | None) -> bool:
+        if not found and not is_true(self._settings().get("core.autocrlf", "")):
+            return False
+        # Where Git only guesses that it is text, `git add` respects the index, unlike hash-object.
+        guessed = not found or found.get(b"text") == b"auto"
+        return not (guessed and self._has_crlf(path))
 
     def _has_filter(self, name: str) -> bool:
         return any(self._settings().get(f"filter.{name}.{key}") for key in ("clean", "process"))

@@ -13,7 +13,7 @@ from branchworker.folders.baselines import Baseline, StoredBaseline
 from branchworker.folders.comparison import Source
 from branchworker.folders.folder import Folder
 from branchworker.folders.identities import users_identity
-from branchworker.folders.ignores import Ignores
+from branchworker.folders.ignores import Ignores, check_pattern
 from branchworker.folders.layout import Layout, existing, layout_of
 from branchworker.folders.scanner import Scanner
 from branchworker.locations import state_home
@@ -41,8 +41,8 @@ class FolderOptions(NamedTuple):
     ) -> "FolderOptions":
         if author_from not in (None, "owner"):
             raise InvalidInput(f"authors can be taken from 'owner', not from {author_from!r}")
-        patterns = [exclude] if isinstance(exclude, str) else list(exclude)
-        return cls(parse_author(author), patterns, author_from is not None)
+        patterns = [exclude] if isinstance(exclude, str) else exclude
+        return cls(parse_author(author), [*map(check_pattern, patterns)], author_from is not None)
 
 
 class FolderSetup:

@@ -13,6 +13,9 @@ from branchworker.folders.ignores import Ignores
 from branchworker.folders.layout import Layout, is_temporary, within
 from branchworker.folders.reading import stamp_of
 from branchworker.workers.journal.baseline import Seen
+from branchworker.workers.journal.database import FILE_NAME
+
+_JOURNAL = os.fsencode(FILE_NAME)
 
 
 @dataclass(slots=True)
@@ -22,7 +25,9 @@ class Findings:
     suspects: dict[bytes, os.stat_result] = field(default_factory=dict)
     repositories: set[bytes] = field(default_factory=set)  # directories that hold a `.git`
     gone: set[bytes] = field(default_factory=set)
+    missing: int = 0  # those that are gone, and those that would be if they were not excluded
     problems: dict[bytes, str] = field(default_factory=dict)
+    state_dirs: set[bytes] = field(default_factory=set)  # of other runs; ours is private
 
 
 class Survey:
@@ -69,6 +74,7 @@ class Survey:
         while level:
             level = [entry for directory in self._sort(level) for entry in self._list(directory)]
         self._look_for_unvisited()
+        found.missing = len(found.gone)
         self._leave_out_excluded()
         return found
 
@@ -93,6 +99,7 @@ class Survey:
                 _is_directory(self._root + directory)
                 and self._view.at(directory) is None
                 and not os.path.lexists(self._root + directory + b"/.git")
+                and not self._is_state_dir(directory)
             )
         return self._walkable[directory]
 
@@ -115,10 +122,16 @@ class Survey:
         except OSError as error:
             self._unreadable(directory, error)
             return []
+        if directory and _JOURNAL in names and self._is_state_dir(directory):
+            self._found.state_dirs.add(directory)
+            return []
         if b".git" in names:
             names.remove(b".git")
             if directory and self._is_repository(directory):
-                self._found.repositories.add(directory)
+                if problem := path_problem(self._prefix + directory + b"/-"):
+                    self._found.problems[directory] = f"its path {problem}"
+                else:
+                    self._found.repositories.add(directory)
                 self._unvisited.discard(directory)
                 return []
         elif (seen := self._found.known.get(directory)) and seen.mode == SUBMODULE and not names:
@@ -129,7 +142,15 @@ class Survey:
 
     def _is_repository(self, directory: bytes) -> bool:
         """Like Git, keep publishing a directory's files if it became a repository later."""
-        return directory not in self._plain_directories | self._tracked_directories
+        return (
+            directory not in self._plain_directories and directory not in self._tracked_directories
+        )
+
+    def _is_state_dir(self, directory: bytes) -> bool:
+        """It may hold tokens, and the content of other folders."""
+        return all(
+            os.path.lexists(self._root + directory + b"/" + it) for it in (_JOURNAL, b"lock")
+        )
 
     def _sort(self, level: list[tuple[bytes, os.stat_result]]) -> list[bytes]:
         """Note the files of one level, and return the directories to enter."""
@@ -143,6 +164,8 @@ class Survey:
             elif path in known:
                 self._unvisited.discard(path)
                 self._compare(path, info)
+            elif path == self._layout.scope:  # a single file was asked for by name
+                self._add(path, info)
             elif not is_temporary(path):
                 new_files[path] = info
         new_directories = [it for it in directories if it and it not in self._tracked_directories]

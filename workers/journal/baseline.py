@@ -24,17 +24,19 @@ class FolderRecord(NamedTuple):
 def register(db: Connection, root: bytes, branch: int, prefix: bytes, target: str) -> FolderRecord:
     key = (root, branch, prefix)
     db.execute("INSERT OR IGNORE INTO folders (root, branch, prefix) VALUES (?, ?, ?)", key)
-    folder_id = find(db, *key)
-    assert folder_id is not None
+    query = "SELECT id FROM folders WHERE (root, branch, prefix) = (?, ?, ?)"
+    (folder_id,) = db.execute(query, key).fetchone()
     db.execute("UPDATE targets SET folder = ? WHERE name = ?", (folder_id, target))
     return folder(db, folder_id)
 
 
-def find(db: Connection, root: bytes, branch: int, prefix: bytes) -> int | None:
-    row = db.execute(
-        "SELECT id FROM folders WHERE (root, branch, prefix) = (?, ?, ?)", (root, branch, prefix)
-    ).fetchone()
-    return None if row is None else int(row[0])
+def sources(db: Connection, remote: str, branch: str) -> list[tuple[bytes, bytes]]:
+    """The root and the prefix of each folder that has fed this branch."""
+    return db.execute(
+        "SELECT root, prefix FROM folders JOIN branches ON branches.id = branch"
+        " WHERE remote = ? AND name = ?",
+        (remote, branch),
+    ).fetchall()
 
 
 def folder(db: Connection, folder_id: int) -> FolderRecord:

@@ -1,0 +1,112 @@
+"""Tells an accident from a deletion: a root that is gone or replaced, or emptied at once."""
+
+import ctypes
+import os
+import shlex
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from branchworker.events.paths import parents_of
+from branchworker.events.text import counted
+from branchworker.folders.baselines import NotNow
+from branchworker.folders.comparison import Comparison
+from branchworker.folders.layout import Layout
+from branchworker.locations import state_dir_for
+from branchworker.workers.journal.baseline import FolderRecord
+
+MASS_DELETION = 10
+SETTLING = 0.1  # a directory that changed this recently may still be losing files
+_ABSENCE_GRACE = 0.5  # an editor that saves by replacement takes a single file away for a moment
+
+_statx = getattr(ctypes.CDLL(None), "statx", None)
+_AT_FDCWD, _STATX_BTIME, _BTIME_FIELD = -100, 0x800, slice(80, 92)
+
+
+class Guard:
+    def __init__(self, layout: Layout, state_dir: Path, target: str) -> None:
+        self._layout = layout
+        self._missing_since: float | None = None
+        self._newcomers: set[bytes] = set()
+        by_default = state_dir == Path(os.path.realpath(state_dir_for(layout.watched)))
+        where = [layout.watched] if by_default else ["--state-dir", state_dir, "--target", target]
+        self._command = shlex.join(
+            ["branchworker", "flush", "--confirm-deletions", *map(str, where)]
+        )
+
+    def identify_root(self, *, confirmed: bool) -> str:
+        """Raises NotNow while there is no root, unless its loss is confirmed."""
+        watched = self._layout.watched
+        try:
+            os.lstat(watched)
+            identity = _identity(watched if os.path.isdir(watched) else self._layout.root)
+        except OSError as error:
+            if confirmed and isinstance(error, FileNotFoundError):
+                return "gone"
+            self._missing_since = self._missing_since or time.monotonic()
+            raise NotNow(
+                f"{watched} is unavailable ({error.strerror}), and publishing resumes when it is"
+                f" back. Nothing is deleted unless you confirm with `{self._command}`",
+                passing=time.monotonic() < self._missing_since + _ABSENCE_GRACE,
+            ) from None
+        self._missing_since = None
+        return identity
+
+    def may_be_incomplete(self, comparison: Comparison, began: float) -> bool:
+        """Whether a look that `began` then may have seen only the first part of a deletion."""
+        found = comparison.found
+        if len(found.gone) <= len(found.suspects.keys() - found.known.keys()):
+            return False
+        if not comparison.was_full:
+            if _is_empty(self._layout.watched):
+                return True
+            if len(found.gone) < MASS_DELETION:
+                return False
+        root = os.fsencode(self._layout.root)
+        for directory in {b""}.union(*map(parents_of, found.gone)):
+            with suppress(OSError):
+                if began - SETTLING < os.lstat(root + b"/" + directory).st_mtime < time.time() + 1:
+                    return True
+        return False
+
+    def is_accident(
+        self, comparison: Comparison, lost: Collection[bytes], record: FolderRecord, root: str
+    ) -> bool:
+        if not lost:
+            return False
+        if record.holding or record.inode not in (None, root):
+            return True
+        found = comparison.found
+        accounted_for = found.missing + len(self._newcomers - found.gone)
+        return len(lost) >= MASS_DELETION and not comparison.view.has_more_than(accounted_for)
+
+    def note_newcomers(self, paths: Collection[bytes]) -> None:
+        """Files that come while others are going do not make the loss any less whole."""
+        self._newcomers.update(paths)
+
+    def forget_newcomers(self) -> None:
+        self._newcomers.clear()
+
+    def explanation(self, held: int) -> str:
+        return (
+            f"{counted(held, 'file')} vanished from {self._layout.watched} at once, and the"
+            f" deletions are held. Put the files back, or confirm with `{self._command}`"
+            " (or, if nothing is running, add --confirm-deletions to `sync`)"
+        )
+
+
+def _identity(directory: Path) -> str:
+    """With the time of birth, since inodes are reused. A device's number may change at boot."""
+    info = directory.stat()
+    born = getattr(info, "st_birthtime", "")
+    facts = ctypes.create_string_buffer(256)
+    if _statx and _statx(_AT_FDCWD, os.fsencode(directory), 0, _STATX_BTIME, facts) == 0:
+        born = facts.raw[_BTIME_FIELD].hex()  # zeros where the filesystem does not know
+    return f"{info.st_ino}:{born}"
+
+
+def _is_empty(directory: Path) -> bool:
+    with suppress(OSError), os.scandir(directory) as entries:
+        return all(entry.name == ".git" for entry in entries)
+    return False
