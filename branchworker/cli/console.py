@@ -26,10 +26,14 @@ def warn(line: str) -> None:
 
 
 class Narrator:
-    """One line for each push, failure and conflict, and progress on a long scan."""
+    """One line for each push, failure and conflict, and progress on a long scan.
+
+    For a run that ends at its first failure, `failures` is off, and `told` keeps the lines.
+    """
 
     def __init__(self, signals: Signals, *, failures: bool = True) -> None:
         self.pushed = False
+        self.told: set[str] = set()
         self._failures = failures
         self._bar: Bar | None = None
         self._progress_at = time.monotonic() + _PLAIN_PROGRESS_INTERVAL
@@ -49,6 +53,8 @@ class Narrator:
             return
         self._end_bar()
         self.pushed |= isinstance(notice, Published)
+        if not self._failures:
+            self.told.add(str(notice))
         if self._failures or not isinstance(notice, Failed):
             (say if notice.level == "INFO" else warn)(f"{time.strftime('%H:%M:%S')} {notice}")
 

@@ -3,11 +3,13 @@
 import os
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from branchworker.admission import Budget, Failure, GitError, WorkClass, run_git
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import to_text
-from branchworker.workers.journal import catalog
+from branchworker.workers.journal import baseline, catalog
 from branchworker.workers.journal.catalog import BranchRecord
 from branchworker.workers.journal.database import JournalReader
 from branchworker.workers.publishing.remote import Remote
@@ -15,6 +17,40 @@ from branchworker.workers.repository import Repository, create_bare
 
 _DEFAULT_BRANCH = re.compile(r"^ref: refs/heads/(\S+)\tHEAD$", re.MULTILINE)
 _FIRST_LOOK = Budget(idle=20)
+
+
+class Destination(NamedTuple):
+    remote: Remote
+    branch: str
+
+
+def choose(
+    watched: Path,
+    name: str,
+    prefix: bytes,
+    state_dir: Path,
+    remote: Remote | None,
+    branch: str | None,
+) -> Destination:
+    """Stores nothing, so that a mistyped remote leaves no state behind."""
+    journal = JournalReader(state_dir)
+    before = _last_used(journal, name) if os.path.exists(journal.path) else None
+    chosen = remote or Remote(embedded_path(state_dir))
+    if before is not None and before.remote == chosen.endpoint.canonical:
+        branch = branch or before.name
+    elif remote is not None:
+        _check_local(remote)
+    elif before is not None and not before.is_clone and before.tip is not None:
+        raise InvalidInput(
+            f"{watched} was last published to {before.settings['url']}; name it with --remote,"
+            " or start a local history with another --state-dir"
+        )
+    if remote is not None:
+        return Destination(remote, branch or default_branch(remote))
+    destination = Destination(chosen, branch or "main")
+    if os.path.exists(journal.path):
+        _check_is_vacant(journal, destination, watched, prefix)
+    return destination
 
 
 def embedded_path(state_dir: Path) -> Path:
@@ -31,12 +67,27 @@ def embedded_remote(state_dir: Path, branch: str = "main") -> Path:
     return path
 
 
-def last_used(journal: JournalReader, target: str) -> BranchRecord | None:
+def _last_used(journal: JournalReader, target: str) -> BranchRecord | None:
     with journal.read() as db:
         return next((catalog.branch(db, it.branch) for it in catalog.targets(db, target)), None)
 
 
-def check_local(remote: Remote) -> None:
+def _check_is_vacant(
+    journal: JournalReader, destination: Destination, watched: Path, prefix: bytes
+) -> None:
+    """Two folders that share a state directory by mistake would overwrite each other's files."""
+    with journal.read() as db:
+        sources = baseline.sources(db, destination.remote.endpoint.canonical, destination.branch)
+    for root, taken in sources:
+        overlaps = prefix.startswith(taken) or taken.startswith(prefix)
+        if overlaps and root != os.fsencode(watched) and os.path.exists(root):  # or it was moved
+            raise InvalidInput(
+                f"the local repository in {journal.state_dir} holds {os.fsdecode(root)}; give"
+                f" {watched} another --state-dir, or a --branch of its own"
+            )
+
+
+def _check_local(remote: Remote) -> None:
     """A mistyped path is bad input, not an outage to wait out."""
     if remote.endpoint.is_local:
         path = remote.endpoint.canonical
@@ -46,18 +97,21 @@ def check_local(remote: Remote) -> None:
             )
 
 
-def default_branch(remote: Remote, cwd: Path) -> str:
+def default_branch(remote: Remote) -> str:
     """The branch that a clone of the remote would check out; `main` if it has no commits."""
     try:
-        listing = run_git(
-            ["ls-remote", "--symref", "--", "branchworker", "HEAD"],
-            work=WorkClass.LIFECYCLE,
-            cwd=cwd,
-            config={"remote.branchworker.url": remote.endpoint.url},
-            env={"GIT_CEILING_DIRECTORIES": str(cwd.parent)},
-            endpoint=remote.endpoint,
-            budget=_FIRST_LOOK,
-        )
+        with TemporaryDirectory(
+            prefix="branchworker-"
+        ) as nowhere:  # no repository's config applies
+            listing = run_git(
+                ["ls-remote", "--symref", "--", "branchworker", "HEAD"],
+                work=WorkClass.LIFECYCLE,
+                cwd=Path(nowhere),
+                config={"remote.branchworker.url": remote.endpoint.url},
+                env={"GIT_CEILING_DIRECTORIES": os.path.dirname(nowhere)},
+                endpoint=remote.endpoint,
+                budget=_FIRST_LOOK,
+            )
     except GitError as error:
         remedy = f"{error.remedy} To start offline, give --branch."
         kind = Failure.NETWORK if error.kind is Failure.TIMEOUT else error.kind

@@ -1,11 +1,13 @@
 """Runs one folder for `watch` and `sync`: chooses where it goes, and says what happens."""
 
+import os
 import shlex
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from branchworker.admission import require_git
 from branchworker.cli import destination, dry_run
 from branchworker.cli.console import Narrator, say, warn
 from branchworker.cli.stopping import StopSignals
@@ -13,21 +15,23 @@ from branchworker.clones.clone import Clone
 from branchworker.clones.setup import check_is_part_of, own_remote
 from branchworker.control import ControlServer
 from branchworker.events.durations import seconds
-from branchworker.events.errors import InvalidInput, NotPublished
+from branchworker.events.errors import InvalidInput, NotPublished, StateError
 from branchworker.events.paths import parse_branch
-from branchworker.events.text import counted, listed, printable
-from branchworker.folders.layout import existing
+from branchworker.events.text import counted, listed, printable, to_text
+from branchworker.folders.layout import existing, layout_of
 from branchworker.folders.setup import FolderOptions
-from branchworker.locations import name_for, state_dir_for
+from branchworker.locations import name_for, state_dir_for, state_home
 from branchworker.service import Service
 from branchworker.settings import GitTarget, draft_policy
 from branchworker.target import Target
+from branchworker.workers.journal import catalog
+from branchworker.workers.journal.database import JournalReader
 from branchworker.workers.publishing.remote import Remote
 
 
 @dataclass(frozen=True)
 class Options:
-    folder: Path
+    folder: str
     remote: str | None
     branch: str | None
     path: str
@@ -49,31 +53,37 @@ class Options:
 def watch(options: Options) -> int:
     run = _Run(options)
     with StopSignals() as stop, closing(run.open_service()) as service, Narrator(service.signals):
-        run.add_target(service, watch=True)
-        with ControlServer(service):
+        target = run.add_target(service, watch=True)
+        with ControlServer(service):  # before the banner, which scripts wait for
+            run.announce("Watching", service, target)
+            if target.folder is not None and not target.worker.publisher.two_way:
+                target.follow(target.folder)
             stop.wait()
         say("Stopping: publishing what is left")
-        return _report_left(service.close(), service)
+        return _close(service, target)
 
 
 def sync(options: Options) -> int:
     run = _Run(options)
     if options.dry_run:
-        with dry_run.rehearsal(run.state_dir) as service:
-            return dry_run.show(
-                service, run.add_target(service, watch=False), options.confirm_deletions
-            )
-    service = run.open_service()
-    try:
-        with StopSignals(interrupts=True), Narrator(service.signals, failures=False) as narrator:
+        with StopSignals(interrupts=True), dry_run.rehearsal(run.state_dir) as service:
             target = run.add_target(service, watch=False)
-            return _sync(service, target, narrator, options.confirm_deletions)
-    except KeyboardInterrupt:
-        warn("Interrupted: publishing what has been read")
-        _report_left(service.close(), service)
-        return 130
-    finally:
-        service.close(flush=False)
+            run.announce("Dry run of", service, target)
+            return dry_run.show(service, target, options.confirm_deletions)
+    with StopSignals(interrupts=True):
+        service = run.open_service()
+        try:
+            with Narrator(service.signals, failures=False) as narrator:
+                target = run.add_target(service, watch=False)
+                try:
+                    run.announce("Syncing", service, target)
+                    return _sync(service, target, narrator, options.confirm_deletions)
+                except KeyboardInterrupt:
+                    warn("Interrupted: publishing what has been read")
+                    _close(service, target)
+                    return 130
+        finally:
+            service.close(flush=False)
 
 
 def _sync(service: Service, target: Target, narrator: Narrator, confirm_deletions: bool) -> int:
@@ -86,10 +96,14 @@ def _sync(service: Service, target: Target, narrator: Narrator, confirm_deletion
             target.atomic([])  # nothing went out, so nothing has shown that the remote has it all
             target.flush()
     except NotPublished as error:
-        raise NotPublished(f"{error} Nothing is lost: run this again to retry.") from None
+        cause = str(error).rstrip(".")
+        raise NotPublished(f"{cause}. Nothing is lost: run this again to retry.") from None
+    for problem in target.folder.problems:
+        if problem not in narrator.told:
+            warn(problem)
     refused = service.refused(target.name)
     for write in refused:
-        warn(f"Refused: {listed(write.paths)}: {write.reason}")
+        warn(f"Refused write {write.id}, {listed(write.paths)}: {write.reason}")
     if refused or target.folder.problems:
         held = len(refused) + len(target.folder.problems)
         warn(f"Not all of the folder is published: {counted(held, 'problem')}, named above")
@@ -99,7 +113,12 @@ def _sync(service: Service, target: Target, narrator: Narrator, confirm_deletion
     return 0
 
 
-def _report_left(edits: int, service: Service) -> int:
+def _close(service: Service, target: Target) -> int:
+    """Flush, and say what is left of this folder's edits."""
+    service.close()
+    with service.context.journal.read() as db:
+        branch = catalog.branch(db, target.worker.backlog.id)
+        edits = catalog.unpublished(db, branch, target.name).edits
     if edits:
         warn(
             f"{counted(edits, 'edit')} could not be published yet. Nothing is lost: the next run"
@@ -115,8 +134,10 @@ class _Run:
         self._options = options
         self._watched = existing(options.folder)
         self._name = name_for(self._watched)
-        self.state_dir = (options.state_dir or state_dir_for(self._watched)).expanduser().resolve()
-        draft_policy(
+        self.state_dir = Path(
+            os.path.realpath(os.path.expanduser(options.state_dir or state_dir_for(self._watched)))
+        )
+        policy = draft_policy(
             self._name, options.path, options.window, options.max_window, options.on_conflict,
             options.message,
         )  # fmt: skip
@@ -125,18 +146,28 @@ class _Run:
         seconds(options.poll, "poll")
         if options.branch is not None:
             parse_branch(options.branch)
+        if os.path.lexists(self.state_dir) and not os.path.isdir(self.state_dir):
+            raise InvalidInput(f"the state directory {self.state_dir} is not a directory")
         if self._watched.is_relative_to(self.state_dir):
             raise InvalidInput(f"{self._watched} cannot be, or lie in, its own state directory")
-        self._remote: Remote | None = None
-        self._clone_remote: str | None = None
+        require_git()
+        if not options.dry_run:
+            self._check_is_not_running()
         self._clone = Clone.containing(self._watched)
+        self._clone_remote: str | None = None
+        remote = None
         if options.remote is not None:
             if self._clone is not None:
                 self._clone_remote = own_remote(self._clone, options.remote)
             if self._clone_remote is None:
-                self._clone, self._remote = None, Remote(options.remote)
+                self._clone, remote = None, Remote(options.remote)
         if self._clone is not None:
             self._check_fits_clone(self._clone)
+            return
+        layout_of(self._watched, [state_home(), *(remote.local_files if remote else ())])
+        self._destination = destination.choose(
+            self._watched, self._name, policy.prefix, self.state_dir, remote, options.branch
+        )
 
     def open_service(self) -> Service:
         # Edits that an earlier run accepted for another remote wait until that one is named again.
@@ -155,9 +186,28 @@ class _Run:
             "exclude": options.exclude or (),
             "author_from": options.author_from,
         }
-        verb = "Watching" if watch else "Syncing"
         if self._clone is not None:
-            branch = self._clone.own_branch()
+            return service.add_clone(
+                self._watched, watch=watch, poll=options.poll, remote=self._clone_remote,
+                verify=not options.no_verify, **shared, **source,
+            )  # fmt: skip
+        remote, branch = self._destination
+        if options.remote is None and not destination.embedded_path(self.state_dir).is_dir():
+            remote = Remote(destination.embedded_remote(service.state_dir, branch))
+        target = service.add_target(GitTarget(self._name, remote, branch, options.path, **shared))
+        target.attach(self._watched, **source)
+        return target
+
+    def announce(self, verb: str, service: Service, target: Target) -> None:
+        branch = target.worker.backlog.name
+        if self._clone is None:
+            url = self._destination.remote.endpoint.url
+            place = f"{to_text(target.policy.prefix)} on " if target.policy.prefix else ""
+            say(printable(f"{verb} {self._watched}: publishing to {place}{branch} of {url}"))
+            if self._options.remote is None and not self._options.dry_run:
+                command = shlex.join(["git", "clone", "--branch", branch, url])
+                say(printable(f"To get the history: {command}"))
+        else:
             upstream = self._clone.upstream(branch, self._clone_remote)
             where = (
                 f"syncing both ways with {upstream.branch} of {upstream.endpoint.url}"
@@ -165,44 +215,20 @@ class _Run:
                 else "with no remote to push to"
             )
             say(printable(f"{verb} {self._watched}: committing to {branch}, {where}"))
-            return service.add_clone(
-                self._watched, watch=watch, poll=options.poll, remote=self._clone_remote,
-                verify=not options.no_verify, **shared, **source,
-            )  # fmt: skip
-        remote, branch = self._destination(service)
-        target = service.add_target(GitTarget(self._name, remote, branch, options.path, **shared))
-        place = f"{options.path.strip('/')}/ on " if target.policy.prefix else ""
-        url = remote.endpoint.url
-        banner = [f"{verb} {self._watched}: publishing to {place}{branch} of {url}"]
-        if self._remote is None and not options.dry_run:
-            banner.append(f"To get the history: git clone --branch {branch} {shlex.quote(url)}")
-        folder = target.attach(self._watched, **source)
-        for line in banner:
-            say(printable(line))
-        if watch:
-            target.follow(folder)
-        return target
+        with service.context.journal.read() as db:
+            waiting = catalog.branches_with_work(db)
+        for other in waiting:
+            if other.id != target.worker.backlog.id:
+                place = printable(f"{other.name} of {other.settings['url']}")
+                warn(f"An earlier run left edits for {place}; they wait until that is named again")
 
-    def _destination(self, service: Service) -> tuple[Remote, str]:
-        branch = self._options.branch
-        before = destination.last_used(service.context.journal, self._name)
-        remote = self._remote or Remote(destination.embedded_path(self.state_dir))
-        same = before is not None and before.remote == remote.endpoint.canonical
-        if self._remote is None:
-            if before is not None and not same and not before.is_clone and before.tip is not None:
-                raise InvalidInput(
-                    f"{self._watched} was last published to {before.settings['url']}; name it"
-                    " with --remote, or start a local history with another --state-dir"
-                )
-            branch = branch or (before.name if before and same else "main")
-            if self._options.dry_run and not destination.embedded_path(self.state_dir).is_dir():
-                return Remote(destination.embedded_remote(service.state_dir, branch)), branch
-            destination.embedded_remote(self.state_dir, branch)
-        elif before is not None and same:
-            branch = branch or before.name
-        else:
-            destination.check_local(remote)
-        return remote, branch or destination.default_branch(remote, service.state_dir)
+    def _check_is_not_running(self) -> None:
+        journal = JournalReader(self.state_dir)
+        if os.path.exists(journal.path) and journal.is_owned():
+            raise StateError(
+                f"the state directory {self.state_dir} is in use by another branchworker; if that"
+                " is watching this folder, `branchworker flush` makes it publish now"
+            )
 
     def _check_fits_clone(self, clone: Clone) -> None:
         options = self._options

@@ -1,13 +1,12 @@
 """`branchworker watch` and `branchworker sync`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from branchworker.cli.options import RemoteUrl, StateDir
 
-_Folder = Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder, a clone or one file.")]
+_Folder = Annotated[str, typer.Argument(metavar="FOLDER", help="A folder, a clone or one file.")]
 _Branch = Annotated[
     str | None, typer.Option(metavar="NAME", help="[default: the remote's default branch, or main]")
 ]

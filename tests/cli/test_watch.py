@@ -1,0 +1,105 @@
+import json
+import os
+import pty
+import shlex
+import signal
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from fixtures import cli
+from fixtures.folders import ADA, without_privileges, write
+from fixtures.programs import wait_until
+
+
+def status(folder):
+    (report,) = json.loads(cli.run("status", folder, "--json").stdout)
+    return report
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_burst_is_one_commit_and_a_signal_flushes_it(notes, remote, number):
+    with cli.Running("watch", notes, "--remote", remote.url, "--window", "1m") as watch:
+        watch.wait_for(f"Watching {notes}: publishing to main of {remote.url}")
+        for save in range(20):
+            write(notes, {"a.md": f"save {save}"})
+        assert watch.stop(number) == 0
+        assert watch.output.count("Pushed 1 commit to main") == 1
+    assert remote.files() == {"a.md": b"save 19"}
+    assert len(remote.log()) == 1
+
+
+def test_commands_for_a_running_folder(notes, remote):
+    options = ("--remote", remote.url, "--window", "1m", "--author", ADA)
+    with cli.Running("watch", notes, *options) as watch:
+        watch.wait_for("Watching")
+        assert cli.run("flush", notes).returncode == 0
+        write(notes, {"a.md": "b\n"})
+        wait_until(lambda: status(notes)["window"])
+        assert "-a\n+b\n" in cli.run("diff", cwd=notes).stdout
+        assert "Published" in cli.run("save", notes, "-m", "Say b").stdout
+        assert "Ada: Say b" in cli.run("log", notes).stdout
+        second = cli.run("sync", notes, *options)
+        assert second.returncode == 1 and "in use" in second.stderr
+    assert [commit.subject for commit in remote.log()] == ["Add a.md", "Say b"]
+
+
+def test_an_outage_is_told_and_its_edits_wait_for_the_next_run(notes, http_server, http_remote):
+    options = ("--remote", http_remote.url, "--branch", "main", "--window", "0")
+    http_server.fail(503)
+    with cli.Running("watch", notes, *options) as watch:
+        watch.wait_for("Next retry in")
+        assert watch.stop() == 1
+        assert "1 edit could not be published yet" in watch.output
+    report = status(notes)
+    assert (report["running"], report["unpublished_edits"]) == (False, 1)
+    stopped = cli.run("flush", notes)
+    assert stopped.returncode == 1 and "sync" in stopped.stderr
+    http_server.heal()
+    with cli.Running("watch", notes, *options) as watch:
+        watch.wait_for("Pushed 1 commit")
+    assert http_remote.files() == {"a.md": b"a\n"}
+
+
+def test_the_command_for_held_deletions_works_as_printed(notes, remote, tmp_path):
+    options = ("--remote", remote.url, "--state-dir", tmp_path / "my state", "--window", "0")
+    with cli.Running("watch", notes, *options) as watch:
+        watch.wait_for("Pushed")
+        notes.rename(tmp_path / "away")
+        notes.mkdir()
+        watch.wait_for("deletions are held")
+        command = watch.output.partition("confirm with `branchworker ")[2].partition("`")[0]
+        assert cli.run(*shlex.split(command)).returncode == 0
+    assert remote.files() == {}
+
+
+def test_a_directory_that_becomes_readable_is_watched(notes, remote, monkeypatch):
+    write(notes, {"locked/x": "1"})
+    (notes / "locked").chmod(0)
+    monkeypatch.setattr(cli, "COMMAND", [*without_privileges(), *cli.COMMAND])
+    options = ("--remote", remote.url, "--window", "0", "--cooldown", "0")
+    with cli.Running("watch", notes, *options) as watch:
+        try:
+            watch.wait_for("locked is not published")
+        finally:
+            (notes / "locked").chmod(0o700)
+        for text in (b"1", b"2", b"3"):
+            write(notes, {"locked/x": text})
+            wait_until(lambda text=text: remote.files().get("locked/x") == text)
+
+
+def test_a_terminal_shows_progress_on_a_large_import(notes):
+    write(notes, {f"{number}.bin": bytes([number]) * 2**22 for number in range(3)})
+    ours, theirs = pty.openpty()
+    command = [*cli.COMMAND, "sync", notes]
+    environment = {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as sync:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # how a terminal reports its end
+            while chunk := os.read(ours, 65536):
+                shown += chunk
+    os.close(ours)
+    assert sync.returncode == 0
+    assert shown.index(b"Reading files") < shown.index(b"Read 4 files") < shown.index(b"Pushed")
