@@ -9,7 +9,8 @@ from sqlite3 import Connection
 from branchworker.admission import WorkClass
 from branchworker.clones.clone import IndexFacts
 from branchworker.clones.ledger import Ledger
-from branchworker.events.edits import DELETED
+from branchworker.clones.publisher import ClonePublisher
+from branchworker.events.edits import DELETED, SUBMODULE
 from branchworker.folders.baselines import NotNow, View
 from branchworker.folders.layout import within
 from branchworker.workers.branch import Branch
@@ -20,7 +21,10 @@ from branchworker.workers.repository import READ_ERRORS
 
 
 class CloneBaseline:
-    def __init__(self, ledger: Ledger, branch: Branch, scope: bytes) -> None:
+    def __init__(
+        self, ledger: Ledger, publisher: ClonePublisher, branch: Branch, scope: bytes
+    ) -> None:
+        self._publisher = publisher
         self._ledger = ledger
         self._branch = branch
         self._scope = scope
@@ -59,6 +63,8 @@ class CloneBaseline:
         if not suspended and (stirred or ledger.user_moved):
             ledger.user_moved = False
             self._branch.sync(WorkClass.INTERACTIVE)
+        if not suspended:
+            self._publisher.resume()
         return paths
 
     def has_suggestions(self) -> bool:
@@ -79,7 +85,7 @@ class CloneView:
 
     def at(self, path: bytes) -> Seen | None:
         if (row := baseline.at(self._db, self._ledger.folder, path)) is not None:
-            return None if row.mode == DELETED else row._replace(stamp=b"")
+            return None if row.mode == DELETED else self._seen(path, row)
         entry = self._head.file(path)
         return None if entry is None else Seen(*entry, b"")
 
@@ -103,6 +109,10 @@ class CloneView:
     def is_frozen(self, path: bytes) -> bool:
         return path in self._facts.frozen
 
+    def has_crlf(self, path: bytes) -> bool:
+        entry = self._head.file(path)
+        return entry is not None and self._ledger.clone.has_crlf(entry)
+
     def check_undisturbed(self) -> None:
         ledger, clone = self._ledger, self._ledger.clone
         if (
@@ -113,11 +123,16 @@ class CloneView:
         ):
             raise NotNow("a Git command is changing the clone", passing=True)
 
+    def _seen(self, path: bytes, row: Seen) -> Seen:
+        """A submodule cannot be merged, so only a step on from HEAD's commit counts as an edit."""
+        entry = self._head.file(path) if row.mode == SUBMODULE else None
+        return Seen(*(entry if entry and entry.mode == SUBMODULE else row[:2]), b"")
+
     def _files(self, directory: bytes) -> Iterator[tuple[bytes, Seen]]:
         rows = baseline.below(self._db, self._ledger.folder, directory)
         for path, row in rows.items():
             if row.mode != DELETED:
-                yield path, row._replace(stamp=b"")
+                yield path, self._seen(path, row)
         for path, entry in self._head.files_below(directory):
             if path not in rows:
                 yield path, Seen(*entry, b"")

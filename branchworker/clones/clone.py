@@ -1,17 +1,23 @@
 """A user's clone: finding it, and reading its branch, upstream, index and settings."""
 
 import os
+import re
 import time
-from collections.abc import Collection
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+import pygit2
+
 from branchworker.admission import Cancellation, Endpoint, WorkClass, run_git
+from branchworker.events.edits import REGULAR
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import to_text
 from branchworker.folders.reading import stamp_of
+from branchworker.workers.commits.tree import Entry
 from branchworker.workers.repository import READ_ERRORS, Repository, is_true, resolve
 
+FETCH = ("fetch", "--progress", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules")
 _OPERATIONS = {
     "MERGE_HEAD": "a merge",
     "rebase-merge": "a rebase",
@@ -19,12 +25,17 @@ _OPERATIONS = {
     "BISECT_LOG": "a bisect",
     "CHERRY_PICK_HEAD": "a cherry-pick",
     "REVERT_HEAD": "a revert",
+    "sequencer": "a cherry-pick or revert",
 }
 _INTERRUPTED_BRANCH = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
 # Git writes the index first and HEAD after it, and in between the files belong to neither.
 _INDEX_SETTLES = 0.1
-_REFLOG_TAIL = 2048
-_LOCAL_SETTINGS = {"core.fsync": "committed,reference"}
+_REFLOG_TAIL = 4096
+_SWITCHED_FROM = re.compile(r"checkout: moving from (\S+) to ")
+_LOCAL_SETTINGS = {
+    "core.fsync": "committed,reference",  # the journal lets go of what the branch has taken
+    "fastimport.unpackLimit": "0",  # one pack, rather than a process and an fsync per object
+}
 
 
 class Upstream(NamedTuple):
@@ -41,7 +52,15 @@ class Upstream(NamedTuple):
 class IndexFacts(NamedTuple):
     stamp: bytes
     frozen: frozenset[bytes]  # assume-unchanged or skip-worktree
-    unmerged: bool
+    unmerged: frozenset[bytes]
+
+
+class Move(NamedTuple):
+    """An entry of a reflog."""
+
+    old: str
+    new: str
+    why: str
 
 
 class Clone(Repository):
@@ -88,6 +107,9 @@ class Clone(Repository):
         alternative = "give --remote with another URL to publish it as a plain folder"
         if is_true(self.config().get("core.sparsecheckout", "")):
             raise InvalidInput(f"{self.work_tree} is a sparse checkout; {alternative}")
+        filters = (it for key, it in self.config().items() if key.endswith(".partialclonefilter"))
+        if any("tree:" in it for it in filters):
+            raise InvalidInput(f"{self.work_tree} was cloned without trees; {alternative}")
         try:
             with self.objects():
                 pass
@@ -112,27 +134,27 @@ class Clone(Repository):
         )
 
     def own_branch(self) -> str:
-        """The branch that is checked out, or that a rebase or bisect will come back to."""
+        """The branch that is checked out, or the one that a detached HEAD has left."""
         if (branch := self.checked_out()) is not None:
             return branch
-        for name in _INTERRUPTED_BRANCH:
-            if (self.git_dir / name).exists():
-                return (self.git_dir / name).read_text().strip().removeprefix("refs/heads/")
+        notes = (self.git_dir / name for name in _INTERRUPTED_BRANCH)
+        left = [to_text(it.read_bytes()).strip() for it in notes if it.exists()]
+        moves = reversed(_moves(self.git_dir / "logs" / "HEAD"))
+        left += [found[1] for move in moves if (found := _SWITCHED_FROM.match(move.why))]
+        for branch in (name.removeprefix("refs/heads/") for name in left):
+            if " " not in branch and self.tip(f"refs/heads/{branch}") is not None:
+                return branch
         raise InvalidInput(f"HEAD is detached in {self.work_tree}; switch to a branch first")
 
     def tip(self, ref: str) -> str | None:
         with self.objects() as objects:
             return resolve(objects, ref)
 
+    def recent_moves(self, ref: str) -> list[Move]:
+        return _moves(self.common_dir / "logs" / ref)
+
     def recent_tips(self, ref: str) -> set[str]:
-        """Where a ref has lately been, from the end of its reflog."""
-        try:
-            with open(self.common_dir / "logs" / ref, "rb") as log:
-                skipped = log.seek(max(os.fstat(log.fileno()).st_size - _REFLOG_TAIL, 0))
-                lines = log.read().splitlines()[1 if skipped else 0 :]
-        except OSError:
-            return set()
-        return {commit.decode() for line in lines for commit in line.split()[:2]}
+        return {tip for move in self.recent_moves(ref) for tip in (move.old, move.new)}
 
     def remotes(self) -> dict[str, Endpoint]:
         urls = {
@@ -159,17 +181,43 @@ class Clone(Repository):
             )
         return None
 
-    def fetch_missing(self, oids: Collection[str], work: WorkClass) -> None:
-        """A partial clone fetches a blob when it is asked about it."""
-        if oids:
-            asked = "".join(f"{oid}\n" for oid in oids).encode()
-            self.git(["cat-file", "--batch-check"], work, stdin=asked, check=False)
+    def promisor(self) -> str | None:
+        """The remote that has the blobs which a partial clone lacks."""
+        config = self.config()
+        keys = (key for key in config if key.startswith("remote.") and key.endswith(".promisor"))
+        names = (key[len("remote.") : -len(".promisor")] for key in keys if is_true(config[key]))
+        return next(names, config.get("extensions.partialclone"))
+
+    def fetch_missing(self, oids: Iterable[str], work: WorkClass, *, check: bool = True) -> None:
+        """In one request, where a partial clone left to itself would make one for each blob."""
+        if (remote := self.promisor()) is None:
+            return
+        with self.objects() as objects:
+            missing = "".join(f"{oid}\n" for oid in oids if oid not in objects)
+        if missing:
+            self.git(
+                [*FETCH, "--no-tags", "--filter=blob:none", "--stdin", "--", remote],
+                work,
+                stdin=missing.encode(),
+                config={"fetch.negotiationAlgorithm": "noop"},
+                endpoint=self.remotes().get(remote),
+                check=check,
+            )
+
+    def has_crlf(self, entry: Entry) -> bool:
+        """Whether `text=auto` leaves the line endings of this blob's successors alone."""
+        with self.objects() as objects:
+            blob = objects.get(entry.oid) if entry.mode in REGULAR else None
+            return isinstance(blob, pygit2.Blob) and not blob.is_binary and b"\r\n" in blob.data
 
     def has_hook(self, name: str) -> bool:
-        return os.access(self._hook(name), os.X_OK)
+        """Newer Git also takes hooks from its settings; which ones is left for it to say."""
+        configured = (key.startswith("hook.") and key.endswith(".event") for key in self.config())
+        return os.access(self._hook(name), os.X_OK) or any(configured)
 
     def hook_text(self, name: str) -> str:
-        return to_text(self._hook(name).read_bytes()) if self.has_hook(name) else ""
+        hook = self._hook(name)
+        return to_text(hook.read_bytes()) if os.access(hook, os.X_OK | os.R_OK) else ""
 
     def suspension(self, branch: str) -> str | None:
         """What the user is in the middle of, during which nothing may be committed or pulled."""
@@ -190,6 +238,12 @@ class Clone(Repository):
     def is_locked(self) -> bool:
         return os.path.lexists(self.git_dir / "index.lock")
 
+    def lock_age(self) -> float:
+        try:
+            return time.time() - (self.git_dir / "index.lock").lstat().st_mtime
+        except OSError:
+            return 0
+
     def index(self, work: WorkClass) -> IndexFacts | None:
         """None while a Git command of the user's is, or may still be, at work."""
         stamp = self.index_stamp()
@@ -201,8 +255,9 @@ class Clone(Repository):
                 return None
             listing = self.git(["ls-files", "-v", "-z"], work).stdout.split(b"\0")
             marked = [entry for entry in listing if entry and entry[0] != ord("H")]
-            frozen = frozenset(entry[2:] for entry in marked if entry[0] != ord("M"))
-            self._index = IndexFacts(stamp, frozen, any(entry[0] == ord("M") for entry in marked))
+            frozen = frozenset(entry[2:] for entry in marked if entry[0] not in b"Mm")
+            unmerged = frozenset(entry[2:] for entry in marked if entry[0] in b"Mm")
+            self._index = IndexFacts(stamp, frozen, unmerged)
         return self._index
 
     def index_rewritten(self, stamp_before: bytes) -> None:
@@ -222,6 +277,17 @@ class Clone(Repository):
             return Endpoint.parse(self.work_tree / os.path.expanduser(url) if is_path else url)
         except InvalidInput:  # a remote helper's own syntax
             return Endpoint.parse(self.work_tree)
+
+
+def _moves(reflog: Path) -> list[Move]:
+    """The last few, oldest first."""
+    try:
+        with reflog.open("rb") as log:
+            skipped = log.seek(max(os.fstat(log.fileno()).st_size - _REFLOG_TAIL, 0))
+            lines = to_text(log.read()).split("\n")[1 if skipped else 0 : -1]
+    except OSError:
+        return []
+    return [Move(line[:40], line[41:81], line.partition("\t")[2]) for line in lines]
 
 
 def _stamp(path: Path) -> bytes:

@@ -4,23 +4,26 @@ import time
 from sqlite3 import Connection
 
 from branchworker.admission import Failure, GitError, WorkClass
-from branchworker.clones import replay
-from branchworker.clones.clone import Upstream
+from branchworker.clones import amending, folding, replay
+from branchworker.clones.clone import FETCH, Upstream
 from branchworker.clones.hooks import HookRefused
 from branchworker.clones.ledger import Ledger
-from branchworker.clones.recorder import builder_for
+from branchworker.clones.recorder import build_on, builder_for, report_conflicts
 from branchworker.clones.replay import Standing
 from branchworker.clones.worktree import PullBlocked, WorkTree
-from branchworker.events.notices import Attention, Conflicted, Fetched, Pulled
+from branchworker.events.errors import BranchworkerError
+from branchworker.events.notices import Fetched, Pulled
 from branchworker.events.outcomes import Commit
-from branchworker.workers.commits.builder import Request
 from branchworker.workers.journal import attempts
 from branchworker.workers.journal.attempts import Attempt, Verdict
+from branchworker.workers.journal.pending import git_date
 from branchworker.workers.publishing.publication import MOST_RACES
 from branchworker.workers.publishing.push import Update, push
 from branchworker.workers.submissions import Policy
 
-_NO_DETOURS = -1  # a branch id that no row has: replayed commits name only committed bases
+
+class UpstreamGone(BranchworkerError):
+    pass
 
 
 class Exchange:
@@ -35,12 +38,14 @@ class Exchange:
         work: WorkClass,
         *,
         verify: bool,
+        redirected: bool,
     ) -> None:
+        """A `redirected` branch has a new upstream, of whose past nothing is known."""
         self._ledger = ledger
         self._clone = ledger.clone
         self._work_tree = work_tree
         self._upstream = upstream
-        self._policy = policy
+        self._policy = policy._replace(prefix=b"")
         self._work = work
         self._verify = verify
         self._origin = (ledger.backlog.remote, ledger.backlog.name)
@@ -48,37 +53,55 @@ class Exchange:
         self.tip = self._clone.tip(upstream.tracking_ref)
         self.covered_through = 0  # the pending writes whose commits the upstream now has
         self._once_seen = {*filter(None, [self.tip, ledger.backlog.confirmed_tip])}
+        self._redirected = redirected
+        self._folds: dict[str, str | None] = {}  # by local tip; None if nothing was left of it
 
     def run(self, head: str | None, recorded_through: int, *, fetch_first: bool) -> list[Commit]:
         """Return the commits that were pushed."""
         self.covered_through = recorded_through
         state = self._standing(head)
-        trusted = not fetch_first and state.unpublished and not (state.behind or state.withdrawn)
+        doubtful = fetch_first or self._redirected or state.behind or state.withdrawn
+        pushed: list[str] = []
         for race in range(MOST_RACES + 1):
-            if race or not trusted:
+            if race or doubtful or not state.unpublished:
                 self._fetch()
+                if self.tip is None and self._standing(head).withdrawn:
+                    self._check_may_recreate()
                 head, state = self._integrate()
             if head is None or not state.unpublished:
-                return []
-            if (rejection := self._push(head)) is None:
-                with self._clone.objects() as objects:
-                    return replay.described(objects, state.unpublished, self._policy.target)
-            if rejection.kind is not Failure.MOVED:
                 break
-        assert rejection is not None
-        raise rejection
+            if (rejection := self._push(head, state.unpublished)) is None:
+                pushed += state.unpublished
+                break
+            lost_race = isinstance(rejection, GitError) and rejection.kind is Failure.MOVED
+            if race == MOST_RACES or not (lost_race or self._fold(state.unpublished, pushed)):
+                raise rejection
+        with self._clone.objects() as objects:
+            return replay.described(objects, pushed, self._policy.target)
 
     def _standing(self, head: str | None) -> Standing:
         self._once_seen |= self._clone.recent_tips(self._upstream.tracking_ref)
+        seen = {*self._folds, *(() if self._redirected else self._once_seen)}
         with self._clone.objects() as objects:
-            return replay.standing(objects, head, self.tip, self._once_seen)
+            return replay.standing(objects, head, self.tip, seen)
+
+    def _check_may_recreate(self) -> None:
+        """An empty remote is a new one. Anywhere else, somebody meant these commits to go."""
+        remote, branch, endpoint, _ = self._upstream
+        command = ["ls-remote", "--heads", "--", remote]
+        if self._clone.git(command, self._work, endpoint=endpoint).stdout:
+            raise UpstreamGone(
+                f"{branch} was deleted on {remote}, so commits stay in the clone."
+                f" `git push {remote} HEAD:{branch}` brings it back with all its history"
+            )
+        self._redirected = True
+        self._ledger.tell(f"The remote is empty, so all of {branch} is pushed again")
 
     def _fetch(self) -> None:
         upstream = self._upstream
-        options = ["--progress", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"]
         refspec = f"+refs/heads/{upstream.branch}:{upstream.tracking_ref}"
         result = self._clone.git(
-            ["fetch", *options, "--", upstream.remote, refspec],
+            [*FETCH, "--", upstream.remote, refspec],
             self._work,
             endpoint=upstream.endpoint,
             check=False,
@@ -88,29 +111,58 @@ class Exchange:
         self.tip = None if result.returncode else self._clone.tip(upstream.tracking_ref)
         self._notify(Fetched(*self._origin))
 
-    def _push(self, head: str) -> GitError | None:
+    def _push(self, head: str, commits: list[str]) -> GitError | HookRefused | None:
+        """Return a definite no. If this raises, the push may have landed."""
         upstream, clone = self._upstream, self._clone
         update = Update(upstream.branch, self.tip, head)
         options = [] if self._verify else ["--no-verify"]
+        config = {}
+        if self._ledger.small_commits.issuperset(commits):  # the search costs more than it saves
+            options.append("--no-thin")
+            config["pack.window"] = "0"
         if not self._verify and "git lfs" in clone.hook_text("pre-push"):
             command = ["lfs", "push", upstream.remote, head]  # the skipped hook's other job
             clone.git(command, self._work, endpoint=upstream.endpoint)
         try:
             (rejection,) = push(
-                clone, upstream.remote, upstream.endpoint, [update], self._work, options=options
-            ).values()
+                clone, upstream.remote, upstream.endpoint, [update], self._work,
+                options=options, config=config,
+            ).values()  # fmt: skip
         except GitError as error:
             if error.kind is Failure.OTHER and self._verify and clone.has_hook("pre-push"):
-                raise HookRefused(
+                return HookRefused(
                     f"the pre-push hook holds the push: {' '.join(error.detail.split())}."
                     " Fix that, or use --no-verify"
-                ) from None
+                )
+            if error.kind is Failure.REFUSED:
+                return error
             raise
         if rejection is None:
             self.tip = head
+            self._ledger.small_commits.difference_update(commits)
             if clone.tip(upstream.tracking_ref) != head:  # a single-branch clone maps no other
                 clone.git(["update-ref", upstream.tracking_ref, head], self._work)
         return rejection
+
+    def _fold(self, unpublished: list[str], pushed: list[str]) -> bool:
+        """Whether the remote takes these commits as one. The user's own are never folded."""
+        with self._ledger.journal.read() as db:
+            recorded = attempts.load(db, self._ledger.backlog.id)
+        if not {it.commit for one in recorded for it in one.verdicts}.issuperset(unpublished):
+            return False
+        with self._clone.objects() as objects:
+            write = folding.folded(objects, self.tip, unpublished, self._policy)
+        if write is None:
+            return False
+        commit = build_on(self._ledger, self.tip, [write], self._work).attempt.verdicts[0].commit
+        if commit is None and self.tip is None:
+            return False
+        if commit is not None:
+            if self._push(commit, [commit]) is not None:
+                return False
+            pushed.append(commit)
+        self._folds[unpublished[-1]] = commit
+        return True
 
     def _integrate(self) -> tuple[str | None, Standing]:
         """Put the unpublished commits on top of the upstream, and update the files."""
@@ -120,49 +172,81 @@ class Exchange:
             old, state = ledger.head, self._standing(ledger.head)
             if self.tip is None or not (state.behind or state.withdrawn):
                 return old, state
-            head, verdicts = self._replayed(state.unpublished)
+            renamed = self._folded_away(self.tip, state.unpublished)
+            state = self._standing(old) if renamed else state
+            head, verdicts = self._replayed(self.tip, state)
             behind, files = self._work_tree.lagging_after(head, facts, work)
             if state.withdrawn and old is not None:
                 self._back_up(old)
             ledger.move(Attempt(head, old, []), "pull", work, behind=behind)
-            self._announce(verdicts)
+            report_conflicts(ledger, self._policy, verdicts.values())
+            self._rename(renamed | {was: verdict.commit for was, verdict in verdicts.items()})
             self._work_tree.update(work)
-            self._notify(Pulled(*self._origin, self.tip, files))
+            if files:
+                self._notify(Pulled(*self._origin, self.tip, files))
             return head, self._standing(head)
 
-    def _replayed(self, unpublished: list[str]) -> tuple[str | None, dict[str, Verdict]]:
+    def _folded_away(self, tip: str, unpublished: list[str]) -> dict[str, str | None]:
+        """The local commits that an earlier fold stands for, each with the folded commit."""
         with self._clone.objects() as objects:
-            writes = replay.as_writes(objects, unpublished, self._policy._replace(prefix=b""))
-        builder = builder_for(self._clone, self._ledger.journal, self._work)
-        (built,) = builder.build([Request(_NO_DETOURS, self.tip, list(writes.values()))])
-        for verdict in built.attempt.verdicts:
+            if unpublished:
+                self._folds |= folding.landed(objects, tip, unpublished)
+            return {
+                commit: fold
+                for last, fold in self._folds.items()
+                for commit in replay.history(objects, last, [tip])
+            }
+
+    def _replayed(self, tip: str, state: Standing) -> tuple[str | None, dict[str, Verdict]]:
+        if not state.unpublished:
+            return tip, {}
+        ledger, head = self._ledger, state.unpublished[-1]
+        builder = builder_for(ledger, self._work)
+        with self._clone.objects() as objects:
+            signs = builder.signing is not None
+            if not state.withdrawn and replay.needs_merge(objects, state.unpublished, signs=signs):
+                date = git_date(ledger.backlog.context.clock.wall())
+                merge = replay.as_merge(objects, head, tip, self._policy, builder.committer, date)
+                writes = {"": merge}  # it takes the place of no commit
+            else:
+                writes = replay.as_writes(objects, state.unpublished, self._policy, tip)
+            former_heads = self._clone.recent_tips(ledger.ref)
+            if dropped := amending.taken_back(objects, head, tip, former_heads):
+                amending.supersede(objects, head, dropped, list(writes.values()))
+        attempt = build_on(ledger, tip, list(writes.values()), self._work).attempt
+        for verdict in attempt.verdicts:
             for reason, _ in verdict.refused.values():
                 raise PullBlocked(f"cannot replay a commit: {reason}; rebase it by hand")
-        return built.attempt.head, dict(zip(writes, built.attempt.verdicts, strict=True))
+        if dropped:
+            ledger.tell(
+                f"{dropped[-1][:7]} was published before it was rewritten here, so it stays in"
+                " the history, and the changes made since follow it"
+            )
+        return attempt.head, dict(zip(writes, attempt.verdicts, strict=True))
 
-    def _announce(self, replayed: dict[str, Verdict]) -> None:
-        for verdict in replayed.values():
-            for conflict in verdict.conflicts:
-                self._notify(
-                    Conflicted(*self._origin, self._policy.target, conflict, verdict.commit)
-                )
+    def _rename(self, commits: dict[str, str | None]) -> None:
+        """So that receipts name the commits that the remote gets."""
 
-        def rename_commits(db: Connection) -> None:
+        self._ledger.small_commits.difference_update(commits)
+
+        def store(db: Connection) -> None:
             for attempt in attempts.load(db, self._ledger.backlog.id):
                 for verdict in attempt.verdicts:
-                    if verdict.commit in replayed:
-                        verdict.commit = replayed[verdict.commit].commit
+                    if verdict.commit in commits:
+                        verdict.commit = commits[verdict.commit]
                 attempts.update(db, attempt)
 
-        if replayed:
-            self._ledger.journal.write(rename_commits).result()
+        if commits:
+            self._ledger.journal.write(store).result()
 
     def _back_up(self, head: str) -> None:
         moment = time.gmtime(self._ledger.backlog.context.clock.wall())
         ref = f"refs/branchworker/backup/{time.strftime('%Y%m%d-%H%M%S', moment)}-{head[:7]}"
         self._clone.git(["update-ref", ref, head], self._work)
-        message = (
-            f"The remote's {self._upstream.branch} was rewound. The commits that it dropped are"
-            f" not published again; the old tip is kept as {ref}"
+        what = (
+            "Commits that were refused are folded together, without the versions since replaced"
+            if self._folds
+            else f"The remote's {self._upstream.branch} was rewound. The commits that it dropped"
+            " are not published again"
         )
-        self._notify(Attention(*self._origin, self._policy.target, message))
+        self._ledger.tell(f"{what}; the old tip is kept as {ref}")

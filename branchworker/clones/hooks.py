@@ -1,14 +1,17 @@
 """Runs a clone's commit hooks on a commit that is not on the branch yet."""
 
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from branchworker.admission import WorkClass
 from branchworker.clones.clone import Clone
+from branchworker.clones.index import SET_ENTRIES, index_info
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.text import to_bytes, to_text
+from branchworker.workers.commits.tree import Entry
 
 _VERIFYING = ("pre-commit", "commit-msg")
 _LONGEST_OUTPUT = 1000
@@ -26,10 +29,13 @@ class Hooks:
     def any_before_commit(self) -> bool:
         return any(map(self._is_active, ("prepare-commit-msg", *_VERIFYING)))
 
-    def review(self, commit: str, message: str, work: WorkClass) -> tuple[str, str]:
+    def review(
+        self, commit: str, message: str, pinned: Mapping[bytes, Entry], work: WorkClass
+    ) -> tuple[str, str]:
         """The tree and the message as the hooks leave them.
 
         They get an index of their own, so they do not see what the user has staged.
+        `pinned` entries stay as they are, because the files that a hook would add lack a change.
         """
         clone = self._clone
         with TemporaryDirectory(prefix="tmp_", dir=clone.git_dir) as temporary:
@@ -42,6 +48,8 @@ class Hooks:
             self._run("pre-commit", [], env, work)
             self._run("prepare-commit-msg", [str(draft), "message"], env, work)
             self._run("commit-msg", [str(draft)], env, work)
+            if pinned:
+                clone.git(SET_ENTRIES, work, stdin=index_info(pinned), env=env)
             tree = clone.git(["write-tree"], work, env=env).stdout.decode().strip()
             return tree, to_text(draft.read_bytes()).strip() or message
 
@@ -56,7 +64,7 @@ class Hooks:
         if not self._is_active(name):
             return
         result = self._clone.git(
-            ["hook", "run", name, "--", *arguments], work, env=env, check=False
+            ["hook", "run", "--ignore-missing", name, "--", *arguments], work, env=env, check=False
         )
         if result.returncode != 0:
             output = " ".join(result.stderr.split())[-_LONGEST_OUTPUT:] or "it gave no reason"

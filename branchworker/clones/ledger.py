@@ -2,21 +2,30 @@
 
 A file with no baseline row derives from HEAD. A row says that it derives from something else:
 an edit that is not committed yet, or the version from before a pull that could not replace it.
-When the user moves HEAD, the files they moved it over derive from the new HEAD.
+When the user moves HEAD, the files they moved it over derive from the new HEAD. If they did so by
+committing a file that lagged behind, they have undone a change unawares, and it is restored.
 """
 
+import os
+import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from sqlite3 import Connection
+from typing import NamedTuple
+
+import pygit2
 
 from branchworker.admission import WorkClass
 from branchworker.clones.clone import Clone, IndexFacts
+from branchworker.events.edits import ABSENT, DELETED, FILE, KEEP_MODE, REGULAR
 from branchworker.events.errors import BranchworkerError
+from branchworker.events.notices import Attention
+from branchworker.events.text import to_text
 from branchworker.folders.baselines import NotNow
 from branchworker.workers.backlog import Backlog
-from branchworker.workers.commits.tree import differences
+from branchworker.workers.commits.tree import Entry, Tree, differences
 from branchworker.workers.journal import attempts, baseline, pending
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.baseline import Seen
@@ -24,15 +33,23 @@ from branchworker.workers.journal.database import sequence_range
 from branchworker.workers.journal.pending import StoredEdit
 from branchworker.workers.repository import contains
 
+NOTHING = Entry(DELETED, ABSENT)
 _LOCK_PATIENCE = 3.0
+_LOCK_WORTH_A_MESSAGE = 10.0
+_MARKERS = re.compile(rb"^<{7} .*?^={7}\r?$.*?^>{7} ", re.MULTILINE | re.DOTALL)
 
 
 class Suspended(NotNow, BranchworkerError):
     pass
 
 
+class Undone(NamedTuple):
+    origin: str  # the blob that the user's version derives from
+    lost: Entry  # what HEAD had before their commit
+
+
 class Ledger:
-    def __init__(self, clone: Clone, backlog: Backlog, folder: int) -> None:
+    def __init__(self, clone: Clone, backlog: Backlog, folder: int, target: str) -> None:
         self.clone = clone
         self.backlog = backlog
         self.folder = folder
@@ -40,6 +57,10 @@ class Ledger:
         self.ref = f"refs/heads/{backlog.name}"
         self.suggestions: set[bytes] = set()  # paths for the folder to look at again
         self.user_moved = False  # since the last heartbeat
+        self.undone: dict[bytes, Undone] = {}
+        self.small_commits: set[str | None] = set()  # ours, in which a delta would save little
+        self._target = target
+        self._once_unmerged: set[bytes] = set()
         self._lock = threading.RLock()
         with self.journal.read() as db:
             self.head = baseline.clone_head(db, folder)
@@ -60,10 +81,11 @@ class Ledger:
                     raise Suspended(
                         f"waiting for {self.clone.git_dir / 'index.lock'}; if no Git command is"
                         " running there, delete it",
-                        passing=True,
+                        passing=self.clone.lock_age() < _LOCK_WORTH_A_MESSAGE,
                     )
                 time.sleep(0.02)
             self._catch_up()
+            self._check_for_markers()
             yield facts
 
     def is_stirred(self) -> bool:
@@ -75,9 +97,46 @@ class Ledger:
         finally:
             self._lock.release()
 
+    def check_unmoved(self) -> None:
+        self._check_not_suspended()
+        if self.clone.tip(self.ref) != self.head:
+            raise Suspended("a Git command is changing the clone", passing=True)
+
+    def tell(self, message: str) -> None:
+        backlog = self.backlog
+        backlog.context.notifier.send(
+            Attention(backlog.remote, backlog.name, self._target, message)
+        )
+
+    def lagging(self) -> dict[bytes, str]:
+        """The files that lack a change which HEAD has, each with the blob that it derives from."""
+        with self.journal.read() as db:
+            origins = {path: row.oid for path, row in baseline.below(db, self.folder, b"").items()}
+            for edit in reversed(self.unrecorded(db) if origins else []):
+                is_void = edit.base == edit.oid and edit.flags & KEEP_MODE
+                if edit.path in origins and edit.base is not None and not is_void:
+                    origins[edit.path] = edit.base
+        with self.clone.objects() as objects:
+            tree = Tree(objects, self.head)
+            return {p: oid for p, oid in origins.items() if oid != (tree.file(p) or NOTHING).oid}
+
+    def reread(self, paths: set[bytes]) -> None:
+        """Drop the uncommitted edits of these files, as if they had never been read."""
+        origins = {
+            path: Seen(DELETED if oid == ABSENT else FILE, oid, b"")
+            for path, oid in self.lagging().items()
+            if path in paths
+        }
+
+        def store(db: Connection) -> None:
+            self._release(db, paths, self.recorded_through)
+            baseline.remember(db, self.folder, origins)
+
+        self.journal.write(store).result()
+        self.suggestions |= paths
+
     def unrecorded(self, db: Connection) -> list[StoredEdit]:
-        low, high = sequence_range(self.backlog.id)
-        return pending.stored_edits(db, max(low, self.recorded_through + 1), high)
+        return pending.stored_edits(db, *self._range_after(self.recorded_through))
 
     def move(
         self,
@@ -90,18 +149,19 @@ class Ledger:
     ) -> None:
         """Move the branch from the attempt's parent to its head, the journal first.
 
-        Files that will lag `behind` get rows, and `released` ones lose theirs.
+        Files that will lag `behind` get rows, and `released` ones derive from the new head.
         """
 
         def announce(db: Connection) -> None:
             attempt.id = attempts.record(db, self.backlog.id, attempt)
             baseline.remember(db, self.folder, behind or {})
-            baseline.forget(db, self.folder, released or ())
+            if released:
+                self.suggestions |= self._release(db, released, attempt.verdicts[-1].last)
 
         self.journal.write(announce).result()
         self._doubtful = attempt
         if attempt.head != attempt.parent:
-            self._check_not_suspended()
+            self.check_unmoved()
             reflog = ["-m", f"branchworker: {why}"]
             old, new = attempt.parent or "", attempt.head or ""
             self.clone.git(["update-ref", *reflog, self.ref, new, old], work)
@@ -111,8 +171,33 @@ class Ledger:
         self._check_not_suspended()
         facts = self.clone.index(work)
         if facts is not None and facts.unmerged:
+            self._once_unmerged |= facts.unmerged
             raise _suspended("the index has unmerged files")
         return facts
+
+    def _check_for_markers(self) -> None:
+        """`git reset` and `git add` end a conflict in the index, whatever the file still holds."""
+        for path in sorted(self._once_unmerged):
+            file = self.clone.work_tree / os.fsdecode(path)
+            if file.is_file() and _MARKERS.search(file.read_bytes()):
+                with self.clone.objects() as objects:
+                    mode, oid = Tree(objects, self.head).file(path) or NOTHING
+                    committed = objects[oid].peel(pygit2.Blob).data if mode in REGULAR else b""
+                if not _MARKERS.search(committed):
+                    raise _suspended(f"{to_text(path)} has conflict markers")
+            self._once_unmerged.discard(path)
+
+    def _release(self, db: Connection, paths: set[bytes], after: int) -> set[bytes]:
+        """Forget their rows and void their later edits. Return the paths that had any."""
+        edits = pending.stored_edits(db, *self._range_after(after))
+        voided = {it.seq: it.path for it in edits if it.path in paths and it.seq is not None}
+        baseline.forget(db, self.folder, paths)
+        pending.void(db, list(voided))
+        return set(voided.values())
+
+    def _range_after(self, position: int) -> tuple[int, int]:
+        low, high = sequence_range(self.backlog.id)
+        return max(low, position + 1), high
 
     def _check_not_suspended(self) -> None:
         if (reason := self.clone.suspension(self.backlog.name)) is not None:
@@ -123,7 +208,8 @@ class Ledger:
         if (attempt := self._doubtful) is not None:
             with self.clone.objects() as objects:
                 # A rewind's head is in the old history too, so that one must match exactly.
-                grew = contains(objects, head, attempt.head) and bool(attempt.verdicts)
+                rewinds = contains(objects, attempt.parent, attempt.head)
+                grew = not rewinds and contains(objects, head, attempt.head)
             self._conclude(attempt, taken=grew or head == attempt.head)
         if head != self.head:
             self._follow_user(head)
@@ -152,19 +238,35 @@ class Ledger:
             edits = self.unrecorded(db)
         moved = {*rows, *(edit.path for edit in edits)}
         with self.clone.objects() as objects:
-            if moved and (self.head is None or self.head in objects):
+            known = self.head is None or self.head in objects  # gc may have taken it
+            if moved and known:
                 moved &= {path for path, _, _ in differences(objects, self.head, head)}
-        outdated = [edit.seq for edit in edits if edit.path in moved and edit.seq is not None]
+        undone = self._undone_by_commit(head) if moved and known else {}
 
         def store(db: Connection) -> None:
-            baseline.forget(db, self.folder, moved)
-            pending.void(db, outdated)
+            self._release(db, moved, self.recorded_through)
             baseline.set_clone_head(db, self.folder, head)
 
         self.journal.write(store).result()
         self.head = head
+        self.undone |= undone
         self.suggestions |= moved
         self.user_moved = True
+
+    def _undone_by_commit(self, head: str | None) -> dict[bytes, Undone]:
+        moves = reversed(self.clone.recent_moves(self.ref))
+        move = next((it for it in moves if it.old == self.head), None)
+        if move is None or not move.why.startswith(("commit:", "commit (amend):")):
+            return {}
+        lagging = self.lagging()
+        with self.clone.objects() as objects:
+            if not lagging or not contains(objects, head, move.new):
+                return {}
+            return {
+                path: Undone(lagging[path], before or NOTHING)
+                for path, before, _ in differences(objects, move.old, move.new)
+                if path in lagging
+            }
 
 
 def _recorded_through(db: Connection, branch: int) -> int:

@@ -1,16 +1,17 @@
 """A clone's side of the branch worker: commit locally, then exchange with the upstream."""
 
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-
-from loguru import logger
+from contextlib import contextmanager, suppress
 
 from branchworker.admission import WorkClass
 from branchworker.clones.clone import Upstream
+from branchworker.clones.destination import Destination
 from branchworker.clones.exchange import Exchange
 from branchworker.clones.hooks import HookRefused, Hooks
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.ledger import Ledger, Suspended
 from branchworker.clones.recorder import Recorder
+from branchworker.clones.upkeep import Upkeep
 from branchworker.clones.worktree import WorkTree
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.outcomes import Commit
@@ -20,10 +21,6 @@ from branchworker.workers.commits.sealing import SigningFailed
 from branchworker.workers.journal import attempts
 from branchworker.workers.submissions import Policy
 
-_EXCHANGES_PER_GC = 100
-# The runner turns automatic gc off, because it detaches; here it is admitted work.
-_GC = ["-c", "gc.autoDetach=false", "-c", "gc.auto=2000", "gc", "--auto", "--quiet"]
-
 
 class ClonePublisher:
     two_way = True
@@ -32,6 +29,7 @@ class ClonePublisher:
         self,
         ledger: Ledger,
         work_tree: WorkTree,
+        destination: Destination,
         policy: Policy,
         *,
         remote: str | None,
@@ -43,12 +41,15 @@ class ClonePublisher:
         self._policy = policy
         self._remote = remote
         self._verify = verify
-        self._hooks = Hooks(ledger.clone, verify=verify)
-        self._recorder = Recorder(ledger, self._hooks)
+        self._destination = destination
+        self._recorder = Recorder(ledger, work_tree, Hooks(ledger.clone, verify=verify), policy)
+        self._through = 0  # the newest closed window
+        self._interrupted = False  # by the user's Git
         # Two threads, so that windows are committed while a push hangs.
         self._local = ThreadPoolExecutor(1, "branchworker-commit")
         self._network = ThreadPoolExecutor(1, "branchworker-sync")
-        self._exchanges = 0
+        self._upkeep = Upkeep(ledger.clone)
+        self._has_published = False
 
     def publish(self, job: Job) -> None:
         self._network.submit(self._publish, job)
@@ -56,41 +57,67 @@ class ClonePublisher:
     def record(self, through: int, stored: Future[None] | None) -> None:
         self._local.submit(self._record_early, through, stored)
 
+    def resume(self) -> None:
+        """Go on with local work that had to wait. It needs neither a poll nor the remote."""
+        if self._interrupted or self._ledger.undone or self._work_tree.has_released_files():
+            self._interrupted = False
+            with suppress(RuntimeError):  # closed meanwhile
+                self.record(self._through, None)
+
     def wait_until_idle(self) -> None:
         for executor in (self._network, self._local):
             executor.submit(lambda: None).result()
+        self._upkeep.request().result()
 
     def close(self) -> None:
         self._network.shutdown()
         self._local.shutdown()
+        self._upkeep.close()
 
     def _record_early(self, through: int, stored: Future[None] | None) -> None:
         with suppress(BranchworkerError):  # the next publication meets it again, and reports it
-            if stored is not None:
-                stored.result()
-            with self._ledger.exclusive(WorkClass.INTERACTIVE):
-                self._recorder.record(through, WorkClass.INTERACTIVE)
-            self._tidy(WorkClass.INTERACTIVE)
+            self._await_window(through, stored)
+            try:
+                with self._holding(WorkClass.INTERACTIVE):
+                    self._recorder.record(through, WorkClass.INTERACTIVE)
+            finally:
+                self._tidy(WorkClass.INTERACTIVE)
+            self._upkeep.request()
             if self.branch is not None and self.branch.health.error_kind == "local":
                 self.branch.sync(WorkClass.INTERACTIVE, at_once=True)  # what held it is over
+
+    def _await_window(self, through: int, stored: Future[None] | None) -> None:
+        if stored is not None:
+            stored.result()
+        self._through = max(self._through, through)
+
+    @contextmanager
+    def _holding(self, work: WorkClass) -> Iterator[None]:
+        try:
+            with self._ledger.exclusive(work):
+                yield
+        except Suspended:
+            self._interrupted = True
+            raise
 
     def _publish(self, job: Job) -> None:
         try:
             pushed = self._commit_and_exchange(job)
         except Exception as error:
+            self._upkeep.request()
             job.finish(error, False)
             return
+        upkeep = self._upkeep.request()
+        if not self._has_published:  # a one-off sync would end before it was ever done
+            self._has_published = True
+            upkeep.exception()
         job.finish(None, pushed)
-        self._exchanges += 1
-        if self._exchanges % _EXCHANGES_PER_GC == 0:
-            self._collect_garbage()
 
     def _commit_and_exchange(self, job: Job) -> bool:
         ledger, work = self._ledger, job.work
-        if job.stored is not None:
-            job.stored.result()
+        self._await_window(job.through, job.stored)
         held: BranchworkerError | None = None
-        with ledger.exclusive(work):
+        with self._holding(work):
             try:
                 self._recorder.record(job.through, work)
             except (HookRefused, SigningFailed) as error:
@@ -102,8 +129,9 @@ class ClonePublisher:
         try:
             if upstream is not None:
                 exchange = Exchange(
-                    ledger, self._work_tree, upstream, self._policy, work, verify=self._verify
-                )
+                    ledger, self._work_tree, upstream, self._policy, work, verify=self._verify,
+                    redirected=self._destination.has_changed(upstream),
+                )  # fmt: skip
                 commits = exchange.run(head, recorded, fetch_first=job.failures > 0)
                 head, recorded = exchange.tip, exchange.covered_through
                 if head is not None and not upstream.configured:
@@ -111,22 +139,15 @@ class ClonePublisher:
         finally:
             tidied.exception()
         self._settle(head, recorded, commits if upstream else None)
+        self._destination.confirm(upstream, ledger.backlog)
         tidied.result()
         if held is not None:
             raise held
         return bool(commits)
 
     def _tidy(self, work: WorkClass) -> None:
-        recorder = self._recorder
-        with self._ledger.exclusive(work):
-            self._work_tree.update(work, recorder.touched)
-            made_commits, recorder.made_commits, recorder.touched = (
-                recorder.made_commits,
-                False,
-                set(),
-            )
-            if made_commits:
-                self._hooks.after_commit(work)
+        with self._holding(work):
+            self._recorder.tidy(work)
 
     def _settle(self, tip: str | None, through: int, commits: list[Commit] | None) -> None:
         backlog = self._ledger.backlog
@@ -141,9 +162,3 @@ class ClonePublisher:
         section = f"branch.{self._ledger.backlog.name}"
         for key, value in (("remote", upstream.remote), ("merge", f"refs/heads/{upstream.branch}")):
             self._ledger.clone.git(["config", f"{section}.{key}", value], work)
-
-    def _collect_garbage(self) -> None:
-        try:
-            self._ledger.clone.git(_GC, WorkClass.LIFECYCLE)
-        except BranchworkerError as error:
-            logger.warning("Could not tidy {}: {}", self._ledger.clone.git_dir, error)

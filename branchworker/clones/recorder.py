@@ -1,54 +1,114 @@
 """Commits closed windows on the clone's own branch, online or not."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from branchworker.admission import WorkClass
-from branchworker.clones.clone import Clone
 from branchworker.clones.hooks import HookRefused, Hooks
-from branchworker.clones.ledger import Ledger
-from branchworker.events.text import to_bytes
+from branchworker.clones.ledger import NOTHING, Ledger
+from branchworker.clones.replay import as_edit
+from branchworker.clones.worktree import WorkTree
+from branchworker.events.notices import Conflicted
+from branchworker.events.text import listed, to_bytes, to_text
 from branchworker.folders.identities import users_identity
 from branchworker.workers.commits.builder import Builder, Built, Request
 from branchworker.workers.commits.sealing import Signing, commit_tree
-from branchworker.workers.commits.tree import differences
-from branchworker.workers.journal import pending
-from branchworker.workers.journal.attempts import Verdict
-from branchworker.workers.journal.database import JournalReader
-from branchworker.workers.journal.pending import PendingWrite
+from branchworker.workers.commits.tree import Entry, Tree, differences
+from branchworker.workers.journal import baseline, pending
+from branchworker.workers.journal.attempts import Attempt, Verdict
+from branchworker.workers.journal.baseline import Seen
+from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.repository import commit_at, is_true
+from branchworker.workers.submissions import Kind, Policy
+
+_NO_DETOURS = -1  # a branch id that no row has
 
 
-def builder_for(clone: Clone, journal: JournalReader, work: WorkClass) -> Builder:
+def builder_for(ledger: Ledger, work: WorkClass) -> Builder:
+    clone = ledger.clone
     config = clone.config(work)
     signing = Signing() if is_true(config.get("commit.gpgsign", "")) else None
+
+    def fetch_blobs(needed: set[str], optional: set[str]) -> None:
+        clone.fetch_missing(needed, work)
+        clone.fetch_missing(optional, work, check=False)
+
     # The clone's own attributes were applied when its files were read.
+    committer = users_identity(config)
     return Builder(
-        clone, journal, users_identity(config), work,
-        lambda needed, optional: clone.fetch_missing(needed | optional, work), signing,
-        checks_filters=False,
-    )  # fmt: skip
+        clone, ledger.journal, committer, work, fetch_blobs, signing, checks_filters=False
+    )
+
+
+def build_on(ledger: Ledger, tip: str | None, writes: list[PendingWrite], work: WorkClass) -> Built:
+    """For writes that are not the journal's, and name only blobs that the clone has."""
+    return builder_for(ledger, work).build([Request(_NO_DETOURS, tip, writes)])[0]
+
+
+def report_conflicts(ledger: Ledger, policy: Policy, verdicts: Iterable[Verdict]) -> None:
+    backlog = ledger.backlog
+    for verdict in verdicts:
+        for conflict in verdict.conflicts:
+            backlog.context.notifier.send(
+                Conflicted(backlog.remote, backlog.name, policy.target, conflict, verdict.commit)
+            )
 
 
 class Recorder:
     """Needs the ledger's exclusive hold."""
 
-    def __init__(self, ledger: Ledger, hooks: Hooks) -> None:
+    def __init__(self, ledger: Ledger, work_tree: WorkTree, hooks: Hooks, policy: Policy) -> None:
         self._ledger = ledger
+        self._work_tree = work_tree
         self._hooks = hooks
-        self._held_through = 0
-        self.touched: set[bytes] = set()  # committed, and not yet updated in the index
-        self.made_commits = False
+        self._policy = policy
+        with ledger.journal.read() as db:  # what an earlier run left may have been held there
+            self._held_through = max((edit.seq or 0 for edit in ledger.unrecorded(db)), default=0)
+        self._touched: set[bytes] = set()  # committed, and not yet updated in the index
+        self._made_commits = False
 
     def record(self, through: int, work: WorkClass) -> None:
         ledger = self._ledger
+        if ledger.undone:
+            self._restore(work)
         with ledger.journal.read() as db:
             writes = pending.load(db, ledger.backlog.id, through, after=ledger.recorded_through)
         if writes and self._hooks.any_before_commit():
             self._record_one_by_one(writes, work)
         elif writes:
-            builder = builder_for(ledger.clone, ledger.journal, work)
-            (built,) = builder.build([Request(ledger.backlog.id, ledger.head, writes)])
-            self._move(built, set(), work)
+            request = Request(ledger.backlog.id, ledger.head, writes)
+            (built,) = builder_for(ledger, work).build([request])
+            self._move(built, [edit for write in writes for edit in write.edits], set(), work)
+
+    def tidy(self, work: WorkClass) -> None:
+        """The rest of a commit, for which a push need not wait."""
+        self._work_tree.update(work, self._touched)
+        self._touched = set()
+        if self._made_commits:
+            self._made_commits = False
+            self._hooks.after_commit(work)
+
+    def _restore(self, work: WorkClass) -> None:
+        """Put the lost version back, and apply the user's to it from where theirs began."""
+        ledger = self._ledger
+        edits = []
+        with ledger.clone.objects() as objects:
+            tree = Tree(objects, ledger.head)
+            for path, (origin, lost) in ledger.undone.items():
+                users = tree.file(path)
+                edits.append(as_edit(path, users, lost))
+                edits.append(as_edit(path, None, users)._replace(base=origin))
+        names = listed([to_text(path) for path in sorted(ledger.undone)])
+        date = pending.git_date(ledger.backlog.context.clock.wall())
+        message = f"Restore the remote's changes to {names}"
+        write = PendingWrite(0, self._policy, "", date, edits, Kind.ATOMIC, message)
+        built = build_on(ledger, ledger.head, [write], work)
+        attempt = Attempt(built.attempt.head, ledger.head, [])
+        self._move(built._replace(attempt=attempt), [], set(), work)
+        ledger.undone = {}
+        if attempt.head != attempt.parent:
+            ledger.tell(f"Your commit of {names} lacked a change from the remote; it is restored")
+            report_conflicts(ledger, self._policy, built.attempt.verdicts)
 
     def _record_one_by_one(self, writes: list[PendingWrite], work: WorkClass) -> None:
         """A window that a hook holds joins the next, which may well be the fix."""
@@ -72,7 +132,9 @@ class Recorder:
         ledger, clone = self._ledger, self._ledger.clone
         message = next((it.message for it in (write, *held) if it.message), None)
         edits = [edit for it in (*held, write) for edit in it.edits]
-        builder = builder_for(clone, ledger.journal, work)
+        if held or write.last <= self._held_through:
+            edits = self._still_current(edits, write.last, work)
+        builder = builder_for(ledger, work)
         request = Request(
             ledger.backlog.id, ledger.head, [replace(write, edits=edits, message=message)]
         )
@@ -81,7 +143,9 @@ class Recorder:
         altered: set[bytes] = set()
         if (draft := verdict.commit) is not None:
             (planned,) = built.plan.commits
-            tree, text = self._hooks.review(draft, planned.message, work)
+            tree, text = self._hooks.review(
+                draft, planned.message, self._pinned(built, edits), work
+            )
             parents = [] if ledger.head is None else [ledger.head]
             final = commit_tree(
                 clone, planned._replace(message=text), tree, parents, builder.committer,
@@ -93,14 +157,61 @@ class Recorder:
             verdict.commit = None if emptied else final
             attempt.head = verdict.commit or ledger.head
         attempt.verdicts = [*(Verdict(it.last) for it in held), verdict]
-        self._move(built, altered, work)
+        self._move(built, edits, altered, work)
 
-    def _move(self, built: Built, altered: set[bytes], work: WorkClass) -> None:
+    def _still_current(
+        self, edits: list[StoredEdit], last: int, work: WorkClass
+    ) -> list[StoredEdit]:
+        """A hook that reads the files would pass a held version once the file has been fixed."""
+        with self._ledger.journal.read() as db:
+            latest = {edit.path: edit for edit in self._ledger.unrecorded(db)}
+        held = [latest[path] for path in {edit.path for edit in edits}]
+        if outdated := self._work_tree.outdated(held, work):
+            self._ledger.reread(outdated)
+        if any((edit.seq or 0) > last and edit.path not in outdated for edit in held):
+            raise HookRefused("a held file has changed; the hooks run when its window closes")
+        return [edit for edit in edits if edit.path not in outdated]
+
+    def _pinned(self, built: Built, edits: list[StoredEdit]) -> dict[bytes, Entry]:
+        paths = (_changed_by(built) - {edit.path for edit in edits}) | self._ledger.lagging().keys()
+        with self._ledger.clone.objects() as objects:
+            tree = Tree(objects, built.attempt.head)
+            return {path: tree.file(path) or NOTHING for path in paths}
+
+    def _move(
+        self, built: Built, edits: list[StoredEdit], altered: set[bytes], work: WorkClass
+    ) -> None:
         """A file that was not committed as it is must never be taken for one that lags behind."""
-        attempt = built.attempt
+        attempt, changed = built.attempt, _changed_by(built)
         refused = {to_bytes(path) for verdict in attempt.verdicts for path in verdict.refused}
-        self._ledger.move(attempt, "commit", work, released=altered | refused)
+        behind = self._yet_to_come(changed - {edit.path for edit in edits})
+        self._keep_merged(attempt, edits, work)
+        self._ledger.move(attempt, "commit", work, behind=behind, released=altered | refused)
         if attempt.head != attempt.parent:
-            self.made_commits = True
-            self.touched.update(path for it in built.plan.commits for path, _ in it.changes)
-            self.touched |= altered
+            self._made_commits = True
+            self._touched |= changed | altered
+            if not built.plan.rewrites_large_file:
+                self._ledger.small_commits.update(it.commit for it in attempt.verdicts)
+
+    def _yet_to_come(self, paths: set[bytes]) -> dict[bytes, Seen]:
+        """Rows for what a commit adds by itself: a conflict copy would otherwise seem deleted."""
+        ledger = self._ledger
+        if not paths:
+            return {}
+        with ledger.journal.read() as db, ledger.clone.objects() as objects:
+            tree = Tree(objects, ledger.head)
+            unlisted = (path for path in paths if baseline.at(db, ledger.folder, path) is None)
+            return {path: Seen(*(tree.file(path) or NOTHING), b"") for path in unlisted}
+
+    def _keep_merged(self, attempt: Attempt, edits: list[StoredEdit], work: WorkClass) -> None:
+        """A version that was merged is in no commit, yet the next save may name it as its base."""
+        conflicts = (it for verdict in attempt.verdicts for it in verdict.conflicts)
+        merged = {to_bytes(it.path) for it in conflicts if it.resolution == "merged"}
+        for seq in {edit.path: edit.seq for edit in edits if edit.path in merged}.values():
+            with self._ledger.journal.read() as db:
+                content = pending.content(db, seq or 0)
+            self._ledger.clone.git(["hash-object", "-w", "--stdin"], work, stdin=content)
+
+
+def _changed_by(built: Built) -> set[bytes]:
+    return {path for commit in built.plan.commits for path, _ in commit.changes}

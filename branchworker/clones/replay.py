@@ -6,12 +6,12 @@ from typing import NamedTuple
 import pygit2
 from pygit2.enums import SortMode
 
-from branchworker.events.edits import ABSENT, DELETED, FILTERED
+from branchworker.events.edits import ABSENT, DELETED, FILTERED, KEEP_MODE, REGULAR
 from branchworker.events.outcomes import Commit
 from branchworker.events.text import to_text
-from branchworker.workers.commits.tree import differences
+from branchworker.workers.commits.tree import Entry, differences
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
-from branchworker.workers.repository import contains
+from branchworker.workers.repository import commit_at, contains
 from branchworker.workers.submissions import Kind, Policy
 
 
@@ -28,51 +28,80 @@ def standing(
 ) -> Standing:
     """`once_seen` are tips that the upstream has had, so their history is not ours to publish."""
     current = [] if upstream is None else [upstream]
-    ahead = _history(objects, head, current)
+    ahead = history(objects, head, current)
     former = [tip for tip in once_seen if tip in objects] if ahead else []
-    unpublished = _history(objects, head, [*current, *former]) if former else ahead
+    unpublished = history(objects, head, [*current, *former]) if former else ahead
     return Standing(
         unpublished, len(unpublished) < len(ahead), not contains(objects, head, upstream)
     )
 
 
 def described(objects: pygit2.Repository, commit_ids: list[str], target: str) -> list[Commit]:
-    commits = (objects[commit_id].peel(pygit2.Commit) for commit_id in commit_ids)
+    commits = (commit_at(objects, commit_id) for commit_id in commit_ids)
     return [
-        Commit(str(it.id), _author(it), _message(it).partition("\n")[0], it.author.time, target)
+        Commit(str(it.id), author_of(it), _message(it).partition("\n")[0], it.author.time, target)
         for it in commits
     ]
 
 
+def needs_merge(objects: pygit2.Repository, unpublished: list[str], *, signs: bool) -> bool:
+    """Whether a replay would lose something: the resolutions in a merge, or a signature."""
+    commits = (commit_at(objects, commit_id) for commit_id in unpublished)
+    return any(len(it.parent_ids) > 1 or (it.gpg_signature[0] and not signs) for it in commits)
+
+
+def as_merge(
+    objects: pygit2.Repository, head: str, upstream: str, policy: Policy, author: str, date: str
+) -> PendingWrite:
+    shared: pygit2.Oid | None = objects.merge_base(head, upstream)
+    edits = edits_between(objects, None if shared is None else str(shared), head)
+    message = "Merge local commits"
+    return PendingWrite(
+        0, policy, author, date, edits, Kind.ATOMIC, message, merged_parents=(head,)
+    )
+
+
 def as_writes(
-    objects: pygit2.Repository, unpublished: list[str], policy: Policy
+    objects: pygit2.Repository, unpublished: list[str], policy: Policy, upstream: str | None = None
 ) -> dict[str, PendingWrite]:
-    """The first-parent line as pending writes. A merged side branch is kept as it is."""
+    """The first-parent line as pending writes.
+
+    A merged side branch is kept as it is, unless it would bring back what the upstream dropped.
+    """
     ours = set(unpublished)
+    hidden = [] if upstream is None else [upstream]
     writes: dict[str, PendingWrite] = {}
     commit_id = unpublished[-1] if unpublished else None
     while commit_id in ours and commit_id is not None:
-        commit = objects[commit_id].peel(pygit2.Commit)
-        parents = [str(it) for it in commit.parent_ids]
-        parent = parents[0] if parents else None
-        edits = [
-            StoredEdit(
-                None, path, *(after or (DELETED, ABSENT)), before.oid if before else ABSENT,
-                FILTERED, 0,
-            )
-            for path, before, after in differences(objects, parent, commit_id)
-        ]  # fmt: skip
+        commit = commit_at(objects, commit_id)
+        parent = next(map(str, commit.parent_ids), None)
+        sides = [str(it) for it in commit.parent_ids[1:]]
+        edits = edits_between(objects, parent, commit_id)
         hours, minutes = divmod(abs(commit.author.offset), 60)
         zone = f"{'-' if commit.author.offset < 0 else '+'}{hours:02}{minutes:02}"
+        kept = [it for it in sides if it in ours and ours.issuperset(history(objects, it, hidden))]
         writes[commit_id] = PendingWrite(
-            0, policy, _author(commit), f"{commit.author.time} {zone}", edits, Kind.ATOMIC,
-            _message(commit), merged_parents=tuple(it for it in parents[1:] if it in ours),
+            0, policy, author_of(commit), f"{commit.author.time} {zone}", edits, Kind.ATOMIC,
+            _message(commit), merged_parents=tuple(kept),
+            allow_empty=not edits and not sides,
         )  # fmt: skip
         commit_id = parent
     return dict(reversed(writes.items()))
 
 
-def _history(objects: pygit2.Repository, tip: str | None, hidden: list[str]) -> list[str]:
+def edits_between(objects: pygit2.Repository, old: str | None, new: str) -> list[StoredEdit]:
+    return [as_edit(*change) for change in differences(objects, old, new)]
+
+
+def as_edit(path: bytes, before: Entry | None, after: Entry | None) -> StoredEdit:
+    """With KEEP_MODE, a change of content does not undo the other side's chmod."""
+    keeps_mode = before and after and before.mode == after.mode and after.mode in REGULAR
+    flags = FILTERED | (KEEP_MODE if keeps_mode else 0)
+    base = before.oid if before else ABSENT
+    return StoredEdit(None, path, *(after or (DELETED, ABSENT)), base, flags, 0)
+
+
+def history(objects: pygit2.Repository, tip: str | None, hidden: list[str]) -> list[str]:
     if tip is None:
         return []
     walker = objects.walk(tip, SortMode.TOPOLOGICAL | SortMode.REVERSE)
@@ -81,7 +110,7 @@ def _history(objects: pygit2.Repository, tip: str | None, hidden: list[str]) -> 
     return [str(commit.id) for commit in walker]
 
 
-def _author(commit: pygit2.Commit) -> str:
+def author_of(commit: pygit2.Commit) -> str:
     return f"{to_text(commit.author.raw_name)} <{to_text(commit.author.raw_email)}>"
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from branchworker.admission import Endpoint, WorkClass
 from branchworker.clones.baseline import CloneBaseline
 from branchworker.clones.clone import Clone
+from branchworker.clones.destination import Destination
 from branchworker.clones.ledger import Ledger
 from branchworker.clones.publisher import ClonePublisher
 from branchworker.clones.worktree import WorkTree
@@ -15,6 +16,8 @@ from branchworker.folders.folder import Folder
 from branchworker.folders.setup import FolderOptions, FolderSetup
 from branchworker.registry import Registry
 from branchworker.workers.branch import Branch
+from branchworker.workers.journal import catalog
+from branchworker.workers.journal.database import JournalReader
 from branchworker.workers.submissions import Policy
 
 
@@ -46,6 +49,20 @@ def check_is_part_of(clone: Clone, watched: Path) -> None:
         )
 
 
+def branch_to_follow(clone: Clone, journal: JournalReader) -> str:
+    """A restart does not abandon the branch on which the last run left edits unpublished."""
+    with journal.read() as db:
+        unfinished = [
+            it.name
+            for it in catalog.branches_with_work(db)
+            if it.is_clone and it.settings["work_tree"] == os.fspath(clone.work_tree)
+        ]
+    current = clone.own_branch()
+    if current in unfinished:
+        return current
+    return next((name for name in unfinished if clone.tip(f"refs/heads/{name}")), current)
+
+
 def open_clone(
     registry: Registry,
     folders: FolderSetup,
@@ -65,23 +82,21 @@ def open_clone(
     check_is_part_of(clone, watched)
     if remote is not None and remote not in clone.remotes():
         raise InvalidInput(f"the clone has no remote named {remote!r}")
-    name = clone.own_branch()
+    name = branch_to_follow(clone, registry.context.journal)
     upstream = clone.upstream(name, remote)
     local_remotes = [Path(it.url) for it in clone.remotes().values() if it.is_local]
     private = [path for path in local_remotes if not watched.is_relative_to(path)]
     layout = folders.layout(watched, private, clone.work_tree)
     source = folders.source(layout, clone, b"", options, in_clone=True)
-    settings = {
-        "url": upstream.endpoint.url if upstream else os.fspath(clone.work_tree),
-        "work_tree": os.fspath(clone.work_tree),
-    }
+    destination = Destination(clone, registry.context.journal, name)
+    settings = destination.settings(upstream)
     backlog, policy, recovered = registry.open_backlog(clone.work_tree, name, settings, draft)
     record = folders.register(layout, backlog.id, policy)
-    ledger = Ledger(clone, backlog, record.id)
+    ledger = Ledger(clone, backlog, record.id, policy.target)
     publisher = ClonePublisher(
-        ledger, WorkTree(ledger, source), policy, remote=remote, verify=verify
+        ledger, WorkTree(ledger, source), destination, policy, remote=remote, verify=verify
     )
     worker = publisher.branch = Branch(backlog, publisher, recovered)
     registry.adopt(clone.work_tree, worker, policy)
-    base = CloneBaseline(ledger, worker, layout.scope)
+    base = CloneBaseline(ledger, publisher, worker, layout.scope)
     return CloneWorker(worker, policy, folders.start(source, base, record, worker, policy))

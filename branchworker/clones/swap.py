@@ -19,21 +19,23 @@ _NO_REPLACE, _EXCHANGE = 1, 2
 _renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
 
 
-def fingerprint(path: Path) -> bytes | None:
+def fingerprint(path: Path) -> str | None:
     """None if there is nothing at the path."""
     try:
         mode = path.lstat().st_mode
         if stat.S_ISLNK(mode):
-            return b"link " + os.readlink(os.fsencode(path))
+            return f"link {os.readlink(path)}"
         if not stat.S_ISREG(mode):
-            return b"other"
+            return "other"
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
+            return f"{mode & stat.S_IXUSR} {hashlib.file_digest(file, 'sha256').hexdigest()}"
     except (FileNotFoundError, NotADirectoryError):
         return None
+    except PermissionError:
+        return "unreadable"
 
 
-def replace(path: Path, expected: bytes | None, new: Path | None, aside: Path) -> bool:
+def replace(path: Path, expected: str | None, new: Path | None, aside: Path) -> bool:
     """Put `new`, or nothing, at the path if what is there has the expected fingerprint.
 
     `aside` is a free name on the same filesystem.
@@ -59,22 +61,29 @@ def replace(path: Path, expected: bytes | None, new: Path | None, aside: Path) -
             return False
     elif ours is not None and fingerprint(path) == ours:
         path.unlink()
-    # Saved twice within the swap: the other version stays beside the file.
-    rescue = path.with_name(f"{path.stem[:200]}.conflict-{os.urandom(4).hex()}{path.suffix}")
-    if not _move_unless_taken(aside, path):
-        aside.rename(rescue)
+    put_back(aside, path)
     return False
 
 
-def _is_abandoned(path: Path, expected: bytes | None) -> bool:
-    return not _is_open_for_writing(path) and fingerprint(path) == expected
+def put_back(taken: Path, path: Path) -> None:
+    """If another version has the place by now, this one stays beside it."""
+    if not _move_unless_taken(taken, path):
+        stem = os.fsdecode(os.fsencode(path.stem)[:160])
+        taken.rename(path.with_name(f"{stem}.conflict-{os.urandom(4).hex()}{path.suffix[:16]}"))
 
 
-def _is_open_for_writing(path: Path) -> bool:
+def _is_abandoned(path: Path, expected: str | None) -> bool:
+    return not is_open_for_writing(path) and fingerprint(path) == expected
+
+
+def is_open_for_writing(path: Path) -> bool:
     """Linux refuses a read lease on such a file. Elsewhere there is no way to tell."""
-    if not hasattr(fcntl, "F_SETLEASE") or path.is_symlink():
+    if not hasattr(fcntl, "F_SETLEASE"):
         return False
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except OSError:
+        return False
     try:
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # the default, SIGIO, would kill us
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)

@@ -1,33 +1,34 @@
 """Brings a clone's index and files up to HEAD after we have moved it."""
 
+import hashlib
 import os
-import shutil
 import stat
-import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
-from tempfile import mkdtemp
 
 from branchworker.admission import WorkClass
-from branchworker.clones import swap
+from branchworker.clones import index, swap
 from branchworker.clones.clone import IndexFacts
-from branchworker.clones.ledger import Ledger
-from branchworker.events.edits import ABSENT, DELETED, REGULAR, SUBMODULE
+from branchworker.clones.ledger import NOTHING, Ledger
+from branchworker.clones.staging import Staging
+from branchworker.events.edits import DELETED, REGULAR, SUBMODULE
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.paths import parents_of, path_problem
 from branchworker.events.text import listed, to_text
 from branchworker.folders.comparison import Source
 from branchworker.folders.layout import is_temporary
+from branchworker.folders.nested import Nested
 from branchworker.folders.reading import Reader, Version
 from branchworker.workers.commits.tree import Entry, Tree, differences
 from branchworker.workers.journal import baseline
 from branchworker.workers.journal.baseline import Seen
-from branchworker.workers.repository import nul_separated
+from branchworker.workers.journal.pending import StoredEdit
+from branchworker.workers.repository import is_true
 
-_NOTHING = Entry(DELETED, ABSENT)
 _UNKNOWN = Entry(-1, "")
-_LOCK_TRIES = 100
+_OPEN = "a program has it open for writing"
+_IN_THE_WAY = "something that is in no commit stands in its way"
 
 
 class PullBlocked(BranchworkerError):
@@ -41,7 +42,30 @@ class WorkTree:
         self._ledger = ledger
         self._clone = ledger.clone
         self._source = source
-        self._root = ledger.clone.work_tree
+        self._root = root = ledger.clone.work_tree
+        git_dir = ledger.clone.git_dir
+        # Renames stay on one filesystem, and watchers of two subfolders stay apart.
+        home = git_dir if root.stat().st_dev == git_dir.stat().st_dev else root
+        name = f".branchworker-{hashlib.sha256(source.layout.scope).hexdigest()[:10]}"
+        self._staging = Staging(home / name, root)
+        self._indexed: dict[bytes, Entry] = {}  # what the index was given for files that lag
+        self._indexed_at: str | None = None  # while HEAD stays there, a poll leaves the index alone
+        self._stuck: dict[bytes, str] = {}  # why they lag
+
+    def has_released_files(self) -> bool:
+        """Whether a file that could not be replaced has been closed. Needs no hold."""
+        waiting = (path for path, why in self._stuck.copy().items() if why == _OPEN)
+        return not all(swap.is_open_for_writing(self._file(path)) for path in waiting)
+
+    def outdated(self, edits: Collection[StoredEdit], work: WorkClass) -> set[bytes]:
+        """The paths whose edit is not what a look at the folder would find now."""
+        files = {it.path: Entry(it.mode, it.oid) for it in edits if it.mode != SUBMODULE}
+        on_disk = self._on_disk(files, work)
+        with self._clone.objects() as objects:
+            tree = Tree(objects, self._ledger.head)
+            committed = {path: tree.file(path) or NOTHING for path in files}
+        changed = {path for path in files if not self._is(path, on_disk[path], files[path])}
+        return changed | self._never_committed(set(files), committed, work)
 
     def lagging_after(
         self, head: str | None, facts: IndexFacts, work: WorkClass
@@ -55,54 +79,85 @@ class WorkTree:
             changes = differences(objects, ledger.head, head)
         with ledger.journal.read() as db:
             rows = baseline.below(db, ledger.folder, b"")
-        old = {path: before or _NOTHING for path, before, _ in changes}
+        old = {path: before or NOTHING for path, before, _ in changes}
         if unsafe := [path for path in old if path_problem(path)]:
             raise PullBlocked(f"the remote has paths that Git forbids: {_listed(unsafe)}")
+        blobs = [after.oid for _, _, after in changes if after and after.mode != SUBMODULE]
+        self._clone.fetch_missing(blobs, work)
         on_disk = self._on_disk([path for path in old if path not in rows], work)
         changed = {
             path
             for path, _, after in changes
             if path in on_disk
             and old[path].mode != SUBMODULE
-            and not any(self._is(path, on_disk[path], it) for it in (old[path], after or _NOTHING))
+            and not any(self._is(path, on_disk[path], it) for it in (old[path], after or NOTHING))
         }
         blocked = self._never_committed(changed, old, work) | (facts.frozen & old.keys())
         blocked |= self._staged(work, {it for it in old if not self._source.layout.covers(it)})
         if blocked:
             raise PullBlocked(
                 f"the remote changed {_listed(blocked)}, where the clone has changes that are"
-                " ignored, excluded or outside the watched folder; commit, stash or move them"
+                " ignored, excluded, hidden from the index (skip-worktree, assume-unchanged) or"
+                " outside the watched folder; commit, stash or move them"
             )
-        return {path: Seen(*entry, b"") for path, entry in old.items() if path not in rows}, len(
-            old
-        )
+        behind = {path: Seen(*entry, b"") for path, entry in old.items() if path not in rows}
+        return behind, len(old)
 
     def update(self, work: WorkClass, committed: Collection[bytes] = ()) -> None:
         """Safe to repeat, and it finishes what a crash cut short."""
         ledger = self._ledger
+        self._staging.clear()
         with ledger.journal.read() as db:
             rows = baseline.below(db, ledger.folder, b"")
             busy = {edit.path for edit in ledger.unrecorded(db)} if rows else set()
+        told, self._stuck = self._stuck, {}
         if not rows and not committed:
             return
         with self._clone.objects() as objects:
             tree = Tree(objects, ledger.head)
-            wanted = {path: tree.file(path) or _NOTHING for path in {*rows, *committed}}
-        level = {path for path, row in rows.items() if row[:2] == wanted[path]}
-        behind = {p: Entry(*row[:2]) for p, row in rows.items() if p not in level and p not in busy}
-        arrived = self._bring_down(behind, wanted, work) if behind else set()
-        self._update_index(wanted, level | arrived | (set(committed) - behind.keys()), work)
-        self._set_entries({path: wanted[path] for path in behind.keys() - arrived}, work)
-        ledger.suggestions |= {p for p in behind.keys() - arrived if behind[p].mode != SUBMODULE}
-        done = (level | arrived) - busy
-        ledger.journal.write(lambda db: baseline.forget(db, ledger.folder, done)).result()
+            wanted = {path: tree.file(path) or NOTHING for path in {*rows, *committed}}
+        apart = {path for path, row in rows.items() if row[:2] != wanted[path]}
+        behind = {path: Entry(*rows[path][:2]) for path in apart - busy}
+        level = (rows.keys() - apart) - (busy - set(committed))
+        # The index goes first: while it lags, any commit of the user's undoes the change.
+        lagging = {*behind, *(ledger.lagging() if busy else ()), *committed} - level
+        entries = {path: wanted[path] for path in lagging}
+        if self._indexed_at != ledger.head:
+            self._indexed, self._indexed_at = {}, ledger.head
+        index.set_entries(ledger, dict(entries.items() - self._indexed.items()), work)
+        self._indexed = {path: entry for path, entry in entries.items() if path in rows}
+        arrived: set[bytes] = set()
+        try:
+            arrived = self._bring_down(behind, wanted, work) if behind else arrived
+        finally:  # a filter that fails to deliver one file must not leave the others unfinished
+            self._finish(wanted, level | arrived, busy, work)
+        for path, why in sorted(self._stuck.items() - told.items()):
+            ledger.tell(f"{to_text(path)} cannot be brought up to date yet: {why}")
+
+    def _finish(
+        self, wanted: Mapping[bytes, Entry], paths: set[bytes], busy: set[bytes], work: WorkClass
+    ) -> None:
+        ledger = self._ledger
+        files = {
+            path
+            for path in paths
+            if wanted[path].mode not in (DELETED, SUBMODULE)
+            and self._is_reachable(path)
+            and (self._file(path).is_file() or self._file(path).is_symlink())
+        }
+        others = paths - files - self._indexed.keys()
+        index.set_entries(ledger, {path: wanted[path] for path in others}, work)
+        index.add_files(ledger, files, work)
+        self._indexed = {path: it for path, it in self._indexed.items() if path not in paths}
+        if done := paths - busy:
+            ledger.journal.write(lambda db: baseline.forget(db, ledger.folder, done)).result()
 
     def _never_committed(
         self, paths: set[bytes], old: Mapping[bytes, Entry], work: WorkClass
     ) -> set[bytes]:
         ignores, layout = self._source.ignores, self._source.layout
         inside = set(filter(layout.covers, paths))
-        untracked = {path for path in inside if old[path] == _NOTHING}
+        untracked = {path for path in inside if old[path] == NOTHING}
         left_out = ignores.excluded(inside, work) | ignores.ignored(untracked, work)
         return (paths - inside) | left_out | set(filter(is_temporary, untracked))
 
@@ -114,7 +169,7 @@ class WorkTree:
 
     def _on_disk(self, paths: Collection[bytes], work: WorkClass) -> dict[bytes, Entry]:
         """What Git would store for each. A directory counts as no file."""
-        found = dict.fromkeys(paths, _NOTHING)
+        found = dict.fromkeys(paths, NOTHING)
         files = {}
         for path in filter(self._is_reachable, paths):
             with suppress(FileNotFoundError):
@@ -125,10 +180,12 @@ class WorkTree:
         return found
 
     def _is(self, path: bytes, on_disk: Entry, entry: Entry) -> bool:
+        if on_disk.mode not in REGULAR or entry.mode not in REGULAR:
+            return on_disk.oid == entry.oid
+        if on_disk.mode != entry.mode and is_true(self._clone.config().get("core.filemode", "1")):
+            return False
         if on_disk.oid == entry.oid:
             return True
-        if on_disk.mode not in REGULAR or entry.mode not in REGULAR:
-            return False
         # Git leaves a file that was committed with CRLF as it is, whatever `text=auto` says.
         raw = Reader(self._clone, self._clone.config, WorkClass.INTERACTIVE).raw(path)
         return isinstance(raw, Version) and raw.oid == entry.oid
@@ -137,77 +194,87 @@ class WorkTree:
         self, behind: Mapping[bytes, Entry], wanted: Mapping[bytes, Entry], work: WorkClass
     ) -> set[bytes]:
         """Replace the files that are still what their rows say. Return those now at HEAD."""
-        files = [path for path in behind if SUBMODULE not in (behind[path].mode, wanted[path].mode)]
+        links = {path for path, entry in behind.items() if entry.mode == SUBMODULE}
+        arrived = {path for path in links if self._has_followed(path, wanted[path], work)}
+        vacated = {path for path in links - arrived if not os.path.lexists(self._file(path))}
+        old = {p: NOTHING if p in vacated else behind[p] for p in behind.keys() - links | vacated}
+        new = {path: NOTHING if wanted[path].mode == SUBMODULE else wanted[path] for path in old}
         # Taken before the content is judged, so that a save in between fails the swap.
-        prints = {p: swap.fingerprint(self._file(p)) for p in files if self._is_reachable(p)}
-        on_disk = self._on_disk(files, work)
-        arrived = {path for path in files if on_disk[path] == wanted[path]}
-        stale = [p for p in files if p not in arrived and self._is(p, on_disk[p], behind[p])]
-        for path in behind.keys() - files:
-            if wanted[path].mode == SUBMODULE and self._make_way(path):
+        prints = {p: swap.fingerprint(self._file(p)) for p in old if self._is_reachable(p)}
+        on_disk = self._on_disk(old, work)
+        stale: dict[bytes, str | None] = {}
+        for path in sorted(old, key=lambda path: (new[path] != NOTHING, path)):  # deletions first
+            if self._is(path, on_disk[path], new[path]):
+                arrived.add(path)
+            elif not self._is(path, on_disk[path], old[path]):
+                self._ledger.suggestions.add(path)
+            elif swap.is_open_for_writing(self._file(path)):
+                self._stuck[path] = _OPEN
+            else:
+                stale[path] = None if on_disk[path] == NOTHING else prints.get(path)
+        arrived |= self._replace(stale, new, work) if stale else set()
+        for path in arrived:
+            if wanted[path].mode == SUBMODULE and self._make_parents(path):
                 self._file(path).mkdir(exist_ok=True)
-        same_device = self._root.stat().st_dev == self._clone.git_dir.stat().st_dev
-        staging = Path(
-            mkdtemp(prefix=".branchworker-", dir=self._clone.git_dir if same_device else self._root)
-        )
-        try:
-            self._check_out({p: wanted[p] for p in stale if wanted[p] != _NOTHING}, staging, work)
-            for path in sorted(stale, key=lambda path: wanted[path] != _NOTHING):  # deletions first
-                new = None if wanted[path] == _NOTHING else staging / "new" / os.fsdecode(path)
-                expected = None if on_disk[path] == _NOTHING else prints.get(path)
-                if new is not None and not self._make_way(path):
-                    continue
-                if swap.replace(self._file(path), expected, new, staging / "aside"):
-                    arrived.add(path)
-                    if new is None:
-                        self._prune_parents(path)
-        finally:
-            if not os.path.lexists(staging / "aside"):  # an error left the user's file there
-                shutil.rmtree(staging)
         return arrived
 
-    def _check_out(self, entries: Mapping[bytes, Entry], staging: Path, work: WorkClass) -> None:
+    def _has_followed(self, path: bytes, wanted: Entry, work: WorkClass) -> bool:
+        """A submodule's checkout is the user's to update or remove; an empty directory is not."""
+        directory = self._file(path)
+        if wanted.mode == SUBMODULE:
+            if not os.path.lexists(directory / ".git"):
+                return True
+            if Nested(self._root, path, self._clone.cancel).head(work) == wanted.oid:
+                return True
+            self._stuck[path] = "it is a submodule, so run `git submodule update`"
+        elif self._is_reachable(path):
+            with suppress(OSError):
+                directory.rmdir()
+            if os.path.lexists(directory):
+                self._stuck[path] = "the remote removed this submodule, so remove its checkout"
+        return False
+
+    def _replace(
+        self, expected: Mapping[bytes, str | None], new: Mapping[bytes, Entry], work: WorkClass
+    ) -> set[bytes]:
+        staging, replaced = self._staging, set()
+        staging.begin()
+        try:
+            self._check_out({path: new[path] for path in expected if new[path] != NOTHING}, work)
+            planned = staging.plan({os.fsdecode(path): it for path, it in expected.items()})
+            self._ledger.check_unmoved()
+            for number, (name, replacement) in enumerate(planned.items()):
+                path = os.fsencode(name)
+                try:
+                    if new[path] == NOTHING:
+                        replacement = replacement._replace(new=None)  # a directory may be staged
+                    elif not self._make_way(path):
+                        self._stuck[path] = _IN_THE_WAY
+                        continue
+                    if not staging.replace(number, name, replacement):
+                        self._ledger.suggestions.add(path)
+                        self._stuck[path] = _OPEN  # or it was a moment ago
+                        continue
+                except OSError as error:
+                    self._stuck[path] = error.strerror or str(error)
+                    continue
+                replaced.add(path)
+                if new[path] == NOTHING:
+                    self._prune_parents(path)
+        finally:
+            staging.clear()
+        return replaced
+
+    def _check_out(self, entries: Mapping[bytes, Entry], work: WorkClass) -> None:
         """Git applies line endings and smudge filters, into a directory of our own."""
         if entries:
-            env = {"GIT_INDEX_FILE": str(staging / "index")}
+            env = {"GIT_INDEX_FILE": str(self._staging.directory / "index")}
             config = {"core.splitIndex": "false", "core.fsmonitor": "false"}
             for command, stdin in (
-                (["update-index", "-z", "--index-info"], _index_info(entries)),
-                (["checkout-index", "--all", f"--prefix={staging}/new/"], None),
+                (index.SET_ENTRIES, index.index_info(entries)),
+                (["checkout-index", "--all", f"--prefix={self._staging.new}/"], None),
             ):
                 self._clone.git(command, work, stdin=stdin, env=env, config=config)
-
-    def _update_index(
-        self, wanted: Mapping[bytes, Entry], paths: set[bytes], work: WorkClass
-    ) -> None:
-        """From the files where possible, which gives the index their stamps too."""
-        on_disk = {
-            path
-            for path in paths
-            if wanted[path].mode not in (DELETED, SUBMODULE)
-            and self._is_reachable(path)
-            and (self._file(path).is_file() or self._file(path).is_symlink())
-        }
-        self._set_entries({path: wanted[path] for path in paths - on_disk}, work)
-        if on_disk:
-            options = ["--add", "--remove", "--replace", "--ignore-skip-worktree-entries"]
-            self._write_index([*options, "-z", "--stdin"], nul_separated(sorted(on_disk)), work)
-
-    def _set_entries(self, entries: Mapping[bytes, Entry], work: WorkClass) -> None:
-        if entries:
-            self._write_index(["-z", "--index-info"], _index_info(entries), work)
-
-    def _write_index(self, options: list[str], stdin: bytes, work: WorkClass) -> None:
-        for _ in range(_LOCK_TRIES):
-            before = self._clone.index_stamp()
-            result = self._clone.git(["update-index", *options], work, stdin=stdin, check=False)
-            if result.returncode == 0:
-                self._clone.index_rewritten(before)
-                return
-            if "index.lock" not in result.stderr:
-                break
-            time.sleep(0.03)
-        raise result.error()
 
     def _file(self, path: bytes) -> Path:
         return self._root / os.fsdecode(path)
@@ -217,16 +284,25 @@ class WorkTree:
         parents = map(self._file, parents_of(path))
         return all(parent.is_dir() and not parent.is_symlink() for parent in parents)
 
-    def _make_way(self, path: bytes) -> bool:
+    def _make_parents(self, path: bytes) -> bool:
         for parent in map(self._file, parents_of(path)):
             with suppress(FileExistsError):
                 parent.mkdir()
             if parent.is_symlink() or not parent.is_dir():
                 return False
-        if not self._file(path).is_symlink():
-            for directory, _, _ in os.walk(self._file(path), topdown=False):
-                with suppress(OSError):
-                    os.rmdir(directory)
+        return True
+
+    def _make_way(self, path: bytes) -> bool:
+        """Only empty directories give way."""
+        if not self._make_parents(path):
+            return False
+        file = self._file(path)
+        if file.is_symlink() or not file.is_dir():
+            return True
+        if any(files for _, _, files in os.walk(file)):
+            return False
+        for directory, _, _ in os.walk(file, topdown=False):
+            os.rmdir(directory)
         return True
 
     def _prune_parents(self, path: bytes) -> None:
@@ -235,11 +311,6 @@ class WorkTree:
             for parent in map(self._file, reversed(parents_of(path))):
                 if not watched.is_relative_to(parent):
                     parent.rmdir()
-
-
-def _index_info(entries: Mapping[bytes, Entry]) -> bytes:
-    ordered = sorted(entries.items(), key=lambda item: (item[1] != _NOTHING, item[0]))
-    return b"".join(b"%o %s\t%s\0" % (mode, oid.encode(), path) for path, (mode, oid) in ordered)
 
 
 def _listed(paths: Collection[bytes]) -> str:

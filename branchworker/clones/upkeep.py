@@ -1,0 +1,62 @@
+"""Keeps a clone's packs and loose objects bounded. The runner turns Git's own upkeep off."""
+
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from loguru import logger
+
+from branchworker.admission import AdmissionCancelled, WorkClass
+from branchworker.clones.clone import Clone
+from branchworker.events.errors import BranchworkerError
+
+MOST_PACKS = 30  # below gc.autoPackLimit, or our commits would set off the user's full gc
+_MOST_LOOSE_OBJECTS = 2000
+_REPACK = ["repack", "-d", "-l", "-q", "--geometric=2", "--no-write-bitmap-index"]  # drops nothing
+# For a partial clone, which older Git cannot repack geometrically.
+_GC = [
+    *("-c", "gc.autoDetach=false", "-c", f"gc.auto={_MOST_LOOSE_OBJECTS}"),
+    *("-c", f"gc.autoPackLimit={MOST_PACKS}", "gc", "--auto", "--quiet"),
+]
+
+
+class Upkeep:
+    def __init__(self, clone: Clone) -> None:
+        self._clone = clone
+        self._thread = ThreadPoolExecutor(1, "branchworker-upkeep")
+        self._left = 0.0  # by the last run, which another would not reduce
+
+    def request(self) -> Future[None]:
+        return self._thread.submit(self._run)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _run(self) -> None:
+        clutter = self._clutter()
+        self._left = min(self._left, clutter)
+        if clutter <= 1 + self._left:
+            return
+        clone = self._clone
+        try:
+            clone.git(_GC if clone.promisor() else _REPACK, WorkClass.LIFECYCLE)
+        except AdmissionCancelled:
+            return
+        except BranchworkerError as error:
+            logger.warning("Could not repack {}: {}", clone.git_dir, error)
+        left = self._clutter()
+        self._left = left if left > 0.5 else 0
+
+    def _clutter(self) -> float:
+        """1 at either limit."""
+        objects = self._clone.common_dir / "objects"
+        packs = sum(name.endswith(".pack") for name in _names(objects / "pack"))
+        loose = len(_names(objects / "17")) * 256  # Git's own estimate
+        return max(packs / MOST_PACKS, loose / _MOST_LOOSE_OBJECTS)
+
+
+def _names(directory: Path) -> list[str]:
+    try:
+        return os.listdir(directory)
+    except OSError:
+        return []

@@ -1,0 +1,216 @@
+"""The user goes on using Git, at any moment."""
+
+import os
+import subprocess
+
+import pytest
+
+from branchworker import NotPublished
+from fixtures.clones import LINES, USER, changed
+from fixtures.programs import require, wait_until
+
+
+def subjects(remote):
+    return [commit.subject for commit in remote.log()]
+
+
+def test_an_edit_is_committed_as_the_user_and_leaves_the_clone_level(user, remote):
+    user.write("a.md", changed(1))
+    (user.folder / "docs/b.md").unlink()
+    user.sync()
+    commit = remote.log()[-1]
+    assert (commit.author, commit.committer, commit.paths) == (USER, USER, ("a.md", "docs/b.md"))
+    user.assert_level(remote)
+    user.git("diff-files", "--quiet")  # the index has the stamps too
+
+
+def test_their_commit_takes_the_place_of_the_open_window(user, remote):
+    user.write("a.md", changed(1))
+    user.scan()
+    own = user.commit({"a.md": changed(1, mark="final")}, "Mine")
+    user.sync()
+    assert remote.tip() == own
+    user.assert_level(remote)
+
+
+@pytest.mark.parametrize("undo", [["stash"], ["reset", "--hard"], ["checkout", "."]])
+def test_an_edit_that_they_take_back_is_not_published(user, remote, undo):
+    user.write("a.md", changed(1))
+    user.scan()
+    user.git(*undo)
+    user.sync()
+    assert subjects(remote) == ["Start"] and user.read("a.md") == LINES
+
+
+def test_their_own_pull_and_push_cause_no_commit(user, remote):
+    user.write("a.md", changed(1))
+    user.scan()
+    remote.commit({"a.md": changed(20)}, message="Theirs")
+    user.git("pull", "--rebase", "--autostash")
+    user.git("commit", "-am", "Mine")
+    user.git("push")
+    user.sync()
+    assert subjects(remote) == ["Start", "Theirs", "Mine"]
+    assert user.read("a.md") == changed(1, 20)
+
+
+def test_a_replay_keeps_authors_dates_messages_and_empty_commits(user, remote):
+    user.commit({"x": "x"}, "One\n\nA body.", "--author=Bo <bo@x.org>", "--date=1600000000 -0330")
+    user.commit({}, "Empty", "--allow-empty")
+    layout = ("log", "-2", "--format=%an %ae %ai %B")
+    before = user.git(*layout)
+    remote.commit({"y": "y"}, message="Theirs")
+    user.sync()
+    assert user.git(*layout) == before
+    assert subjects(remote) == ["Start", "Theirs", "One", "Empty"]
+    user.assert_level(remote)
+
+
+def test_a_merge_that_they_resolved_is_not_fought_again(user, remote):
+    user.commit({"a.md": changed(1, mark="mine")}, "Mine")
+    remote.commit({"a.md": changed(1, mark="theirs")})
+    user.git("pull", "--no-rebase", check=False)
+    merge = user.commit({"a.md": changed(1, mark="agreed")}, "Resolved")
+    remote.commit({"y": "y"})
+    user.sync()
+    assert set(remote.files()) == {"a.md", "docs/b.md", "y"}
+    assert user.read("a.md") == changed(1, mark="agreed")
+    assert merge in {commit.id for commit in remote.log()}
+    user.assert_level(remote)
+
+
+@pytest.mark.parametrize("always", [False, True])
+def test_signatures_survive_a_moved_remote(user, remote, tmp_path, always):
+    key = tmp_path / "key"
+    subprocess.run([require("ssh-keygen"), "-qted25519", "-N", "", "-f", key], check=True)
+    user.git("config", "gpg.format", "ssh")
+    user.git("config", "user.signingKey", key)
+    user.git("config", "commit.gpgSign", str(always))
+    user.commit({"x": "x"}, "Signed", "-S")
+    user.write("auto.md", "a")
+    remote.commit({"y": "y"})
+    user.sync()
+    signed = {it.subject for it in remote.log() if "gpgsig" in remote.git("cat-file", "-p", it.id)}
+    assert signed == ({"Signed", "Add auto.md"} if always else {"Signed"})
+
+
+def test_amending_a_published_commit_adds_the_difference(user, remote):
+    user.write("a.md", changed(1))
+    user.write("oops", "o")
+    user.sync()
+    user.git("rm", "oops")
+    user.commit({"a.md": changed(1, mark="better")}, "Better", "--amend")
+    user.sync()
+    assert remote.files() == {"a.md": changed(1, mark="better").encode(), "docs/b.md": b"b\n"}
+    assert subjects(remote)[2:] == ["Better"] and user.said("was published before")
+    user.commit({}, "Only the message", "--amend")
+    user.sync()
+    assert len(remote.log()) == 3
+    user.assert_level(remote)
+
+
+def test_a_reset_does_not_undo_what_others_published(user, remote):
+    remote.commit({"a.md": changed(20)})
+    user.sync()
+    user.git("reset", "--hard", "HEAD~")
+    user.write("a.md", changed(1))
+    user.sync()
+    assert remote.files()["a.md"].decode() == changed(1, 20)
+
+
+@pytest.mark.parametrize("read_first", [False, True])
+def test_committing_a_file_that_lags_does_not_undo_the_remote(user, remote, read_first):
+    user.write("a.md", changed(1))
+    if read_first:
+        user.scan()
+    remote.commit({"a.md": changed(20)})
+    user.pull()
+    user.git("commit", "-am", "Mine")
+    user.sync()
+    assert remote.files() == {"a.md": changed(1, 20).encode(), "docs/b.md": b"b\n"}
+    assert "Mine" in subjects(remote) and user.said("restored")
+    user.assert_level(remote)
+
+
+@pytest.mark.parametrize(
+    ("begin", "end", "reason"),
+    [
+        ("merge side", "merge --abort", "a merge"),
+        ("rebase side", "rebase --abort", "a rebase"),
+        ("cherry-pick side", "cherry-pick --abort", "a cherry-pick"),
+        ("bisect start HEAD HEAD~", "bisect reset", "a bisect"),
+        ("switch --detach side", "switch main", "HEAD is detached"),
+        ("switch side", "switch main", "branch side is checked out"),
+    ],
+)
+def test_publishing_waits_for_them(user, remote, begin, end, reason):
+    user.git("switch", "-c", "side")
+    user.commit({"a.md": "side\n"}, "Side")
+    user.git("switch", "main")
+    user.commit({"a.md": "main\n"}, "Main")
+    user.write("note.md", "n")
+    user.scan()
+    user.git(*begin.split(), check=False)
+    for _restarted in (False, True):
+        with pytest.raises(NotPublished, match=reason):
+            user.sync()
+        user.stop()
+    assert subjects(remote) == ["Start"]
+    user.git(*end.split())
+    user.sync()
+    assert subjects(remote) == ["Start", "Main", "Add note.md"] and remote.branches() == ["main"]
+    user.assert_level(remote)
+
+
+def test_the_markers_of_a_stash_pop_are_never_committed(user, remote):
+    user.write("a.md", "stashed\n")
+    user.git("stash")
+    user.write("a.md", "newer\n")
+    user.sync()
+    user.git("stash", "pop", check=False)
+    with pytest.raises(NotPublished, match="unmerged"):
+        user.sync()
+    user.git("reset")
+    with pytest.raises(NotPublished, match="conflict markers"):
+        user.sync()
+    user.write("a.md", "resolved\n")
+    user.sync()
+    assert "<<<<<<<" not in remote.git("log", "-p") and remote.files()["a.md"] == b"resolved\n"
+
+
+def test_a_watcher_follows_their_commits_and_resumes_by_itself(user, remote):
+    user.start(watch=True, poll=0)
+    user.git("switch", "-c", "side")
+    user.commit({"side.md": "s"}, "Side")
+    wait_until(lambda: user.said("branch side is checked out"))
+    user.git("switch", "main")
+    own = user.commit({"own.md": "o"}, "Mine")
+    wait_until(lambda: remote.tip() == own)
+    user.sync()
+    assert remote.tip() == own
+
+
+def test_their_index_lock_is_waited_for_and_named(user, remote):
+    user.start(watch=True, poll=0, window=0)
+    (lock := user.folder / ".git/index.lock").touch()
+    os.utime(lock, (0, 0))
+    user.write("a.md", changed(1))
+    wait_until(lambda: user.said("index.lock"))
+    assert lock.exists() and len(remote.log()) == 1
+    lock.unlink()
+    wait_until(lambda: len(remote.log()) == 2)
+
+
+def test_what_is_staged_outside_the_watched_folder_stays_staged(user, remote):
+    user.write("a.md", "staged")
+    user.git("add", "a.md")
+    user.start("docs")
+    user.write("docs/b.md", "new")
+    remote.commit({"other.md": "o"})
+    user.sync()
+    assert remote.files() == {"a.md": LINES.encode(), "docs/b.md": b"new", "other.md": b"o"}
+    assert user.status() == "M  a.md"
+    remote.commit({"a.md": changed(1)})
+    with pytest.raises(NotPublished, match="outside the watched folder"):
+        user.sync()
+    assert user.git("show", ":a.md") == "staged"
