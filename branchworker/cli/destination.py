@@ -39,7 +39,7 @@ def choose(
     if before is not None and before.remote == chosen.endpoint.canonical:
         branch = branch or before.name
     elif remote is not None:
-        _check_local(remote)
+        check_local(remote)
     elif before is not None and not before.is_clone and before.tip is not None:
         raise InvalidInput(
             f"{watched} was last published to {before.settings['url']}; name it with --remote,"
@@ -87,7 +87,7 @@ def _check_is_vacant(
             )
 
 
-def _check_local(remote: Remote) -> None:
+def check_local(remote: Remote) -> None:
     """A mistyped path is bad input, not an outage to wait out."""
     if remote.endpoint.is_local:
         path = remote.endpoint.canonical

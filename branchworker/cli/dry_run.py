@@ -28,7 +28,7 @@ def rehearsal(state_dir: Path) -> Iterator[Service]:
             service.close(flush=False)
 
 
-def show(service: Service, target: Target, confirm_deletions: bool) -> int:
+def show(service: Service, target: Target, state_dir: Path, confirm_deletions: bool) -> int:
     assert target.folder is not None
     target.folder.scan(confirm_deletions=confirm_deletions)
     (report,) = service.diff([target.name], patches=False)
@@ -36,7 +36,7 @@ def show(service: Service, target: Target, confirm_deletions: bool) -> int:
         say(f"{file.change:<9}{printable(file.path)}")
     problems = [*target.folder.problems, *filter(None, [report.error])]
     for problem in problems:
-        warn(problem)
+        warn(problem.replace(str(service.state_dir), str(state_dir)))  # commands name the real one
     if report.error is None:
         say(f"Would publish {counted(len(report.files), 'file')}")
     return 1 if problems else 0

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from branchworker.admission import require_git
-from branchworker.cli import destination, dry_run
+from branchworker.cli import absence, destination, dry_run
 from branchworker.cli.console import Narrator, say, warn
 from branchworker.cli.stopping import StopSignals
 from branchworker.clones.clone import Clone
@@ -69,7 +69,7 @@ def sync(options: Options) -> int:
         with StopSignals(interrupts=True), dry_run.rehearsal(run.state_dir) as service:
             target = run.add_target(service, watch=False)
             run.announce("Dry run of", service, target)
-            return dry_run.show(service, target, options.confirm_deletions)
+            return dry_run.show(service, target, run.state_dir, options.confirm_deletions)
     with StopSignals(interrupts=True):
         service = run.open_service()
         try:
@@ -107,6 +107,9 @@ def _sync(service: Service, target: Target, narrator: Narrator, confirm_deletion
     if refused or target.folder.problems:
         held = len(refused) + len(target.folder.problems)
         warn(f"Not all of the folder is published: {counted(held, 'problem')}, named above")
+        return 1
+    if (lost := absence.explanation(target)) is not None:
+        warn(lost)
         return 1
     if not narrator.pushed:
         say("Up to date")

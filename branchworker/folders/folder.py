@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 RESCAN_INTERVAL = 600.0
 BLIND_RESCAN_INTERVAL = 3.0  # where there are no events to rely on
-_BLIND_SHARE = 0.1  # of a core, at the most, however large the folder
+_SHARE = 0.1  # of a core, at the most, for scans that repeat
 _HELD_RETRY = 30.0
 _HEARTBEAT = 1.0
 _PATIENCE = 3.0  # of an explicit scan, for a Git command of the user's to finish
@@ -67,6 +67,10 @@ class Folder:
     @property
     def outdated(self) -> bool:
         return self._scanner.branch_was_lost or bool(self._scanner.baseline.has_suggestions())
+
+    @property
+    def baseline_id(self) -> int:
+        return self._scanner.record.id
 
     def scan(self, *, confirm_deletions: bool = False) -> None:
         """Look at everything now. When this returns, what was found is durable."""
@@ -181,7 +185,9 @@ class Folder:
             left = self._scanner.scan(batch, work, confirmed=confirmed)
         except Exception as error:
             passing = isinstance(error, NotNow) and error.passing
-            self._resume_at = time.monotonic() + (WRITER_PAUSE / 2 if passing else _HEARTBEAT)
+            now = time.monotonic()
+            rest = min(max(_HEARTBEAT, (now - began) / _SHARE), _HELD_RETRY)
+            self._resume_at = now + (WRITER_PAUSE / 2 if passing else rest)
             with self._changed:
                 for path in batch.paths:
                     self._hints.again(path, self._resume_at)
@@ -191,7 +197,7 @@ class Folder:
         self._scanner.set_trouble("scan", None)
         now = time.monotonic()
         if EVERYTHING in batch.paths:
-            self._rescan_at = now + max(BLIND_RESCAN_INTERVAL, (now - began) / _BLIND_SHARE)
+            self._rescan_at = now + max(BLIND_RESCAN_INTERVAL, (now - began) / _SHARE)
         if left.reopened and self._watch is not None:
             self._watch.drop()  # what could not be read got no watch; the heartbeat makes new ones
             self._heartbeat_at = now

@@ -16,6 +16,8 @@ from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
+from branchworker.folders.layout import within
+
 # Without a filter our own reads would be events. Watches of one directory must share it.
 _FILTER: list[type[events.FileSystemEvent]] = [
     events.FileCreatedEvent,
@@ -31,7 +33,7 @@ _FILTER: list[type[events.FileSystemEvent]] = [
     events.EventsLostEvent,
 ]
 _REMOTE_FILESYSTEMS = re.compile(r"nfs\d?|cifs|smb\w*|9p|afs|ceph|virtiofs|vboxsf|fuse\..*")
-_WATCHDOG_LOG = logging.getLogger("watchdog.observers.inotify")
+_WATCHDOG_LOG = logging.getLogger("watchdog")
 
 
 class Listener(events.FileSystemEventHandler):
@@ -92,9 +94,10 @@ class SharedObserver(logging.Handler):
         self._observer.join()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if str(record.msg).startswith("Unable to") and isinstance(record.args, tuple):
+        path = record.args[0] if record.args and isinstance(record.args, tuple) else None
+        if str(record.msg).startswith("Unable to") and isinstance(path, bytes):
             for listener, watch in list(self._watches.items()):
-                if os.fsencode(record.args[0]).startswith(os.fsencode(watch.path)):  # type: ignore[arg-type]
+                if within(path, os.fsencode(watch.path).rstrip(b"/")):
                     listener.on_blind()
 
 

@@ -1,5 +1,6 @@
 """Reads files as `git add` would store them. Git applies line endings and clean filters."""
 
+import errno
 import os
 import stat
 import struct
@@ -31,6 +32,7 @@ _TRIES = 3
 _LINE_ENDINGS = (b"text", b"eol", b"crlf")
 _REWRITING = (b"filter", b"ident", b"working-tree-encoding")
 _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # a FIFO put in its place must not block
+_REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)  # gone, or of another type
 _STAMP = struct.Struct("<QqqQ")
 _TOO_LARGE = "it is larger than the limit of 100 MiB; track it with Git LFS, or exclude it"
 
@@ -45,7 +47,7 @@ class Version(NamedTuple):
 
 
 class Held(NamedTuple):
-    """A file that cannot be published as it is. With no reason, it has only just vanished."""
+    """A file that cannot be published as it is. With no reason, it was just removed or replaced."""
 
     path: bytes
     reason: str | None
@@ -206,7 +208,7 @@ def _is_settled(info: os.stat_result, read_at: int) -> bool:
 
 
 def _unreadable(path: bytes, error: OSError) -> Held:
-    if isinstance(error, FileNotFoundError | NotADirectoryError):
+    if error.errno in _REPLACED:
         return Held(path, None)
     return Held(path, f"it cannot be read: {error.strerror}")
 

@@ -1,6 +1,7 @@
 """Hands one scan to the branch: in parts, so that memory stays bounded, but as one commit."""
 
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import Any
@@ -40,6 +41,7 @@ class Sender:
         self._policy = policy
         self._part = _Part()
         self._stored: Future[Any] | None = None
+        self._has_stored = False
         self._attribute_files: dict[bytes, Seen] = {}
 
     def add(self, path: bytes, seen: Seen, edit: Edit | None) -> bool:
@@ -67,8 +69,11 @@ class Sender:
 
     def abandon(self) -> None:
         """Close the window that the parts so far hold open. The next scan finds the rest."""
-        if self.parts_sent and self._stored is not None:
-            self._stored.exception()
+        with suppress(Exception):
+            self._wait()
+        if (
+            self.parts_sent and self._has_stored
+        ):  # a paused branch takes none, and must be left alone
             self._branch.flush(give_up=True)
 
     def _send(self, record: FolderRecord | None) -> None:
@@ -101,3 +106,4 @@ class Sender:
     def _wait(self) -> None:
         if self._stored is not None:
             self._stored.result()
+            self._has_stored = True

@@ -22,7 +22,7 @@ from branchworker.workers.context import Context
 from branchworker.workers.journal import baseline
 from branchworker.workers.journal.baseline import FolderRecord
 from branchworker.workers.publishing.lane import MirrorPublisher
-from branchworker.workers.publishing.mirror import lfs_storage
+from branchworker.workers.publishing.lfs import lfs_storage
 from branchworker.workers.repository import Repository, create_bare
 from branchworker.workers.submissions import Policy
 

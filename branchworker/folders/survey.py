@@ -5,10 +5,10 @@ import stat
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from branchworker.admission import WorkClass
+from branchworker.admission import GitError, WorkClass
 from branchworker.events.edits import SUBMODULE
 from branchworker.events.paths import parents_of, path_problem
-from branchworker.folders.baselines import View
+from branchworker.folders.baselines import NotNow, View
 from branchworker.folders.ignores import Ignores
 from branchworker.folders.layout import Layout, is_temporary, within
 from branchworker.folders.reading import stamp_of
@@ -170,12 +170,20 @@ class Survey:
                 new_files[path] = info
         new_directories = [it for it in directories if it and it not in self._tracked_directories]
         untracked = [it for it in (*new_files, *new_directories) if it not in known]
-        left_out = self._ignores.ignored(untracked, self._work) - self._wanted
+        left_out = self._ignored(untracked) - self._wanted
         left_out |= self._ignores.excluded(new_directories, self._work, directories=True)
         for path, info in new_files.items():
             if path not in left_out:
                 self._add(path, info)
         return [directory for directory in directories if directory not in left_out]
+
+    def _ignored(self, paths: list[bytes]) -> set[bytes]:
+        try:
+            return self._ignores.ignored(paths, self._work)
+        except GitError as error:
+            if "beyond a symbolic link" in error.detail:
+                raise NotNow("a directory became a link while it was read", passing=True) from None
+            raise
 
     def _add(self, path: bytes, info: os.stat_result) -> None:
         if problem := path_problem(self._prefix + path, symlink=stat.S_ISLNK(info.st_mode)):

@@ -57,6 +57,16 @@ def test_a_failure_exits_1_and_a_recreated_remote_is_filled_again(notes, make_re
     assert "name it with --remote" in sync(notes, exits=2)
 
 
+def test_a_branch_that_lost_the_folder_is_not_called_up_to_date(notes, remote, tmp_path):
+    remote.commit({"README": "theirs"})
+    options = (notes, "--remote", remote.url, "--branch", "notes")
+    sync(*options)
+    remote.delete_branch("notes")
+    assert "notes lacks 1 of" in sync(*options, exits=1)
+    sync(*options, "--state-dir", tmp_path / "new")
+    assert set(remote.files("notes")) == {"README", "a.md"}
+
+
 def test_held_deletions_fail_until_confirmed(notes, remote):
     write(notes, pages(10))
     sync(notes, "--remote", remote.url)

@@ -8,11 +8,12 @@ from itertools import count
 
 import pytest
 
+from branchworker import GitTarget, Paused, Service
 from branchworker.folders import sender
 from branchworker.folders.baselines import StoredView
 from branchworker.folders.reading import FINE_TICK, Reader
 from branchworker.testing import ManualClock, settle
-from fixtures.folders import ADA, pages
+from fixtures.folders import ADA, Site, pages
 
 
 @pytest.fixture
@@ -71,6 +72,26 @@ def test_an_interrupted_change_of_attributes_is_taken_up_again(site, small_parts
         site.folder.scan()
     site.start()
     assert set(site.remote.files().values()) == {b"*.md text\n", b"text\n"}
+
+
+def test_a_paused_branch_is_left_alone_and_then_gets_all(tmp_path, small_parts, http_server):
+    site, clock = Site(tmp_path, http_server.create()), ManualClock()
+    with Service(site.state_dir, backlog_budget=1, clock=clock) as service:
+        target = service.add_target(GitTarget("notes", site.remote.url, window=0))
+        folder = target.attach(site.path)
+        http_server.fail(503)
+        site.write({"first.md": "1"})
+        folder.scan()
+        settle(service)
+        requests = len(http_server.requests)
+        site.write(pages(12))
+        with pytest.raises(Paused):
+            folder.scan()
+        settle(service)
+        assert len(http_server.requests) == requests
+        http_server.heal()
+        target.flush(timeout=30)
+        assert site.remote.files() == {"first.md": b"1", **pages(12)}
 
 
 @pytest.fixture

@@ -82,6 +82,11 @@ def below(db: Connection, folder_id: int, directory: bytes) -> dict[bytes, Seen]
     return {path: Seen(mode, oid, stamp) for path, mode, oid, stamp in rows}
 
 
+def paths(db: Connection, folder_id: int, most: int = -1) -> list[bytes]:
+    query = "SELECT path FROM baseline WHERE folder = ? LIMIT ?"
+    return [path for (path,) in db.execute(query, (folder_id, most))]
+
+
 def has_more_than(db: Connection, folder_id: int, count: int) -> bool:
     query = "SELECT 1 FROM baseline WHERE folder = ? LIMIT 1 OFFSET ?"
     return db.execute(query, (folder_id, count)).fetchone() is not None
