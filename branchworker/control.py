@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from branchworker.events.errors import BranchworkerError, InvalidInput
+from branchworker.events.text import listed
 
 if TYPE_CHECKING:
     from branchworker.service import Service
@@ -37,7 +38,8 @@ class Commands:
     def save(self, targets: list[str] | None, author: str | None, message: str | None) -> Any:
         chosen = self._chosen(targets)
         if len(chosen) != 1:
-            raise InvalidInput("say which target to save with --target")
+            known = listed([target.name for target in self._service.targets]) or "there is none"
+            raise InvalidInput(f"say which one target to save with --target: {known}")
         receipt = chosen[0].save(author=author, message=message)
         chosen[0].flush()
         return asdict(receipt.wait())

@@ -10,6 +10,8 @@ _JOURNAL = "journal.sqlite3"
 
 def locate(folder: Path | None, state_dir: Path | None, config: Path | None) -> Path:
     if config is not None:
+        if folder is not None or state_dir is not None:
+            raise InvalidInput("give --config, or a folder or --state-dir, but not both")
         from branchworker.server.config import state_dir_of
 
         state_dir = state_dir_of(config)

@@ -24,6 +24,10 @@ Config = Annotated[
 Targets = Annotated[
     list[str] | None, typer.Option("--target", metavar="NAME", help="Only this target; repeatable.")
 ]
+ServiceUrl = Annotated[
+    str | None,
+    typer.Option("--url", metavar="URL", help="Ask a service over HTTP, with $BRANCHWORKER_TOKEN."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RemoteUrl = Annotated[
     str | None,

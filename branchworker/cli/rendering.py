@@ -29,7 +29,9 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
     if report["folder"]:
         yield "folder", report["folder"]
     place = f"{report['path']}/ on " if report["path"] else ""
-    yield "publishes to", f"{place}{report['branch']} of {report['remote']}"
+    # A target's own token is told neither the remote nor when a shared branch was last pushed.
+    remote = f" of {report['remote']}" if report["remote"] else ""
+    yield "publishes to", f"{place}{report['branch']}{remote}"
     if window := report["window"]:
         who, age = window["author"] or "no author", spoken(now - window["opened_at"])
         yield "open window", f"{counted(window['edits'], 'edit')} by {who}, open for {age}"
@@ -40,11 +42,15 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
         age = spoken(report["unpublished_age"])
         yield "unpublished", f"{edits}, {counted(size, 'byte')}, the oldest from {age} ago"
     pushed_at, head = report["last_push_at"], (report["head"] or "")[:7]
-    yield "last push", "never" if pushed_at is None else f"{spoken(now - pushed_at)} ago ({head})"
+    if pushed_at is not None:
+        yield "last push", f"{spoken(now - pushed_at)} ago ({head})"
+    elif remote:
+        yield "last push", "never"
     if report["remote_head"]:
         yield "remote is at", report["remote_head"][:7]
     if report["last_error"]:
         yield "last error", report["last_error"]
+    if report["next_retry_at"] is not None and report["failures"]:
         due = f"in {spoken(report['next_retry_at'] - now)}"
         failures = counted(report["failures"], "failure")
         yield "next retry", f"{due if report['running'] else 'at the next start'}, after {failures}"

@@ -58,10 +58,11 @@ def flush(
     except NotRunning as error:
         option = " --confirm-deletions" * confirm_deletions
         raise BranchworkerError(
-            f"{error}; `branchworker sync{option}` publishes a folder"
+            f"{error}; `branchworker sync{option}` publishes a folder, and `serve` publishes"
+            " what a service left"
         ) from None
     for problem in problems:
-        typer.echo(problem, err=True)
+        typer.echo(printable(problem), err=True)
     typer.echo("Published all but the above" if problems else "Everything is published")
     raise typer.Exit(bool(problems))
 
@@ -97,7 +98,7 @@ def _list_refused(state_dir: Path, as_json: bool) -> None:
         print(json.dumps([asdict(write) for write in writes], indent=2))
         return
     for write in writes:
-        typer.echo(f"{write.id}  {write.target}  {listed(write.paths)}: {write.reason}")
+        typer.echo(printable(f"{write.id}  {write.target}  {listed(write.paths)}: {write.reason}"))
     if not writes:
         typer.echo("Nothing is set aside")
 

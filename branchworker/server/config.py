@@ -159,7 +159,12 @@ class Config:
             raise InvalidInput(
                 f"no remote is named '{printable(reference[:200])}'; {known}add it under [remotes]"
             )
-        return self._remote(RemoteSettings(url=reference))
+        remote = self._remote(RemoteSettings(url=reference))
+        if remote.endpoint.has_inline_secret:  # a target's definition may get stored
+            raise InvalidInput(
+                "this URL holds a credential; define the remote under [remotes], and give its name"
+            )
+        return remote
 
     def _remote(self, settings: RemoteSettings) -> Remote:
         options = settings.model_dump()

@@ -1,0 +1,134 @@
+"""What a target's own token is shown.
+
+Git's messages can quote the remote's URL and a neighbour's paths, and a shared branch's head
+tells of a neighbour's work, so a tenant gets the kind of a failure but not its words.
+"""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from branchworker.admission import GitError
+from branchworker.events.errors import NotPublished, Paused, StateError
+from branchworker.events.notices import (
+    Attention,
+    Conflicted,
+    Failed,
+    IntakePaused,
+    IntakeResumed,
+    Notice,
+    Progress,
+    Published,
+    Refused,
+    WindowClosed,
+)
+from branchworker.events.outcomes import Conflict, Outcome, RefusedWrite
+from branchworker.events.text import printable, to_text
+from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
+from branchworker.server.tenants import Tenant, Tenants
+
+_ASK = "; the admin can see the details"
+_UNREADABLE = f"the repository could not be read{_ASK}"
+_FOLDER_TROUBLE = f"the target's folder needs attention{_ASK}"
+_FAILURES = {
+    "authentication": "the remote did not accept the service's credential",
+    "network": "the remote is unavailable",
+    "timeout": "the remote timed out",
+    "moved": "the branch keeps moving",
+    "refused": "the remote refused the push",
+}
+
+
+def error_text(error: Exception) -> str:
+    if isinstance(error, Paused):
+        return "the branch is failing, and takes no edits until its backlog is published"
+    if isinstance(error, NotPublished):
+        return f"not everything is published yet, and nothing is lost{_ASK}"
+    if isinstance(error, GitError):
+        return _failure(error.kind)
+    if isinstance(error, StateError):
+        return f"the service cannot use its storage{_ASK}"
+    return str(error)
+
+
+def _failure(kind: str | None) -> str:
+    return _FAILURES.get(kind or "", "the branch cannot be published") + _ASK
+
+
+class TenantView:
+    def __init__(self, tenant: Tenant, tenants: Tenants) -> None:
+        self._tenant = tenant
+        self._tenants = tenants
+        self._prefix = to_text(tenant.target.policy.prefix)
+        self._backlog = tenant.target.worker.backlog
+
+    def status(self, status: TargetStatus) -> TargetStatus:
+        if self._prefix:  # a target at the root has its branch to itself
+            status = replace(status, head=None, remote_head=None, last_push_at=None)
+        return replace(
+            status,
+            remote="",
+            folder=None,
+            last_error=status.last_error and _failure(status.error_kind),
+            problems=[_FOLDER_TROUBLE] if status.problems else [],
+            error=status.error and _UNREADABLE,
+        )
+
+    def log(self, log: TargetLog) -> TargetLog:
+        return replace(log, error=log.error and _UNREADABLE)
+
+    def diff(self, diff: TargetDiff) -> TargetDiff:
+        files = [file for file in diff.files if self.owns(file.path)]
+        return replace(diff, files=files, error=diff.error and _UNREADABLE)
+
+    def outcome(self, outcome: Outcome) -> Outcome:
+        conflicts = tuple(filter(self._owns_conflict, outcome.conflicts))
+        reason = outcome.reason and self._reason(outcome.reason)
+        return replace(outcome, conflicts=conflicts, reason=reason)
+
+    def refused(self, write: RefusedWrite) -> RefusedWrite:
+        return replace(write, reason=self._reason(write.reason))
+
+    def event(self, notice: Notice) -> dict[str, Any] | None:
+        """A kind of notice that is not named here is not shown."""
+        if not self.is_on_branch(notice):
+            return None
+        name, changes = self._tenant.name, dict[str, Any]()
+        match notice:
+            case Published():
+                own = [asdict(it) for it in notice.commits if it.target == name]
+                if not own:
+                    return None
+                return {"branch": notice.branch, "head": own[-1]["id"], "commits": own}
+            case Failed():
+                changes = {"error": _failure(notice.kind)}
+            case IntakePaused() | IntakeResumed():
+                return {"branch": notice.branch}
+            case WindowClosed() | Progress() if notice.target == name:
+                pass
+            case Conflicted() if notice.target == name and self._owns_conflict(notice.conflict):
+                pass
+            case Refused() if notice.target == name and all(map(self.owns, notice.paths)):
+                changes = {"reason": self._reason(notice.reason)}
+            case Attention() if notice.target == name:
+                changes = {"message": _FOLDER_TROUBLE}
+            case _:
+                return None
+        fields = asdict(notice) | changes
+        del fields["remote"]
+        return fields
+
+    def is_on_branch(self, notice: Notice) -> bool:
+        return (notice.remote, notice.branch) == (self._backlog.remote, self._backlog.name)
+
+    def owns(self, path: str) -> bool:
+        return path.startswith(self._prefix)
+
+    def _owns_conflict(self, conflict: Conflict) -> bool:
+        return self.owns(conflict.path) and self.owns(conflict.copy or conflict.path)
+
+    def _reason(self, words: str) -> str:
+        """A hook's verdict on this tenant's write, unless it speaks of others too."""
+        others = (it.target.policy.prefix for it in self._tenants.neighbours(self._tenant))
+        if any(printable(prefix) in printable(words) for prefix in others):
+            return f"the remote refused it{_ASK}"
+        return words.replace(self._backlog.remote, "the remote")

@@ -1,0 +1,85 @@
+"""Handlers that report, and the admin's own."""
+
+import asyncio
+from functools import partial
+
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.responses import Response, StreamingResponse
+
+from branchworker import admission
+from branchworker.server.calls import Call
+from branchworker.server.config import TargetSettings
+from branchworker.server.replies import INERT, reply
+from branchworker.server.shapes import (
+    DiffQuery,
+    Done,
+    LogQuery,
+    OverviewQuery,
+    PutTargetQuery,
+    Query,
+    StatusQuery,
+    TargetReply,
+    TargetsQuery,
+)
+
+
+async def get_health(_: Call, __: None) -> Response:
+    return reply(Done("ok"))
+
+
+async def get_status(call: Call, query: StatusQuery) -> Response:
+    ask = partial(call.parts.service.status, call.names(query.target), fresh=query.fresh)
+    reports, view = await call.in_thread(ask), call.view
+    return reply(list(map(view.status, reports)) if view else reports)
+
+
+async def get_log(call: Call, query: LogQuery) -> Response:
+    ask = partial(call.parts.service.log, call.names(query.target), limit=query.limit)
+    reports, view = await call.in_thread(ask), call.view
+    return reply(list(map(view.log, reports)) if view else reports)
+
+
+async def get_diff(call: Call, query: DiffQuery) -> Response:
+    ask = partial(call.parts.service.diff, call.names(query.target), patches=query.patches)
+    reports, view = await call.in_thread(ask), call.view
+    return reply(list(map(view.diff, reports)) if view else reports)
+
+
+async def get_events(call: Call, query: TargetsQuery) -> Response:
+    names = call.names(query.target)
+    chosen = [call.parts.tenants.named(name) for name in names or ()]
+    return StreamingResponse(
+        call.parts.feed.stream(call.tenant, chosen),
+        headers=INERT | {"X-Accel-Buffering": "no"},  # nginx would hold the events back
+        media_type="text/event-stream",
+    )
+
+
+async def get_overview(call: Call, query: OverviewQuery) -> Response:
+    overviews = call.parts.overviews
+    if call.tenant is None:
+        return reply(await asyncio.to_thread(overviews.for_admin, query))
+    return reply(await call.in_thread(partial(overviews.for_tenant, call.tenant, query)))
+
+
+async def get_admission(_: Call, __: Query) -> Response:
+    return reply(await asyncio.to_thread(admission.snapshot))
+
+
+async def get_metrics(call: Call, _: Query) -> Response:
+    text = await asyncio.to_thread(call.parts.metrics.exposition)
+    return Response(text, headers=INERT, media_type=CONTENT_TYPE_LATEST)
+
+
+async def put_target(call: Call, query: PutTargetQuery) -> Response:
+    name, settings = call.request.path_params["name"], await call.json(TargetSettings)
+    put = partial(call.parts.tenants.put, name, settings, rotate=query.rotate_token)
+    is_new, token = await asyncio.to_thread(put)
+    call.parts.feed.drop_revoked()
+    return reply(TargetReply(name, token), 201 if is_new else 200)
+
+
+async def delete_target(call: Call, _: Query) -> Response:
+    await asyncio.to_thread(call.parts.tenants.delete, call.request.path_params["name"])
+    call.parts.feed.drop_revoked()
+    return reply(Done("deleted"))

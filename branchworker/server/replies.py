@@ -1,0 +1,74 @@
+"""JSON replies, and the status that each error gets."""
+
+import json
+import math
+from dataclasses import fields
+from typing import Any
+
+from loguru import logger
+from starlette.responses import Response
+
+from branchworker.admission import AdmissionCancelled, GitError, redact
+from branchworker.events import errors
+from branchworker.events.text import printable
+from branchworker.server import privacy
+from branchworker.server.shapes import Problem
+from branchworker.server.tenants import Configured
+
+INERT = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+
+
+class Rejected(errors.BranchworkerError):
+    """A request that the HTTP layer itself turns away."""
+
+    def __init__(
+        self, status: int, code: str, message: str, headers: dict[str, str] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.code, self.headers = status, code, headers or {}
+
+
+def forbidden(message: str) -> Rejected:
+    return Rejected(403, "forbidden", message)
+
+
+# The first match decides.
+_STATUSES: tuple[tuple[type[Exception], int, str], ...] = (
+    (errors.TooLarge, 413, "too_large"),
+    (errors.KeyReused, 409, "key_reused"),
+    (errors.InvalidInput, 400, "invalid_input"),
+    (errors.NotFound, 404, "not_found"),
+    (Configured, 409, "configured"),
+    (errors.Paused, 503, "paused"),
+    (errors.Closed, 503, "closed"),
+    (AdmissionCancelled, 503, "closed"),
+    (errors.WaitTimeout, 504, "timeout"),
+    (errors.NotPublished, 502, "not_published"),
+    (GitError, 502, "remote_failed"),
+    (errors.StateError, 507, "storage_failed"),
+)
+
+
+def _fields_of(record: Any) -> dict[str, Any]:
+    return {item.name: getattr(record, item.name) for item in fields(record)}
+
+
+# ASCII, because a path that is not UTF-8 can only be written with escapes.
+to_json = json.JSONEncoder(default=_fields_of, separators=(",", ":")).encode
+
+
+def reply(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(to_json(content) + "\n", status, INERT | (headers or {}), "application/json")
+
+
+def failure(error: Exception, *, for_admin: bool) -> Response:
+    if isinstance(error, Rejected):
+        return reply(Problem(error.code, str(error)), error.status, error.headers)
+    for kind, status, code in _STATUSES:
+        if isinstance(error, kind):
+            text = str(error) if for_admin else privacy.error_text(error)
+            wait = error.retry_after if isinstance(error, errors.Paused) else 1
+            headers = {"Retry-After": str(math.ceil(wait))} if status == 503 else {}
+            return reply(Problem(code, printable(redact(text))), status, headers)
+    logger.opt(exception=error).error("A request failed")
+    return reply(Problem("internal", "the service failed; its log has the cause"), 500)

@@ -1,0 +1,89 @@
+"""Every operation of the API in one table, from which both the router and OpenAPI are made."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from starlette.responses import Response
+
+from branchworker.admission import Snapshot
+from branchworker.events.outcomes import RefusedWrite
+from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
+from branchworker.server import reading, shapes, writing
+from branchworker.server.calls import Call
+from branchworker.server.config import TargetSettings
+from branchworker.server.overview import Overview
+from branchworker.server.shapes import Done, Query, ReceiptReply, TargetReply, WaitQuery
+
+BYTES = "application/octet-stream"
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """A body or a reply is a type, sent as JSON, or the name of another media type."""
+
+    method: str
+    path: str
+    handler: Callable[[Call, Any], Awaitable[Response]]
+    summary: str
+    replies: Mapping[int, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    access: Literal["public", "tenant", "admin"] = "tenant"
+    query: type[Query] | None = Query  # None ignores the query
+    body: Any = None
+    headers: tuple[str, ...] = ()
+
+
+_API = "/api/v1"
+_TARGET = _API + "/targets/{name}"
+_FILE = _TARGET + "/files/{path}"
+_KEY = ("Idempotency-Key",)
+_CONDITIONS = ("If-Match", "If-None-Match", *_KEY)
+_RECEIPTS = dict.fromkeys((200, 202, 412, 422), ReceiptReply)
+
+# Routes are tried in this order, so the busiest comes first.
+OPERATIONS = (
+    Operation("PUT", _FILE, writing.put_file, "Write a file", _RECEIPTS,
+              query=shapes.WriteQuery, body=BYTES, headers=_CONDITIONS),
+    Operation("DELETE", _FILE, writing.delete_file, "Delete a file", _RECEIPTS,
+              query=shapes.DeleteQuery, headers=_CONDITIONS),
+    Operation("GET", _FILE, writing.get_file, "Read a file's newest accepted version",
+              {200: BYTES, 304: None}, headers=("If-None-Match",)),
+    Operation("POST", _TARGET + "/edits", writing.post_edits, "Send many edits", _RECEIPTS,
+              query=WaitQuery, body=shapes.EditsBody, headers=_KEY),
+    Operation("POST", _TARGET + "/resync", writing.post_resync, "Match a snapshot", _RECEIPTS,
+              query=WaitQuery, body=shapes.ResyncBody, headers=_KEY),
+    Operation("POST", _TARGET + "/save", writing.post_save, "Close an author's window", _RECEIPTS,
+              query=WaitQuery, body=shapes.SaveBody, headers=_KEY),
+    Operation("POST", _TARGET + "/flush", writing.post_flush, "Publish the branch now",
+              {200: Done}, query=shapes.FlushQuery, body=shapes.FlushQuery),
+    Operation("GET", _TARGET + "/refused", writing.get_refused, "List writes that were set aside",
+              {200: list[RefusedWrite]}),
+    Operation("POST", _TARGET + "/refused/{id}/retry", writing.retry_refused,
+              "Submit a refused write again", _RECEIPTS, query=WaitQuery),
+    Operation("DELETE", _TARGET + "/refused/{id}", writing.discard_refused,
+              "Discard a refused write", {200: Done}),
+    Operation("GET", _API + "/receipts/{id}", writing.get_receipt, "Look up a receipt",
+              {200: ReceiptReply}, query=WaitQuery),
+    Operation("GET", _API + "/status", reading.get_status, "Show the state of targets",
+              {200: list[TargetStatus]}, query=shapes.StatusQuery),
+    Operation("GET", _API + "/log", reading.get_log, "List recent commits",
+              {200: list[TargetLog]}, query=shapes.LogQuery),
+    Operation("GET", _API + "/diff", reading.get_diff, "Show what is not published yet",
+              {200: list[TargetDiff]}, query=shapes.DiffQuery),
+    Operation("GET", _API + "/events", reading.get_events, "Follow what happens",
+              {200: "text/event-stream"}, query=shapes.TargetsQuery),
+    Operation("GET", _API + "/overview", reading.get_overview, "Get what the status page shows",
+              {200: Overview}, query=shapes.OverviewQuery),
+    Operation("PUT", _TARGET, reading.put_target, "Add or replace a target",
+              {200: TargetReply, 201: TargetReply}, access="admin", query=shapes.PutTargetQuery,
+              body=TargetSettings),
+    Operation("DELETE", _TARGET, reading.delete_target, "Remove a target", {200: Done},
+              access="admin"),
+    Operation("GET", _API + "/debug/subprocess-admission", reading.get_admission,
+              "Show the Git processes that run and wait", {200: Snapshot}, access="admin"),
+    Operation("GET", "/metrics", reading.get_metrics, "Get Prometheus metrics",
+              {200: "text/plain"}, access="admin"),
+    Operation("GET", "/healthz", reading.get_health, "See that the service is up", {200: Done},
+              access="public", query=None),
+)  # fmt: skip

@@ -1,0 +1,181 @@
+"""The queries and JSON bodies that the API takes, and the replies that are its own."""
+
+import base64
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, PlainValidator, WithJsonSchema, model_validator
+
+from branchworker.events.edits import Delete, Write
+from branchworker.events.outcomes import Conflict, Status
+from branchworker.server.validation import Model, Seconds
+
+State = Literal["paused", "failing", "held", "waiting", "healthy"]  # the worst first
+
+
+def _decoded(text: object) -> bytes:
+    """Line breaks are allowed, because the `base64` program writes them."""
+    try:
+        if isinstance(text, str):
+            return base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        pass
+    raise ValueError("must be text in standard base64, with its padding")
+
+
+_Base64 = Annotated[
+    bytes, PlainValidator(_decoded), WithJsonSchema({"type": "string", "format": "byte"})
+]
+_Author = Annotated[str, Field(examples=["Ada <ada@example.com>"])]
+
+
+class Query(Model):
+    model_config = ConfigDict(strict=False)  # every value arrives as text
+
+
+class WaitQuery(Query):
+    wait: bool = False
+    """Answer once the remote has confirmed the outcome."""
+    timeout: Seconds = 300
+    """How long to wait before answering 202 after all."""
+
+
+class DeleteQuery(WaitQuery):
+    author: _Author | None = None
+    cursor: str | None = None
+    """The producer's position, stored with the edit."""
+
+
+class WriteQuery(DeleteQuery):
+    executable: bool | None = None
+    """Without it, an existing file keeps its mode."""
+
+
+class FlushQuery(Query):
+    timeout: Seconds | None = None
+    """Wait this long, through retries. Without it, the first failure ends the wait."""
+
+
+class TargetsQuery(Query):
+    target: list[str] = Field(default_factory=list)
+    """Only these targets."""
+
+
+class StatusQuery(TargetsQuery):
+    fresh: bool = False
+    """Rescan folders and ask the remotes first."""
+
+
+class LogQuery(TargetsQuery):
+    limit: int = Field(20, ge=1, le=1000)
+
+
+class DiffQuery(TargetsQuery):
+    patches: bool = True
+
+
+class OverviewQuery(Query):
+    search: str = ""
+    """A part of the name of a branch, a remote or a target."""
+    state: State | None = None
+    limit: int = Field(50, ge=1, le=5000)
+
+
+class PutTargetQuery(Query):
+    rotate_token: bool = False
+    """Replace the generated token."""
+
+
+class EditBody(Model):
+    """Give exactly one of `content`, `content_base64` and `delete`."""
+
+    path: str = Field(examples=["intro.md"])
+    content: str | None = None
+    """Text, stored as UTF-8."""
+    content_base64: _Base64 | None = None
+    delete: bool = False
+    author: _Author | None = None
+    base: str | None = None
+    """The blob id that the edit was made from; 40 zeros for no file."""
+    executable: bool | None = None
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        if (self.content is not None) + (self.content_base64 is not None) + self.delete != 1:
+            raise ValueError('give exactly one of content, content_base64 and "delete": true')
+        return self
+
+    def edit(self) -> Write | Delete:
+        content = self.content_base64 if self.content is None else self.content
+        if content is None:
+            return Delete(self.path, author=self.author, base=self.base)
+        return Write(
+            self.path, content, author=self.author, base=self.base, executable=self.executable
+        )
+
+
+class SaveBody(Model):
+    author: _Author | None = None
+    message: str | None = None
+    key: str | None = None
+    """An idempotency key, instead of the header."""
+
+
+class EditsBody(SaveBody):
+    edits: list[EditBody]
+    atomic: bool = False
+    """One commit of their own, all or nothing. Only then can they have a `message`."""
+    cursor: str | None = None
+
+    @model_validator(mode="after")
+    def _message_has_a_commit(self) -> Self:
+        if self.message is not None and not self.atomic:
+            raise ValueError('a message needs "atomic": true, or a save after the edits')
+        return self
+
+
+class ResyncBody(SaveBody):
+    files: dict[str, str] | None = None
+    """Paths and their text."""
+    files_base64: dict[str, _Base64] | None = None
+    prune: bool = False
+    """Delete the target's other files."""
+    cursor: str | None = None
+
+    @model_validator(mode="after")
+    def _is_a_snapshot(self) -> Self:
+        if self.files is None and self.files_base64 is None:
+            raise ValueError('give files or files_base64; an empty snapshot is "files": {}')
+        for path in (self.files or {}).keys() & (self.files_base64 or {}).keys():
+            raise ValueError(f"'{path[:200]}' is in both files and files_base64")
+        return self
+
+    def snapshot(self) -> dict[str, str | bytes]:
+        return {**(self.files or {}), **(self.files_base64 or {})}
+
+
+@dataclass(frozen=True, slots=True)
+class ReceiptReply:
+    id: str
+    target: str
+    status: Status | Literal["pending"]
+    commit: str | None = None
+    conflicts: tuple[Conflict, ...] = ()
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TargetReply:
+    name: str
+    token: str | None  # only when it has just been generated
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    status: str
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    error: str
+    message: str

@@ -1,0 +1,232 @@
+"""The running targets and who may reach them: those of the configuration, and those added later."""
+
+import threading
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from loguru import logger
+
+from branchworker.events.errors import BranchworkerError, InvalidInput, NotFound
+from branchworker.events.text import printable
+from branchworker.folders.layout import existing
+from branchworker.server import storage, tokens
+from branchworker.server.config import Config, Settings, TargetSettings
+from branchworker.server.storage import StoredTarget
+from branchworker.server.validation import blaming
+from branchworker.service import Service
+from branchworker.settings import GitTarget
+from branchworker.target import Target
+from branchworker.workers.publishing.remote import Remote
+
+
+class Configured(BranchworkerError):
+    """The target belongs to the configuration file, which the API does not change."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tenant:
+    target: Target
+    settings: TargetSettings
+    token_digest: str | None
+    folder: Path | None
+    secret_files: list[Path]
+
+    @property
+    def name(self) -> str:
+        return self.target.name
+
+
+class Tenants:
+    """Lookups never block. Changes do, and take turns.
+
+    With `watch` off, folders are checked but not read.
+    """
+
+    def __init__(self, service: Service, config: Config, *, watch: bool = True) -> None:
+        self._service = service
+        self._config = config
+        self._watch = watch
+        self._lock = threading.Lock()
+        self._by_name: dict[str, Tenant] = {}
+        self._by_token: dict[str, Tenant] = {}
+        self._stored = storage.load(service.state_dir)
+        self.dormant: dict[str, str] = {}  # stored targets that could not start, and why
+        self._shared_secrets = _secrets_of(config)
+        with blaming(config.source):
+            token = tokens.configured(config, config.settings)
+        self.admin_digest = tokens.digest(token or tokens.generated_for_admin(service.state_dir))
+        self._start_all()
+
+    def named(self, name: str) -> Tenant:
+        try:
+            return self._by_name[name]
+        except KeyError:
+            raise NotFound(f"no target is named '{printable(name[:200])}'") from None
+
+    def holding(self, token_digest: str) -> Tenant | None:
+        return self._by_token.get(token_digest)
+
+    def neighbours(self, tenant: Tenant) -> list[Tenant]:
+        everyone = list(self._by_name.values())
+        return [it for it in everyone if it.target.worker is tenant.target.worker and it != tenant]
+
+    def put(self, name: str, settings: TargetSettings, *, rotate: bool) -> tuple[bool, str | None]:
+        """Whether the target is new, and its token if one was generated, never to be seen again."""
+        with self._lock:
+            self._check_is_changeable(name)
+            before = self._stored.get(name)
+            token = kept = None
+            if settings.token_env is None and settings.token_file is None:
+                kept = before.token_sha256 if before and not rotate else None
+                if kept is None:
+                    kept = tokens.digest(token := tokens.generate())
+            stored = self._stored | {name: StoredTarget(settings=settings, token_sha256=kept)}
+            previous = self._by_name.get(name)
+            self._start(name, settings, kept)
+            try:
+                storage.save(self._service.state_dir, stored)
+            except BranchworkerError:
+                self._restore(name, previous)
+                raise
+            self._stored = stored
+            self.dormant.pop(name, None)
+            return before is None, token
+
+    def delete(self, name: str) -> None:
+        """What the target has accepted is still published."""
+        with self._lock:
+            self._check_is_changeable(name)
+            if name not in self.dormant:
+                self.named(name)
+            stored = {other: it for other, it in self._stored.items() if other != name}
+            storage.save(self._service.state_dir, stored)
+            self._stored = stored
+            if self.dormant.pop(name, None) is None:
+                self._unlist(name)
+                self._service.remove_target(name)
+
+    def _start_all(self) -> None:
+        configured = self._config.settings.targets
+        for name, settings in configured.items():
+            with blaming(f"{self._config.source}: targets.{printable(name)}"):
+                self._start(name, settings, None)
+        # Kept, its old token would come back to life on the day that the file drops the target.
+        if superseded := configured.keys() & self._stored.keys():
+            self._stored = {name: it for name, it in self._stored.items() if name not in superseded}
+            storage.save(self._service.state_dir, self._stored)
+        for name, stored in self._stored.items():
+            try:
+                self._start(name, stored.settings, stored.token_sha256)
+            except BranchworkerError as error:  # only a running service can put it right
+                self.dormant[name] = str(error)
+                logger.error(
+                    "Target {} is not running: {}. PUT it again, or DELETE it.", name, error
+                )
+
+    def _start(self, name: str, settings: TargetSettings, generated: str | None) -> None:
+        """Takes the place of a target of that name, which stays if this fails."""
+        config, previous = self._config, self._by_name.get(name)
+        definition = config.git_target(name, settings)
+        token = tokens.configured(config, settings)
+        digest = tokens.digest(token) if token else generated
+        self._check_is_unique(digest, previous)
+        secrets = [*_token_files(config, settings), *_secret_files(definition.remote)]
+        folder = self._checked_folder(settings, secrets)
+        if previous is not None and previous.settings == settings:
+            self._list(replace(previous, token_digest=digest))
+            return
+        if previous is not None:
+            self._service.remove_target(name, forget=False)
+        try:
+            target = self._add(definition, settings, folder)
+        except BranchworkerError:
+            if previous is not None:
+                self._revive(previous)
+            raise
+        self._list(Tenant(target, settings, digest, folder, secrets))
+
+    def _add(self, definition: GitTarget, settings: TargetSettings, folder: Path | None) -> Target:
+        target = self._service.add_target(definition)
+        try:
+            if folder is not None and self._watch:
+                with blaming("folder"):
+                    target.watch(
+                        folder,
+                        author=settings.author,
+                        exclude=settings.exclude,
+                        author_from=settings.author_from,
+                    )
+        except BranchworkerError:
+            self._service.remove_target(target.name, forget=False)
+            raise
+        return target
+
+    def _restore(self, name: str, previous: Tenant | None) -> None:
+        self._service.remove_target(name, forget=False)
+        if previous is None:
+            self._unlist(name)
+        else:
+            self._revive(previous)
+
+    def _revive(self, tenant: Tenant) -> None:
+        try:
+            definition = self._config.git_target(tenant.name, tenant.settings)
+            self._list(
+                replace(tenant, target=self._add(definition, tenant.settings, tenant.folder))
+            )
+        except BranchworkerError as error:
+            self._unlist(tenant.name)
+            self.dormant[tenant.name] = str(error)
+
+    def _list(self, tenant: Tenant) -> None:
+        """The new entries come first, so that a request in between is not turned away."""
+        previous = self._by_name.get(tenant.name)
+        self._by_name[tenant.name] = tenant
+        if tenant.token_digest is not None:
+            self._by_token[tenant.token_digest] = tenant
+        if previous and previous.token_digest not in (None, tenant.token_digest):
+            del self._by_token[str(previous.token_digest)]
+
+    def _unlist(self, name: str) -> None:
+        if (digest := self._by_name.pop(name).token_digest) is not None:
+            del self._by_token[digest]
+
+    def _check_is_changeable(self, name: str) -> None:
+        if name in self._config.settings.targets:
+            raise Configured(f"target {name} is defined in {self._config.source}; change it there")
+
+    def _check_is_unique(self, digest: str | None, previous: Tenant | None) -> None:
+        holder = self._by_token.get(digest or "")
+        if digest == self.admin_digest or holder not in (None, previous):
+            owner = f"target {holder.name}" if holder else "the admin"
+            raise InvalidInput(f"its token is also that of {owner}; give it one of its own")
+
+    def _checked_folder(self, settings: TargetSettings, secrets: list[Path]) -> Path | None:
+        if settings.folder is None:
+            return None
+        with blaming("folder"):
+            folder = existing(self._config.path(settings.folder))
+            others = (file for it in self._by_name.values() for file in it.secret_files)
+            for file in {*secrets, *self._shared_secrets, *others}:
+                if file.resolve().is_relative_to(folder):
+                    raise InvalidInput(f"it would publish the secret in {file}; move that file")
+        return folder
+
+
+def _secrets_of(config: Config) -> list[Path]:
+    """The files that hold one, which includes the configuration if a URL in it has a password."""
+    remotes = config.remotes().values()
+    files = _token_files(config, config.settings, *config.settings.targets.values())
+    files += [file for remote in remotes for file in _secret_files(remote)]
+    if any(remote.endpoint.has_inline_secret for remote in remotes):
+        files.append(Path(config.source))
+    return files
+
+
+def _token_files(config: Config, *owners: Settings | TargetSettings) -> list[Path]:
+    return [config.path(it.token_file) for it in owners if it.token_file is not None]
+
+
+def _secret_files(remote: object) -> list[Path]:
+    assert isinstance(remote, Remote)
+    return [file for file in remote.local_files if not file.is_dir()]

@@ -1,0 +1,210 @@
+"""Handlers that hand edits to a target, and report what became of them."""
+
+import asyncio
+import re
+from contextlib import suppress
+from functools import partial
+
+from starlette.responses import Response
+
+from branchworker.events.edits import ABSENT, MAX_FILE_BYTES, blob_id
+from branchworker.events.errors import InvalidInput, NotFound, NotPublished
+from branchworker.events.outcomes import Outcome, RefusedWrite
+from branchworker.events.paths import parse_path
+from branchworker.events.text import printable
+from branchworker.server.calls import Call
+from branchworker.server.replies import INERT, reply
+from branchworker.server.shapes import (
+    DeleteQuery,
+    Done,
+    EditsBody,
+    FlushQuery,
+    Query,
+    ReceiptReply,
+    ResyncBody,
+    SaveBody,
+    WaitQuery,
+    WriteQuery,
+)
+from branchworker.target import Target
+from branchworker.workers.journal import refused
+from branchworker.workers.journal.receipts import Receipt
+
+# A proxy that compresses a reply marks its tag as weak, but it still names the blob.
+_TAG = re.compile(r'(?:W/)?"?([0-9a-fA-F]{40})"?')
+# A tenant's HTML or SVG must never run on the origin that holds the status page's token.
+_AS_BYTES = INERT | {
+    "Content-Disposition": "attachment",
+    "Content-Security-Policy": "default-src 'none'; sandbox",
+}
+
+
+async def put_file(call: Call, query: WriteQuery) -> Response:
+    target, path = call.target(), call.file_path()
+    author, base = call.author(query.author), _base(call)
+    parse_path(path, target.policy.prefix)  # before the body is waited for
+    content = await call.body(MAX_FILE_BYTES, "a file")
+    tag = f'"{blob_id(content)}"'
+    receipt = await target.aio.write(
+        path, content, author=author, base=base, executable=query.executable, key=call.key(),
+        cursor=query.cursor,
+    )  # fmt: skip
+    del content  # it waits on disk
+    response = await _answer(call, receipt, query)
+    if response.status_code < 300:
+        response.headers["ETag"] = tag
+    return response
+
+
+async def delete_file(call: Call, query: DeleteQuery) -> Response:
+    receipt = await call.target().aio.delete(
+        call.file_path(), author=call.author(query.author), base=_base(call), key=call.key(),
+        cursor=query.cursor,
+    )  # fmt: skip
+    return await _answer(call, receipt, query)
+
+
+async def get_file(call: Call, _: Query) -> Response:
+    target, path = call.target(), call.file_path()
+    content = await call.in_thread(partial(target.read, path))
+    if content is None:
+        raise NotFound(f"target {target.name} has no file '{printable(path)}'")
+    blob = blob_id(content)
+    headers = _AS_BYTES | {"ETag": f'"{blob}"'}
+    known = call.request.headers.get("if-none-match", "")
+    if known == "*" or blob in _TAG.findall(known):
+        return Response(None, 304, headers)
+    return Response(content, 200, headers, "application/octet-stream")
+
+
+async def post_edits(call: Call, query: WaitQuery) -> Response:
+    return await _answer(call, await _submit_edits(call), query)
+
+
+async def _submit_edits(call: Call) -> Receipt:
+    intake = call.target().aio
+    body = await call.json(EditsBody)
+    for claimed in {edit.author for edit in body.edits}:
+        call.author(claimed)
+    send = partial(intake.atomic, message=body.message) if body.atomic else intake.submit
+    return await send(
+        [edit.edit() for edit in body.edits],
+        author=call.author(body.author),
+        key=call.key(body.key),
+        cursor=body.cursor,
+    )
+
+
+async def post_resync(call: Call, query: WaitQuery) -> Response:
+    intake = call.target().aio
+    body = await call.json(ResyncBody)
+    receipt = await intake.resync(
+        body.snapshot(), prune=body.prune, message=body.message, author=call.author(body.author),
+        key=call.key(body.key), cursor=body.cursor,
+    )  # fmt: skip
+    del body  # it waits on disk
+    return await _answer(call, receipt, query)
+
+
+async def post_save(call: Call, query: WaitQuery) -> Response:
+    intake = call.target().aio
+    body = await call.json(SaveBody)
+    receipt = await intake.save(
+        author=call.author(body.author), message=body.message, key=call.key(body.key)
+    )
+    return await _answer(call, receipt, query)
+
+
+async def post_flush(call: Call, query: FlushQuery) -> Response:
+    target = call.target()
+    in_body = await call.json(FlushQuery)
+    await target.flush_async(query.timeout if in_body.timeout is None else in_body.timeout)
+    return reply(Done("flushed"))
+
+
+async def get_receipt(call: Call, query: WaitQuery) -> Response:
+    receipt = call.parts.service.receipt(call.request.path_params["id"])
+    call.check_reaches(receipt.target)
+    outcome = await _settled(receipt, query) if query.wait else receipt.outcome
+    return reply(_described(call, receipt, outcome))
+
+
+async def get_refused(call: Call, _: Query) -> Response:
+    return reply(await call.in_thread(partial(_refused_writes, call, call.target())))
+
+
+async def retry_refused(call: Call, query: WaitQuery) -> Response:
+    retry = partial(call.parts.service.retry_refused, await _refused_id(call))
+    return await _answer(call, await call.in_thread(retry), query)
+
+
+async def discard_refused(call: Call, _: Query) -> Response:
+    await call.in_thread(partial(call.parts.service.discard_refused, await _refused_id(call)))
+    return reply(Done("discarded"))
+
+
+async def _refused_id(call: Call) -> int:
+    wanted = call.request.path_params["id"]
+    for write in await call.in_thread(partial(_refused_writes, call, call.target())):
+        if str(write.id) == wanted:
+            return write.id
+    raise NotFound(f"this target has no refused write with the id '{printable(wanted[:64])}'")
+
+
+def _refused_writes(call: Call, target: Target) -> list[RefusedWrite]:
+    """A former target of the same name may have left some elsewhere, which are the admin's."""
+    service, view = call.parts.service, call.view
+    if view is None:
+        return service.refused(target.name)
+    with service.context.journal.read() as db:
+        return [
+            view.refused(write)
+            for write in refused.listing(db, target.name)
+            if all(map(view.owns, write.paths))
+            and refused.load(db, write.id)[0] == target.worker.backlog.id
+        ]
+
+
+def _base(call: Call) -> str | None:
+    headers = call.request.headers
+    expected, unwanted = headers.get("if-match"), headers.get("if-none-match")
+    if unwanted is not None:
+        if unwanted != "*" or expected is not None:
+            raise InvalidInput("a write takes 'If-None-Match: *' or If-Match, and not both")
+        return ABSENT
+    if expected is None:
+        return None
+    if (found := _TAG.fullmatch(expected)) is None:
+        raise InvalidInput("If-Match must be the one ETag that the edit was made from")
+    return found[1]
+
+
+async def _answer(call: Call, receipt: Receipt, query: WaitQuery) -> Response:
+    outcome = await _settled(receipt, query) if query.wait else None
+    if outcome is None:
+        status = 202
+    elif outcome.status != "refused":
+        status = 200
+    else:
+        status = 412 if any(it.resolution == "refused" for it in outcome.conflicts) else 422
+    location = {"Location": f"/api/v1/receipts/{receipt.id}"}
+    return reply(_described(call, receipt, outcome), status, location)
+
+
+async def _settled(receipt: Receipt, query: WaitQuery) -> Outcome | None:
+    """None if the time ran out or the service stopped. The edits are durable all the same."""
+    with suppress(TimeoutError, NotPublished):
+        async with asyncio.timeout(query.timeout):
+            return await receipt
+    return receipt.outcome
+
+
+def _described(call: Call, receipt: Receipt, outcome: Outcome | None) -> ReceiptReply:
+    if outcome is None:
+        return ReceiptReply(receipt.id, receipt.target, "pending")
+    if (view := call.view) is not None:
+        outcome = view.outcome(outcome)
+    return ReceiptReply(
+        receipt.id, receipt.target, outcome.status, outcome.commit, outcome.conflicts,
+        outcome.reason,
+    )  # fmt: skip
