@@ -77,7 +77,10 @@ class Intake(Generic[R]):
     ) -> R:
         """One commit of its own, all or nothing."""
         checked = self._checked(edits, author)
-        submission = Submission(self._policy, Kind.ATOMIC, checked, _sole_author(checked, author))
+        sole = _sole_author(checked, author)
+        # A retry after a refusal takes the commit's author from its edits.
+        checked = [edit if edit.author == sole else edit._replace(author=sole) for edit in checked]
+        submission = Submission(self._policy, Kind.ATOMIC, checked, sole)
         return self._send(submission, message, key, cursor)
 
     def resync(

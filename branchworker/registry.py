@@ -63,7 +63,7 @@ class Registry:
         if (remote := stored_remote(record)) is None:
             return None
         backlog = Backlog(self.context, record, remote.endpoint.url)
-        recovered = intake.recover(db, record.id, self.context.clock.now())
+        recovered = self._recover(db, record.id)
         return self._seat(backlog, recovered, remote, record.settings["parent"]).worker
 
     def join(
@@ -101,7 +101,7 @@ class Registry:
             branch = catalog.register_branch(db, key, name, is_clone, settings)
             policy = catalog.register_target(db, branch, draft)
             backlog = Backlog(context, catalog.branch(db, branch), settings["url"])
-            return backlog, policy, intake.recover(db, branch, context.clock.now())
+            return backlog, policy, self._recover(db, branch)
 
         return context.journal.write(register, durable=False).result()
 
@@ -135,6 +135,10 @@ class Registry:
             worker.publisher.close()
         for lane in self._lanes.values():
             lane.wait_until_idle()
+
+    def _recover(self, db: Connection, branch: int) -> Recovered:
+        clock = self.context.clock
+        return intake.recover(db, branch, clock.now(), clock.wall())
 
     def _seat(
         self, backlog: Backlog, recovered: Recovered, remote: Remote, parent: str | None

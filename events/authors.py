@@ -9,6 +9,7 @@ NO_AUTHOR = ""
 SERVICE_IDENTITY = "branchworker <branchworker@localhost>"
 
 _LONGEST = 1000
+_NO_NAME = " .,:;\"'\\"
 _PART = "[^<>\x00-\x1f\x7f\ud800-\udfff]"
 _IDENTITY = re.compile(f"({_PART}+)<({_PART}*)>")
 
@@ -27,6 +28,8 @@ def _normalized(author: str) -> str:
     found = _IDENTITY.fullmatch(author.strip())
     if found is None:
         raise InvalidInput(f'author {author!r} is not of the form "Name <email>"')
+    if not found[1].strip().strip(_NO_NAME):
+        raise InvalidInput(f"author {author!r} has a name of punctuation alone, which Git refuses")
     return f"{found[1].strip()} <{found[2].strip()}>"
 
 

@@ -34,10 +34,10 @@ def check_message(message: object) -> str:
 def check_template(template: str) -> str:
     template = check_message(template)
     try:
-        for _, field, spec, _ in Formatter().parse(template):
+        for _, field, spec, conversion in Formatter().parse(template):
             if field is not None and field not in _FIELDS:
                 raise ValueError(f"{{{field}}} is not a field")
-            if spec and (field != "date" or "{" in spec):
+            if spec and (field != "date" or conversion or "{" in spec):
                 raise ValueError("only {date} takes a format")
         render(template, [("Add", b"a", "")], "A <a>", "target", 0)
     except ValueError as error:

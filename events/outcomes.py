@@ -80,3 +80,4 @@ class Commit:
     subject: str
     date: float
     target: str | None = None
+    reason: str | None = None  # why its window closed; only in the `published` signal

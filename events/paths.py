@@ -1,19 +1,24 @@
 """The paths and branch names that Git accepts. fast-import checks neither, so intake must."""
 
 import os
+import posixpath
 import re
 
 from branchworker.events.errors import InvalidInput
-from branchworker.events.text import printable, to_bytes
+from branchworker.events.text import printable, to_bytes, to_text
 
 MAX_PATH_BYTES = 4096
+_LONGEST_NAME = 255
 
-# macOS skips these code points when it compares names.
-_INVISIBLE = re.compile(rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf")
+# macOS skips some code points when it compares names, and Git ends a name at invalid UTF-8.
+_INVISIBLE = re.compile(
+    "[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]|[\udc80-\udcff\ufffe\uffff][^/]*"
+)
 # Windows splits at a backslash, drops trailing dots and spaces, and has short names and streams.
 _NAME = rb"(?i)(?:^|[/\\])(?:%s)[. ]*(?::[^/]*)?%s"
-_MODULES = rb"\.gitmodules|gitmod~[1-4]|gi7eba~[1-9]"
-_ATTRIBUTES = rb"\.gitattributes|gitatt~[1-4]|gi7d29~[1-9]"
+_HASHED = rb"(?=[\w~]{8}(?!\d))(?:g(?:i(?:7(?:%c(?:%c%c?)?)?)?)?)?~[1-9]\d*"
+_MODULES = rb"\.gitmodules|gitmod~[1-4]|" + _HASHED % tuple(b"eba")
+_ATTRIBUTES = rb"\.gitattributes|gitatt~[1-4]|" + _HASHED % tuple(b"d29")
 _GIT_DIRECTORY = re.compile(_NAME % (rb"\.git|git~1", rb"(?:[/\\]|\Z)"))
 _MODULES_FILE = re.compile(_NAME % (_MODULES, rb"\Z"))
 _FILE_AS_DIRECTORY = re.compile(_NAME % (_MODULES + b"|" + _ATTRIBUTES, rb"/"))
@@ -37,14 +42,18 @@ def path_problem(path: bytes, *, symlink: bool = False) -> str | None:
         return "is absolute; paths are relative to the target"
     if not {b"", b".", b".."}.isdisjoint(path.split(b"/")):
         return "has an empty, '.' or '..' part"
-    visible = _INVISIBLE.sub(b"", path)
-    if _GIT_DIRECTORY.search(visible):
-        return "has a part that names Git's own directory"
-    if _FILE_AS_DIRECTORY.search(visible):
-        return "uses .gitmodules or .gitattributes as a directory"
-    if symlink and _MODULES_FILE.search(visible):
-        return "makes .gitmodules a symbolic link"
+    for seen in {path, _as_macos_sees_it(path)}:
+        if _GIT_DIRECTORY.search(seen):
+            return "has a part that names Git's own directory"
+        if _FILE_AS_DIRECTORY.search(seen):
+            return "uses .gitmodules or .gitattributes as a directory"
+        if symlink and _MODULES_FILE.search(seen):
+            return "makes .gitmodules a symbolic link"
     return None
+
+
+def _as_macos_sees_it(path: bytes) -> bytes:
+    return path if path.isascii() else to_bytes(_INVISIBLE.sub("", to_text(path)))
 
 
 def parse_path(path: object, prefix: bytes = b"") -> bytes:
@@ -67,13 +76,30 @@ def parse_prefix(path: str) -> bytes:
     if not isinstance(path, str):
         raise InvalidInput(f"a target's path must be text, not {type(path).__name__}")
     directory = path.removeprefix("./").strip("/")
-    return b"" if directory in ("", ".") else parse_path(directory) + b"/"
+    if directory in ("", "."):
+        return b""
+    prefix = parse_path(directory) + b"/"
+    if problem := path_problem(prefix + b"a"):
+        raise InvalidInput(f"path '{printable(path[:200])}' {problem}")
+    return prefix
 
 
 def parse_branch(name: object) -> str:
     if not isinstance(name, str) or _BAD_BRANCH.search(name) or len(name.encode()) > 240:
         raise InvalidInput(f"{name!r} is not a valid branch name; use one such as 'main'")
     return name
+
+
+def conflict_copy(path: bytes, short_id: str) -> bytes:
+    """`notes.md` gives `notes.conflict-<id>.md` in the same directory, short enough to exist."""
+    directory, name = posixpath.split(path)
+    stem, extension = posixpath.splitext(name)
+    if len(extension) > _LONGEST_NAME // 2:
+        stem, extension = name, b""
+    suffix = b".conflict-%s%s" % (short_id.encode(), extension)
+    if len(stem + suffix) > _LONGEST_NAME:
+        stem = stem[: _LONGEST_NAME - len(suffix)].decode(errors="ignore").encode()
+    return posixpath.join(directory, stem + suffix)
 
 
 def parents_of(path: bytes) -> list[bytes]:

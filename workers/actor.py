@@ -28,7 +28,7 @@ from branchworker.workers.submissions import Accepted
 
 @dataclass(frozen=True, slots=True)
 class Tick:
-    """A deadline has come."""
+    """A deadline has come, or something else is worth a look."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +129,7 @@ class BranchActor(pykka.ThreadingActor):
             self._rules.accepted(work)
         self._stored_through = recovered.closed_through
         self._stored: Future[None] | None = None
+        self._expiring: Future[None] | None = None  # saves that found no window
         self._health: Health | None = None
         self._now = float("-inf")
         self._timer: Timer | None = None
@@ -166,8 +167,9 @@ class BranchActor(pykka.ThreadingActor):
             self._release_waiters()
 
     def on_stop(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
+        self._cancel_timer()
+        # If a host program has stopped all actors, this finds none, and so starts the next.
+        self._supervisor.tell(Tick())
 
     def on_failure(
         self,
@@ -175,7 +177,7 @@ class BranchActor(pykka.ThreadingActor):
         exception_value: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self.on_stop()
+        self._cancel_timer()
         self._supervisor.crashed(self.actor_ref, exception_value)
 
     def _finished(self, error: Exception | None, pushed: bool) -> None:
@@ -251,9 +253,11 @@ class BranchActor(pykka.ThreadingActor):
             if stored.exception() is None:
                 context.receipts.announce((save, Outcome("no_window")) for save in saves)
 
-        context.journal.write(
+        self._expiring = context.journal.write(
             lambda db: receipts.settle_without_window(db, saves, now), then=announce
-        ).add_done_callback(self._restart_unless_stored())
+        )
+        self._expiring.add_done_callback(self._restart_unless_stored())
+        self._expiring.add_done_callback(lambda _: self._supervisor.tell(Tick()))
 
     def _restart_unless_stored(self) -> Callable[[Future[None]], None]:
         """If the journal lacks what the rules believe, start again from the journal."""
@@ -278,17 +282,22 @@ class BranchActor(pykka.ThreadingActor):
         timer = self._timer
         if deadline is not None and timer and timer.armed and self._timer_at <= deadline:
             return
-        if timer is not None:
-            timer.cancel()
-        self._timer = None
+        self._cancel_timer()
         if deadline is not None:
             self._timer_at = deadline
             self._timer = self._context.clock.call_at(
                 deadline, lambda: self._supervisor.tell(Tick())
             )
 
+    def _cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
     def _release_waiters(self) -> None:
         rules = self._rules
+        if self._expiring is not None and not self._expiring.done():
+            return
         if not self._two_way:
             for waiter in self._waiters:
                 if waiter.through <= rules.settled_through:

@@ -140,6 +140,9 @@ class BranchRules:
     def settled(self, through: int, freed: int) -> None:
         self.settled_through = through
         self.backlog -= freed
+        if not self._has_work() and not self._two_way:
+            # Whoever waited for this must find the branch healthy, and its flush spent.
+            self.failures, self.retry_at, self._forced = 0, None, False
 
     def succeeded(self, now: float, *, pushed: bool = True) -> None:
         self.publishing = False
@@ -162,6 +165,8 @@ class BranchRules:
 
     def decide(self, now: float) -> Decision:
         self._expire(now)
+        if self._window_blocks_producers():
+            self._close(CloseReason.BUFFER, now)
         decision = Decision(self._closed, self._expired_saves)
         self._closed, self._expired_saves = [], []
         if not self._has_work():
@@ -189,6 +194,15 @@ class BranchRules:
 
     def _has_work(self) -> bool:
         return self.closed_through > self.settled_through or self._sync_wanted
+
+    def _window_blocks_producers(self) -> bool:
+        """They wait for room in the backlog, which only closing the open window can make."""
+        return (
+            self.backlog > self._limits.backlog_budget
+            and self.closed_through == self.settled_through
+            and self._window is not None
+            and not self._window.mid_scan
+        )
 
     def _publish_at(self) -> float:
         return self._cooled_at if self.retry_at is None else self.retry_at

@@ -48,8 +48,13 @@ class Submission:
     unfinished: bool = False  # and a part that is not the last
 
     @property
+    def items(self) -> int:
+        """An empty resync still takes a place in the order, and room in the backlog."""
+        return max(len(self.edits), self.kind in (Kind.ATOMIC, Kind.RESYNC))
+
+    @property
     def cost(self) -> int:
-        return sum(len(edit.content) for edit in self.edits) + ITEM_OVERHEAD * len(self.edits)
+        return sum(len(edit.content) for edit in self.edits) + ITEM_OVERHEAD * self.items
 
 
 class Event(NamedTuple):

@@ -47,7 +47,12 @@ class Tracker:
         self._timer = self._clock.call_at(self._clock.now() + self._interval, self._tick)
         if not self._polling:
             self._polling = True
-            self._poll().add_done_callback(self._finished)
+            try:
+                poll = self._poll()
+            except Exception as error:
+                poll = Future()
+                poll.set_exception(error)
+            poll.add_done_callback(self._finished)
 
     def _finished(self, poll: Future[None]) -> None:
         was_stalled = self.stalled

@@ -10,8 +10,7 @@ from branchworker.workers.submissions import Policy
 
 def commits_of(view: View, policy: Policy, limit: int) -> list[Commit]:
     """As far back as the local history goes, which for a mirror begins at first contact."""
-    tip = view.local() or view.published(depth=limit + 1)
-    if tip is None or limit < 1:
+    if limit < 1 or (tip := view.local() or view.published(depth=limit + 1)) is None:
         return []
     repository = view.repository
     options = [f"--max-count={limit + 1}", "--no-show-signature", "--no-follow", "-z"]

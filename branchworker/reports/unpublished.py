@@ -33,7 +33,7 @@ def files_of(db: Connection, view: View, record: TargetRecord, *, patches: bool)
             if prunes:
                 present = tree.files_below(record.policy.prefix.removesuffix(b"/"))
                 wanted = {path: _as_edit(path, None) for path, _ in present}
-            wanted |= {edit.path: edit for edit in edits}
+            wanted |= {edit.path: edit for edit in edits if not edit.is_void}
         pairs = [(tree.file(path), edit) for path, edit in sorted(wanted.items())]
         changed = [(before, edit) for before, edit in pairs if _differs(before, edit)]
         if patches:

@@ -1,6 +1,5 @@
 """Plans pending writes, gets whatever the plans turn out to need, and imports them."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -20,9 +19,8 @@ from branchworker.workers.journal import refused
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.database import JournalReader
 from branchworker.workers.journal.pending import PendingWrite
+from branchworker.workers.publishing.lfs import object_named_by
 from branchworker.workers.repository import Repository
-
-_LFS_OBJECT = re.compile(rb"^oid sha256:([0-9a-f]{64})$", re.MULTILINE)
 
 
 class Request(NamedTuple):
@@ -120,4 +118,4 @@ def attempt_of(plan: Plan) -> Attempt:
 
 def _lfs_objects(plan: Plan, blobs: Blobs) -> list[str]:
     pointers = (blobs.read(oid) or b"" for oid in plan.lfs_pointers)
-    return [found[1].decode() for text in pointers if (found := _LFS_OBJECT.search(text))]
+    return list(filter(None, map(object_named_by, pointers)))

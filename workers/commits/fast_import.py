@@ -13,6 +13,7 @@ from branchworker.workers.repository import Repository
 # Reset to nothing at the end, so that no ref is ever written or locked; pushes name commit ids.
 _REF = b"refs/branchworker/import"
 _NEEDS_ESCAPE = re.compile(rb'["\\\x00-\x1f\x7f]')
+_BULK_CHANGES = 16  # per commit
 _CHUNK = 64 * 1024
 _CONFIG = {"core.ignoreCase": "false"}  # it would fold names that differ only in case
 
@@ -28,9 +29,13 @@ def import_commits(
     commits = [commit for plan in plans for commit in plan.commits]
     if not commits:
         return
+    # Each blob is tried as a delta of the unrelated one before it. That is wasted on a bulk
+    # import; deltas pay only for the trees of many small commits.
+    bulk = sum(len(commit.changes) for commit in commits) > _BULK_CHANGES * len(commits)
+    options = ["--date-format=raw-permissive", *(["--depth=0"] if bulk else [])]
     result = repository.git(
         # Without --done, a stream that was cut short would still commit.
-        ["fast-import", "--quiet", "--done", "--date-format=raw-permissive"],
+        ["fast-import", "--quiet", "--done", *options],
         work,
         stdin=_chunks(_commands(plans, blobs, to_bytes(committer))),
         config=_CONFIG,

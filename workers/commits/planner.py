@@ -4,7 +4,6 @@ An edit may name its `base`. If the branch holds something else by then, the tar
 decides; without a base the last write wins. Nothing here writes to the repository.
 """
 
-import posixpath
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,6 +22,7 @@ from branchworker.events.edits import (
 )
 from branchworker.events.messages import Touched, render
 from branchworker.events.outcomes import Conflict, Resolution
+from branchworker.events.paths import conflict_copy
 from branchworker.events.text import to_text
 from branchworker.workers.commits.blobs import Blobs
 from branchworker.workers.commits.changes import coalesce
@@ -34,7 +34,6 @@ from branchworker.workers.journal.refused import Detours
 from branchworker.workers.submissions import Kind
 
 _WORTH_A_DELTA = 32 * 1024
-_LONGEST_NAME = 255
 
 
 class PlannedCommit(NamedTuple):
@@ -88,7 +87,9 @@ class Planner:
         if write.refusal is not None:
             self._refuse_all(write.refusal)
             return
-        for edit in coalesce(self._snapshot_edits() if write.kind is Kind.RESYNC else write.edits):
+        edits = coalesce(self._snapshot_edits() if write.kind is Kind.RESYNC else write.edits)
+        refused: set[int | None] = set()
+        for edit in edits:
             try:
                 self._apply(edit)
             except _Refusal as refusal:
@@ -97,7 +98,23 @@ class Planner:
                     self._refuse_all(reason)
                     return
                 self._refuse(edit, reason)
+                refused.add(edit.seq)
+        if refused:
+            self._spare_rivals({edit.seq for edit in edits}, refused)
         self._finish()
+
+    def _spare_rivals(self, tried: set[int | None], refused: set[int | None]) -> None:
+        """Of rival edits to one path, some may have gone through.
+
+        An edit that was not tried shares the fate of the later one that replaced it.
+        """
+        went_through: dict[bytes, bool] = {}
+        for edit in reversed(self._write.edits):
+            if edit.seq is not None and to_text(edit.path) in self._verdict.refused:
+                if edit.seq in tried:
+                    went_through[edit.path] = edit.seq not in refused
+                if went_through[edit.path]:
+                    self._verdict.spared.append(edit.seq)
 
     def _snapshot_edits(self) -> list[StoredEdit]:
         """A resync is fixed to what its first run changed, so a replay undoes nobody's work."""
@@ -113,6 +130,10 @@ class Planner:
             if write.prune:
                 present = tree.files_below(write.policy.prefix.removesuffix(b"/"))
                 changed |= {path: entry.oid for path, entry in present if path not in wanted}
+        elif self.detours:
+            # The first run may have found a file in place thanks to a write that is now refused.
+            missed = [edit for edit in write.edits if self.detours.get((edit.path, edit.oid))]
+            changed = {edit.path: edit.oid for edit in missed} | changed
         return [
             wanted[path]._replace(base=base)
             if path in wanted
@@ -129,7 +150,7 @@ class Planner:
                 raise _Refusal("is a directory; delete its files, or resync with prune")
             current = None
         found = ABSENT if current is None else current.oid
-        if base is not None and base != found and (instead := self.detours.get((path, base))):
+        if base is not None and base != found and (instead := self._detour(edit, base)):
             base = instead
             if edit.flags & FROM_FOLDER:  # a change of mode may have been refused with it
                 edit = edit._replace(flags=edit.flags & ~KEEP_MODE)
@@ -152,6 +173,12 @@ class Planner:
         if edit.flags & IN_LFS:
             self.plan.lfs_pointers.append(edit.oid)
         self._set(path, current, ours)
+
+    def _detour(self, edit: StoredEdit, base: str) -> str | None:
+        """Anyone may claim that there was no file; only a folder builds on a refused deletion."""
+        if base == ABSENT and not edit.flags & FROM_FOLDER:
+            return None
+        return self.detours.get((edit.path, base))
 
     def _reconcile(
         self, path: bytes, base: str, ours: Entry | None, theirs: Entry | None
@@ -196,23 +223,19 @@ class Planner:
             self._report(path, "refused")
             kind = "directory" if on_directory else "file"
             raise _Refusal(f"needs the place of the {kind} {to_text(obstacle)}")
+        copy = None
+        if policy.on_conflict == "merge":
+            mark = blob_id(repr(sorted(files)).encode()) if on_directory else files[0][1].oid
+            copy = self._name_beside(obstacle, mark, None)
         for file, entry in files:
             self._set(file, entry, None)
-        if policy.on_conflict == "overwrite":
-            self._report(path, "overwritten")
-            return
-        mark = blob_id(repr(sorted(files)).encode()) if on_directory else files[0][1].oid
-        copy = self._name_beside(obstacle, mark, None)
-        for file, entry in files:
-            self._set(copy + file[len(obstacle) :], None, entry)
-        self._report(path, "kept_both", copy)
+            if copy is not None:
+                self._set(copy + file[len(obstacle) :], None, entry)
+        self._report(path, "overwritten" if copy is None else "kept_both", copy)
 
     def _name_beside(self, path: bytes, oid: str, reusable: Entry | None) -> bytes:
-        directory, name = posixpath.split(path)
-        stem, extension = posixpath.splitext(name)
         for digits in range(7, len(oid) + 1):
-            suffix = b".conflict-" + oid[:digits].encode() + extension[:64]
-            copy = posixpath.join(directory, stem[: _LONGEST_NAME - len(suffix)] + suffix)
+            copy = conflict_copy(path, oid[:digits])
             if self.tree.entry(copy) in (None, reusable):
                 return copy
         raise _Refusal("has too many conflict copies beside it")
@@ -287,7 +310,7 @@ class Planner:
                     self.blobs.require(new.oid)
         if self.last_seen is not None:
             self._written.update(self._before)
-        if not touched and not write.merged_parents:
+        if not (touched or write.merged_parents or write.allow_empty):
             return
         author = write.author or self.committer
         moment = int(write.date.partition(" ")[0])

@@ -38,7 +38,7 @@ def store(
     policy, edits, kind = submission.policy, submission.edits, submission.kind
     if (earlier := find_duplicate(db, submission)) is not None:
         return earlier
-    last = first + span(submission) - 1
+    last = first + submission.items - 1
     tag = os.urandom(6).hex()
     receipt = db.execute(
         "INSERT INTO receipts (tag, branch, policy, target, kind, author, message, prune, key,"
@@ -68,8 +68,8 @@ def store(
 
 
 def span(submission: Submission) -> int:
-    """How many sequence numbers it takes. An empty resync still needs its place in the order."""
-    return max(len(submission.edits), submission.kind in (Kind.ATOMIC, Kind.RESYNC))
+    """How many sequence numbers it takes."""
+    return submission.items
 
 
 def find_duplicate(db: Connection, submission: Submission) -> Stored | None:
@@ -86,19 +86,23 @@ def find_duplicate(db: Connection, submission: Submission) -> Stored | None:
     return Stored(row[0], row[1], None)
 
 
-def recover(db: Connection, branch: int, now: float) -> Recovered:
+def recover(db: Connection, branch: int, now: float, wall: float) -> Recovered:
+    """Work keeps its age, so an old save cannot claim a window that opens after the restart."""
     low, high = sequence_range(branch)
     record = catalog.branch(db, branch)
     closed_through = max(record.closed_through, low)
     (backlog,) = db.execute(
-        "SELECT total(length(content) + ?) FROM edits WHERE seq BETWEEN ? AND ?",
-        (ITEM_OVERHEAD, low, high),
+        "SELECT total(length(content) + :item) + :item * (SELECT count(*) FROM receipts"
+        "  WHERE branch = :branch AND settled_at IS NULL AND kind IN ('atomic', 'resync')"
+        "  AND remaining = 1)"  # those without an edit
+        " FROM edits WHERE seq BETWEEN :low AND :high",
+        {"item": ITEM_OVERHEAD, "branch": branch, "low": low, "high": high},
     ).fetchone()
     policies = catalog.policies(db, branch)
     unclosed = []
     last_seq = closed_through
-    for receipt, policy, kind, author, message, prune, first, last in db.execute(
-        "SELECT id, policy, kind, author, message, prune, first, last FROM receipts"
+    for receipt, policy, kind, author, message, prune, first, last, accepted_at in db.execute(
+        "SELECT id, policy, kind, author, message, prune, first, last, accepted_at FROM receipts"
         " WHERE branch = :branch AND settled_at IS NULL AND CASE kind WHEN 'save' THEN id NOT IN"
         "  (SELECT request FROM pending WHERE last BETWEEN :low AND :high AND request NOT NULL)"
         "  ELSE last > :closed END ORDER BY id",
@@ -110,8 +114,9 @@ def recover(db: Connection, branch: int, now: float) -> Recovered:
             (max(first, closed_through + 1), last),
         )
         events = _events(Kind(kind), author, first, last, sizes)
+        at = now - max(wall - accepted_at, 0)
         unclosed.append(
-            Accepted(receipt, policies[policy], Kind(kind), author, message, prune, events, 0, now)
+            Accepted(receipt, policies[policy], Kind(kind), author, message, prune, events, 0, at)
         )
         last_seq = max(last_seq, last)
     settled = settled_through(db, branch)

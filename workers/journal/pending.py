@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from branchworker.events.edits import KEEP_MODE
+from branchworker.events.edits import DELETED, KEEP_MODE
 from branchworker.events.errors import StateError
 from branchworker.events.text import to_bytes, to_text
 from branchworker.workers.journal import catalog
@@ -27,6 +27,10 @@ class StoredEdit(NamedTuple):
     flags: int
     size: int
 
+    @property
+    def is_void(self) -> bool:
+        return self.base == self.oid and bool(self.flags & KEEP_MODE)
+
 
 @dataclass(slots=True)
 class PendingWrite:
@@ -44,6 +48,7 @@ class PendingWrite:
     partial: bool = False  # holds only some of its window's paths
     refusal: str | None = None  # to be set aside rather than committed
     merged_parents: tuple[str, ...] = ()  # of a user's merge commit that is replayed
+    allow_empty: bool = False  # a user's empty commit that is replayed
 
     @property
     def divisible(self) -> bool:
@@ -128,13 +133,20 @@ def content(db: Connection, seq: int) -> bytes:
 
 
 def latest_edit(db: Connection, branch: int, path: bytes) -> tuple[int, bytes] | None:
-    """The mode and content of the newest unpublished edit of a path."""
+    """The mode and content that unpublished work gives a path, if it touches it."""
+    low, high = sequence_range(branch)
+    (pruned_at,) = db.execute(
+        "SELECT max(first) FROM receipts JOIN policies ON policies.id = policy"
+        " WHERE receipts.branch = ? AND settled_at IS NULL AND prune"
+        " AND substr(?, 1, length(prefix)) = prefix",
+        (branch, path),
+    ).fetchone()
     row: tuple[int, bytes] | None = db.execute(
         "SELECT mode, content FROM edits WHERE seq BETWEEN ? AND ? AND path = ?"
         " ORDER BY seq DESC LIMIT 1",
-        (*sequence_range(branch), path),
+        (pruned_at or low, high, path),
     ).fetchone()
-    return row
+    return (DELETED, b"") if row is None and pruned_at else row
 
 
 def void(db: Connection, seqs: Sequence[int]) -> None:

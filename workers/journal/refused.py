@@ -36,15 +36,19 @@ def set_aside(
     """Copy these (sequence number, path) edits out of the backlog."""
     (newest,) = db.execute("SELECT refused FROM counters").fetchone()
     ids: dict[bytes, int] = {}
+    previous: dict[bytes, int] = {}
     for seq, path in edits:
         reason, found = refusals[to_text(path)]
         shared_id = ids.setdefault(b"" if atomic else path, newest + 1 + len(ids))
-        # With a base, a retry merges with what came later instead of undoing it.
+        # With a base, a retry merges with what came later instead of undoing it. A path's
+        # later edits build on its earlier ones, or a retry would take them for rivals.
         db.execute(
             "INSERT INTO refused SELECT seq, ?, ?, ?, ?, ?, path, author, mode, oid,"
-            " coalesce(base, ?), flags, content FROM edits WHERE seq = ?",
-            (shared_id, policy, message, printable(reason), now, found, seq),
+            " coalesce(base, (SELECT oid FROM refused WHERE seq = ?), ?), flags, content"
+            " FROM edits WHERE seq = ?",
+            (shared_id, policy, message, printable(reason), now, previous.get(path), found, seq),
         )
+        previous[path] = seq
         db.execute(
             "INSERT OR REPLACE INTO detours SELECT :branch, path, oid, coalesce("
             "  (SELECT instead FROM detours"
@@ -63,15 +67,16 @@ def keep_merged(db: Connection, branch: int, seq: int) -> None:
     )
 
 
-def supersede(db: Connection, branch: int, path: bytes) -> None:
+def supersede(db: Connection, branch: int, path: bytes, flags: int) -> None:
     """A newer version of the path was published, so its detours have served their purpose.
 
-    A folder's refused versions go too: its owner has fixed or removed the file.
+    If it came from a folder, that folder's refused versions go too: its owner has fixed or
+    removed the file.
     """
     db.execute("DELETE FROM detours WHERE branch = ? AND path = ?", (branch, path))
     db.execute(
         "DELETE FROM refused WHERE seq BETWEEN ? AND ? AND path = ? AND flags & ?",
-        (*sequence_range(branch), path, FROM_FOLDER),
+        (*sequence_range(branch), path, flags & FROM_FOLDER),
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, field
 from sqlite3 import Connection
 from typing import Any
 
-from branchworker.events.outcomes import Commit, Conflict, Outcome
+from branchworker.events.outcomes import CloseReason, Commit, Conflict, Outcome
 from branchworker.events.text import printable, to_bytes, to_text
 from branchworker.workers.journal import catalog, refused
 from branchworker.workers.journal.attempts import Verdict
@@ -14,7 +14,7 @@ from branchworker.workers.journal.intake import settled_through
 from branchworker.workers.journal.receipts import decode_outcome
 from branchworker.workers.submissions import ITEM_OVERHEAD
 
-_Edit = tuple[int, int, bytes, int, str | None]  # seq, receipt, path, size, base
+_Edit = tuple[int, int, bytes, int, str | None, int]  # seq, receipt, path, size, base, flags
 
 
 @dataclass(slots=True)
@@ -101,7 +101,8 @@ class _Settler:
         ends = iter(edits)
         last = next(ends)
         for edit in self._db.execute(
-            "SELECT seq, receipt, path, length(content), base FROM edits WHERE seq BETWEEN ? AND ?",
+            "SELECT seq, receipt, path, length(content), base, flags FROM edits"
+            " WHERE seq BETWEEN ? AND ?",
             (writes[0][1], writes[-1][0]),
         ):
             while edit[0] > last:
@@ -113,13 +114,14 @@ class _Settler:
         _, _, policy, author, date, reason, request = write
         target = self._policies[policy].target
         shares, freed = self._shares, 0
-        for _, receipt, _, size, _ in edits:
+        for _, receipt, _, size, _, _ in edits:
             if (share := shares.get(receipt)) is None:
                 share = shares[receipt] = _Share()
             share.count += 1
             share.commit = verdict.commit or share.commit
             freed += size + ITEM_OVERHEAD
-        self.result.freed += freed
+        whole = reason in (CloseReason.ATOMIC, CloseReason.RESYNC)
+        self.result.freed += freed or ITEM_OVERHEAD * whole  # an empty resync is an item too
         if request is not None:
             share = shares.setdefault(request, _Share())
             share.count += finished
@@ -128,13 +130,14 @@ class _Settler:
             share.reason = next((why for why, _ in verdict.refused.values()), share.reason)
         if verdict.commit is not None:
             moment = float(date.partition(" ")[0])
+            author = author or self._committer
             self.result.commits.append(
-                Commit(verdict.commit, author or self._committer, verdict.subject, moment, target)
+                Commit(verdict.commit, author, verdict.subject, moment, target, reason)
             )
         if verdict.conflicts or verdict.refused or self._detoured:
             self._note_trouble(verdict, edits, target, request)
         if verdict.refused:
-            self._set_aside(verdict, edits, policy, request, whole=reason in ("atomic", "resync"))
+            self._set_aside(verdict, edits, policy, request, whole)
 
     def _note_trouble(
         self, verdict: Verdict, edits: list[_Edit], target: str, request: int | None
@@ -145,16 +148,18 @@ class _Settler:
             self.result.conflicts.append((target, conflict, verdict.commit))
         for name, (reason, _) in verdict.refused.items():
             self.result.refusals.setdefault((target, reason), []).append(name)
-        for seq, receipt, path, _, base in edits:
+        spared = set(verdict.spared)
+        for seq, receipt, path, _, base, flags in edits:
             share = self._shares[receipt]
-            here = conflicts.get(path, ())
+            refusal = None if seq in spared else verdict.refused.get(to_text(path))
+            here = [it for it in conflicts.get(path, ()) if refusal or it.resolution != "refused"]
             if receipt != request:
                 share.conflicts += tuple(here)
-            if (refusal := verdict.refused.get(to_text(path))) is not None:
+            if refusal is not None:
                 share.reason = refusal[0]
                 continue
             if base is not None and path in self._detoured:
-                refused.supersede(self._db, self._branch, path)
+                refused.supersede(self._db, self._branch, path, flags)
             if any(conflict.resolution == "merged" for conflict in here):
                 refused.keep_merged(self._db, self._branch, seq)
                 self._detoured.add(path)
@@ -162,7 +167,12 @@ class _Settler:
     def _set_aside(
         self, verdict: Verdict, edits: list[_Edit], policy: int, request: int | None, whole: bool
     ) -> None:
-        unwanted = [(edit[0], edit[2]) for edit in edits if to_text(edit[2]) in verdict.refused]
+        spared = set(verdict.spared)
+        unwanted = [
+            (seq, path)
+            for seq, _, path, *_ in edits
+            if to_text(path) in verdict.refused and seq not in spared
+        ]
         row = self._db.execute("SELECT message FROM receipts WHERE id = ?", (request,)).fetchone()
         refused.set_aside(
             self._db, self._branch, unwanted, verdict.refused,

@@ -36,6 +36,10 @@ class Remote:
     def __post_init__(self) -> None:
         if not isinstance(self.url, str | os.PathLike):
             raise InvalidInput(f"a remote is a URL or a path, not {type(self.url).__name__}")
+        for name in ("token", "token_env", "username", "token_file", "ssh_key", "signing_key"):
+            kinds = str | os.PathLike if name.endswith(("file", "key")) else str
+            if (value := getattr(self, name)) is not None and not isinstance(value, kinds):
+                raise InvalidInput(f"{name} must be text, not {type(value).__name__}")
         for name in ("token_file", "ssh_key"):
             if (file := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _absolute(file))
@@ -100,7 +104,8 @@ class Remote:
             if self.signing_format is not None:
                 raise InvalidInput("signing_format is set, but there is no signing_key")
             return
-        key = os.fspath(self.signing_key)
+        if not (key := os.fspath(self.signing_key)):
+            raise InvalidInput("signing_key is empty")
         is_file = os.sep in key or isinstance(self.signing_key, os.PathLike) or os.path.isfile(key)
         signing_format = self.signing_format or ("ssh" if is_file else "openpgp")
         if signing_format == "ssh" and not key.startswith("key::"):
