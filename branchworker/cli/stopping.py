@@ -16,7 +16,10 @@ class StopSignals:
         self._previous: dict[signal.Signals, Any] = {}
 
     def __enter__(self) -> Self:
-        self._reader, self._writer = os.pipe()  # a handler must not take a lock
+        self._reader, self._writer = os.pipe()
+        # Python runs a handler only once the main thread wakes, and any thread may get the signal.
+        os.set_blocking(self._writer, False)
+        self._previous_wakeup = signal.set_wakeup_fd(self._writer)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 self._previous[number] = signal.signal(number, self._handle)
@@ -25,6 +28,7 @@ class StopSignals:
     def __exit__(self, *_: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
+        signal.set_wakeup_fd(self._previous_wakeup)
         os.close(self._reader)
         os.close(self._writer)
 
@@ -35,4 +39,3 @@ class StopSignals:
         if self._interrupts:
             raise KeyboardInterrupt
         self._interrupts = True
-        os.write(self._writer, b".")
