@@ -21,6 +21,7 @@ from branchworker.workers.repository import Repository, create_bare
 
 _WATCH_LIMIT = Path("/proc/sys/fs/inotify/max_user_watches")
 _BUDGET = Budget(idle=15, total=60)
+_STALE_LOCK = 10
 _WORK = WorkClass.INTERACTIVE
 
 
@@ -35,7 +36,8 @@ class Check:
 def examine(
     folder: Path | None, remote: str | None, state_dir: Path | None, config: Path | None
 ) -> Iterator[Check]:
-    yield (git := _attempt("git", lambda: "version " + ".".join(map(str, require_git()))))
+    remedy = "Install a current Git, and put it first on PATH."
+    yield (git := _attempt("git", lambda: "version " + ".".join(map(str, require_git())), remedy))
     if not git.ok:
         return
     if config is not None:
@@ -77,7 +79,10 @@ def _clone(clone: Clone, watched: Path, remote: str | None) -> Iterator[Check]:
         check_is_part_of(clone, watched)
         branch = clone.own_branch()
         if reason := clone.suspension(branch):
-            raise BranchworkerError(f"publishing waits while {reason}")
+            raise BranchworkerError(f"publishing waits while {reason}; finish or abort that")
+        if clone.lock_age() > _STALE_LOCK:
+            lock = clone.git_dir / "index.lock"
+            raise BranchworkerError(f"publishing waits for {lock}; if no Git runs, delete it")
         upstream = clone.upstream(branch, remote)
         return f"on {branch}, " + (f"syncing with {upstream.remote}" if upstream else "no remote")
 
@@ -117,10 +122,10 @@ def _writable(name: str, path: Path) -> Check:
     return Check(name, False, f"cannot write to {nearest}", "Give this user write access to it.")
 
 
-def _attempt(name: str, check: Callable[[], str]) -> Check:
+def _attempt(name: str, check: Callable[[], str], remedy: str | None = None) -> Check:
     try:
         return Check(name, True, check())
     except GitError as error:
         return Check(name, False, " ".join(error.detail.split()), error.remedy)
     except BranchworkerError as error:
-        return Check(name, False, str(error))
+        return Check(name, False, str(error), remedy)

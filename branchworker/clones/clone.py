@@ -53,6 +53,7 @@ class IndexFacts(NamedTuple):
     stamp: bytes
     frozen: frozenset[bytes]  # assume-unchanged or skip-worktree
     unmerged: frozenset[bytes]
+    resolved: frozenset[bytes]  # unmerged until lately
 
 
 class Move(NamedTuple):
@@ -253,11 +254,15 @@ class Clone(Repository):
             written = (self.git_dir / "index").stat().st_ctime if stamp else 0
             if abs(time.time() - written) < _INDEX_SETTLES:
                 return None
-            listing = self.git(["ls-files", "-v", "-z"], work).stdout.split(b"\0")
-            marked = [entry for entry in listing if entry and entry[0] != ord("H")]
-            frozen = frozenset(entry[2:] for entry in marked if entry[0] not in b"Mm")
-            unmerged = frozenset(entry[2:] for entry in marked if entry[0] in b"Mm")
-            self._index = IndexFacts(stamp, frozen, unmerged)
+            command = ["ls-files", "-v", "-z", "--cached", "--resolve-undo"]
+            listing = self.git(command, work).stdout.split(b"\0")
+            marked = [(entry[0], entry[2:]) for entry in listing if entry and entry[0] != ord("H")]
+            self._index = IndexFacts(
+                stamp,
+                frozenset(path for tag, path in marked if tag in b"hSs"),
+                frozenset(path for tag, path in marked if tag in b"Mm"),
+                frozenset(rest.partition(b"\t")[2] for tag, rest in marked if tag == ord("U")),
+            )
         return self._index
 
     def index_rewritten(self, stamp_before: bytes) -> None:

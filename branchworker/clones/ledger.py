@@ -43,6 +43,10 @@ class Suspended(NotNow, BranchworkerError):
     pass
 
 
+class Overtaken(Suspended):
+    """The user moved the branch while we worked on it. Starting again is all that it takes."""
+
+
 class Undone(NamedTuple):
     origin: str  # the blob that the user's version derives from
     lost: Entry  # what HEAD had before their commit
@@ -57,10 +61,11 @@ class Ledger:
         self.ref = f"refs/heads/{backlog.name}"
         self.suggestions: set[bytes] = set()  # paths for the folder to look at again
         self.user_moved = False  # since the last heartbeat
+        self.was_suspended = False  # since the last commit
         self.undone: dict[bytes, Undone] = {}
         self.small_commits: set[str | None] = set()  # ours, in which a delta would save little
         self._target = target
-        self._once_unmerged: set[bytes] = set()
+        self._stamp_checked = b""  # of the index, for markers
         self._lock = threading.RLock()
         with self.journal.read() as db:
             self.head = baseline.clone_head(db, folder)
@@ -85,7 +90,9 @@ class Ledger:
                     )
                 time.sleep(0.02)
             self._catch_up()
-            self._check_for_markers()
+            if facts.stamp != self._stamp_checked:
+                self._check_for_markers(facts)
+                self._stamp_checked = facts.stamp
             yield facts
 
     def is_stirred(self) -> bool:
@@ -100,7 +107,7 @@ class Ledger:
     def check_unmoved(self) -> None:
         self._check_not_suspended()
         if self.clone.tip(self.ref) != self.head:
-            raise Suspended("a Git command is changing the clone", passing=True)
+            raise Overtaken("a Git command is changing the clone", passing=True)
 
     def tell(self, message: str) -> None:
         backlog = self.backlog
@@ -164,28 +171,29 @@ class Ledger:
             self.check_unmoved()
             reflog = ["-m", f"branchworker: {why}"]
             old, new = attempt.parent or "", attempt.head or ""
-            self.clone.git(["update-ref", *reflog, self.ref, new, old], work)
+            moved = self.clone.git(["update-ref", *reflog, self.ref, new, old], work, check=False)
+            if moved.returncode != 0:
+                self.check_unmoved()
+                raise moved.error()
         self._conclude(attempt, taken=True)
 
     def _facts(self, work: WorkClass) -> IndexFacts | None:
         self._check_not_suspended()
         facts = self.clone.index(work)
         if facts is not None and facts.unmerged:
-            self._once_unmerged |= facts.unmerged
-            raise _suspended("the index has unmerged files")
+            raise self._suspended("the index has unmerged files")
         return facts
 
-    def _check_for_markers(self) -> None:
+    def _check_for_markers(self, facts: IndexFacts) -> None:
         """`git reset` and `git add` end a conflict in the index, whatever the file still holds."""
-        for path in sorted(self._once_unmerged):
+        for path in sorted(facts.resolved):
             file = self.clone.work_tree / os.fsdecode(path)
             if file.is_file() and _MARKERS.search(file.read_bytes()):
                 with self.clone.objects() as objects:
                     mode, oid = Tree(objects, self.head).file(path) or NOTHING
                     committed = objects[oid].peel(pygit2.Blob).data if mode in REGULAR else b""
                 if not _MARKERS.search(committed):
-                    raise _suspended(f"{to_text(path)} has conflict markers")
-            self._once_unmerged.discard(path)
+                    raise self._suspended(f"{to_text(path)} has conflict markers")
 
     def _release(self, db: Connection, paths: set[bytes], after: int) -> set[bytes]:
         """Forget their rows and void their later edits. Return the paths that had any."""
@@ -201,7 +209,11 @@ class Ledger:
 
     def _check_not_suspended(self) -> None:
         if (reason := self.clone.suspension(self.backlog.name)) is not None:
-            raise _suspended(reason)
+            raise self._suspended(reason)
+
+    def _suspended(self, reason: str) -> Suspended:
+        self.was_suspended = True
+        return Suspended(f"publishing is suspended while {reason}, and resumes when that is over")
 
     def _catch_up(self) -> None:
         head = self.clone.tip(self.ref)
@@ -272,7 +284,3 @@ class Ledger:
 def _recorded_through(db: Connection, branch: int) -> int:
     recorded = [it for it in attempts.load(db, branch, newest=2) if it.in_clone]
     return recorded[-1].verdicts[-1].last if recorded else 0
-
-
-def _suspended(reason: str) -> Suspended:
-    return Suspended(f"publishing is suspended while {reason}, and resumes when that is over")

@@ -9,7 +9,7 @@ from branchworker.clones.clone import Upstream
 from branchworker.clones.destination import Destination
 from branchworker.clones.exchange import Exchange
 from branchworker.clones.hooks import HookRefused, Hooks
-from branchworker.clones.ledger import Ledger, Suspended
+from branchworker.clones.ledger import Ledger, Overtaken, Suspended
 from branchworker.clones.recorder import Recorder
 from branchworker.clones.upkeep import Upkeep
 from branchworker.clones.worktree import WorkTree
@@ -19,6 +19,7 @@ from branchworker.workers.backlog import Job
 from branchworker.workers.branch import Branch
 from branchworker.workers.commits.sealing import SigningFailed
 from branchworker.workers.journal import attempts
+from branchworker.workers.publishing.publication import MOST_RACES
 from branchworker.workers.submissions import Policy
 
 
@@ -50,6 +51,7 @@ class ClonePublisher:
         self._network = ThreadPoolExecutor(1, "branchworker-sync")
         self._upkeep = Upkeep(ledger.clone)
         self._has_published = False
+        self._held = False  # the last publication failed for something that an edit may mend
 
     def publish(self, job: Job) -> None:
         self._network.submit(self._publish, job)
@@ -83,7 +85,7 @@ class ClonePublisher:
             finally:
                 self._tidy(WorkClass.INTERACTIVE)
             self._upkeep.request()
-            if self.branch is not None and self.branch.health.error_kind == "local":
+            if self.branch is not None and self._held:
                 self.branch.sync(WorkClass.INTERACTIVE, at_once=True)  # what held it is over
 
     def _await_window(self, through: int, stored: Future[None] | None) -> None:
@@ -102,16 +104,24 @@ class ClonePublisher:
 
     def _publish(self, job: Job) -> None:
         try:
-            pushed = self._commit_and_exchange(job)
+            pushed = self._outlasting_races(job)
         except Exception as error:
+            self._held = isinstance(error, HookRefused | SigningFailed | Suspended)
             self._upkeep.request()
             job.finish(error, False)
             return
+        self._held = False
         upkeep = self._upkeep.request()
         if not self._has_published:  # a one-off sync would end before it was ever done
             self._has_published = True
             upkeep.exception()
         job.finish(None, pushed)
+
+    def _outlasting_races(self, job: Job) -> bool:
+        for _ in range(MOST_RACES):
+            with suppress(Overtaken):
+                return self._commit_and_exchange(job)
+        return self._commit_and_exchange(job)
 
     def _commit_and_exchange(self, job: Job) -> bool:
         ledger, work = self._ledger, job.work

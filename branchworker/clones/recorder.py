@@ -71,8 +71,13 @@ class Recorder:
         ledger = self._ledger
         if ledger.undone:
             self._restore(work)
-        with ledger.journal.read() as db:
-            writes = pending.load(db, ledger.backlog.id, through, after=ledger.recorded_through)
+        writes = self._closed(through)
+        if ledger.was_suspended:  # what the user has stashed or taken to another branch stays there
+            outdated = {path for it in writes for path in self._work_tree.outdated(it.edits, work)}
+            if outdated:
+                ledger.reread(outdated)
+                writes = self._closed(through)
+            ledger.was_suspended = False
         if writes and self._hooks.any_before_commit():
             self._record_one_by_one(writes, work)
         elif writes:
@@ -87,6 +92,11 @@ class Recorder:
         if self._made_commits:
             self._made_commits = False
             self._hooks.after_commit(work)
+
+    def _closed(self, through: int) -> list[PendingWrite]:
+        ledger = self._ledger
+        with ledger.journal.read() as db:
+            return pending.load(db, ledger.backlog.id, through, after=ledger.recorded_through)
 
     def _restore(self, work: WorkClass) -> None:
         """Put the lost version back, and apply the user's to it from where theirs began."""

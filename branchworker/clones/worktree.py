@@ -58,7 +58,7 @@ class WorkTree:
         return not all(swap.is_open_for_writing(self._file(path)) for path in waiting)
 
     def outdated(self, edits: Collection[StoredEdit], work: WorkClass) -> set[bytes]:
-        """The paths whose edit is not what a look at the folder would find now."""
+        """The paths whose last edit is not what a look at the folder would find now."""
         files = {it.path: Entry(it.mode, it.oid) for it in edits if it.mode != SUBMODULE}
         on_disk = self._on_disk(files, work)
         with self._clone.objects() as objects:

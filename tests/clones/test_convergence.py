@@ -1,6 +1,7 @@
 """Three clones under seeded random edits, outages and restarts."""
 
 import random
+import re
 from contextlib import suppress
 
 import pytest
@@ -10,7 +11,7 @@ from branchworker.admission import GitError
 from fixtures.clones import LINES, User
 
 PATHS = ["a.md", "b.md", "docs/c.md", "docs/d.md"]
-STEPS = 60
+STEPS = 80
 
 
 def edit(user, chance, token):
@@ -24,10 +25,10 @@ def edit(user, chance, token):
 
 
 def tokens(text):
-    return {line.removeprefix("+") for line in text.splitlines() if "token-" in line[:7]}
+    return set(re.findall(r"token-\d+", text))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_three_clones_converge_and_lose_no_version(seed, http_server, http_remote, tmp_path, adopt):
     chance = random.Random(seed)
     http_remote.commit(dict.fromkeys(PATHS, LINES))

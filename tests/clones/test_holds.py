@@ -7,7 +7,7 @@ from branchworker.clones.exchange import Exchange
 from fixtures.clones import changed
 
 STAGED = "if git diff --cached | grep -q '^+.*SECRET'; then echo found a secret; exit 1; fi"
-ON_DISK = "if grep -qs SECRET key; then echo found a secret; exit 1; fi"
+ON_DISK = "if git ls-files | xargs grep -qs SECRET; then echo found a secret; exit 1; fi"
 PUSHED = "if git log -p $new | grep -q SECRET; then echo nope; exit 1; fi"
 
 

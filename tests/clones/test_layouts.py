@@ -3,6 +3,7 @@
 import pytest
 
 from branchworker import InvalidInput
+from branchworker.clones.upkeep import MOST_PACKS
 from fixtures.clones import LINES, User, changed
 from fixtures.git import git
 from fixtures.programs import require
@@ -57,6 +58,15 @@ def test_shallow_partial_and_separate_clones(remote, tmp_path, adopt, monkeypatc
     remote.commit({"a.md": "old"})
     remote.commit({"a.md": LINES})
     exchanges_both_ways(adopt(User.cloning(remote, tmp_path / "notes", option)), remote)
+
+
+def test_a_partial_clone_is_repacked_too(user, remote, tmp_path, adopt):
+    partial = adopt(User.cloning(remote, tmp_path / "partial", "--filter=blob:none"))
+    for number in range(MOST_PACKS):
+        blob = b"blob\ndata 2\n%02d\n" % number
+        git("-c", "fastimport.unpackLimit=0", "fast-import", cwd=partial.folder, stdin=blob)
+    exchanges_both_ways(partial, remote)
+    assert len(list(partial.folder.glob(".git/objects/pack/*.pack"))) < 10
 
 
 def test_a_linked_worktree(user, remote, tmp_path, adopt):

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from branchworker import NotPublished
+from branchworker.clones.clone import Clone
 from fixtures.clones import LINES, USER, changed
 from fixtures.programs import require, wait_until
 
@@ -40,6 +41,24 @@ def test_an_edit_that_they_take_back_is_not_published(user, remote, undo):
     user.git(*undo)
     user.sync()
     assert subjects(remote) == ["Start"] and user.read("a.md") == LINES
+
+
+@pytest.mark.parametrize("step", ["fast-import", "update-ref", "update-index"])
+def test_a_commit_in_the_middle_of_ours_is_no_failure(user, remote, monkeypatch, step):
+    run = Clone.git
+
+    def overtaken(clone, args, *rest, **options):
+        if step in args:
+            monkeypatch.setattr(Clone, "git", run)
+            user.commit({"own.md": "o"}, "Mine")
+        return run(clone, args, *rest, **options)
+
+    monkeypatch.setattr(Clone, "git", overtaken)
+    user.write("a.md", changed(1))
+    user.sync()
+    user.sync()
+    assert remote.files()["a.md"].decode() == changed(1) and subjects(remote).count("Mine") == 1
+    user.assert_level(remote)
 
 
 def test_their_own_pull_and_push_cause_no_commit(user, remote):
@@ -162,7 +181,8 @@ def test_publishing_waits_for_them(user, remote, begin, end, reason):
     user.assert_level(remote)
 
 
-def test_the_markers_of_a_stash_pop_are_never_committed(user, remote):
+@pytest.mark.parametrize("resolve", [["reset"], ["add", "."]])
+def test_the_markers_of_a_stash_pop_are_never_committed(user, remote, resolve):
     user.write("a.md", "stashed\n")
     user.git("stash")
     user.write("a.md", "newer\n")
@@ -170,12 +190,25 @@ def test_the_markers_of_a_stash_pop_are_never_committed(user, remote):
     user.git("stash", "pop", check=False)
     with pytest.raises(NotPublished, match="unmerged"):
         user.sync()
-    user.git("reset")
+    user.stop()
+    user.git(*resolve)
     with pytest.raises(NotPublished, match="conflict markers"):
         user.sync()
     user.write("a.md", "resolved\n")
     user.sync()
     assert "<<<<<<<" not in remote.git("log", "-p") and remote.files()["a.md"] == b"resolved\n"
+
+
+def test_an_edit_that_they_take_to_another_branch_stays_there(user, remote):
+    user.write("a.md", changed(1))
+    user.scan()
+    user.git("switch", "-c", "side")
+    user.git("commit", "-am", "Side")
+    user.advance(6)
+    user.git("switch", "main")
+    user.sync()
+    assert subjects(remote) == ["Start"]
+    user.assert_level(remote)
 
 
 def test_a_watcher_follows_their_commits_and_resumes_by_itself(user, remote):
