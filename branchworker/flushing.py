@@ -76,6 +76,8 @@ class Flushing(NamedTuple):
             folders = [it for it in self.folders if it.outdated or it in paused]
             if not folders:
                 return
+        for scan in scans:
+            scan.result()  # a folder that is still paused has not been taken in
 
     def _check(self, flushes: list[Future[None]]) -> None:
         failed = [

@@ -1,10 +1,11 @@
 """The service: where the parts are wired together, and shut down in order."""
 
+import math
 import os
 import threading
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal, Self
 
@@ -27,6 +28,7 @@ from branchworker.events.text import counted, listed, printable
 from branchworker.flushing import Flushing
 from branchworker.folders.layout import existing
 from branchworker.folders.setup import FolderOptions, FolderSetup
+from branchworker.housekeeping import Housekeeping
 from branchworker.locations import name_for
 from branchworker.registry import Registry
 from branchworker.reports.inspector import Inspector
@@ -36,7 +38,7 @@ from branchworker.target import Target
 from branchworker.workers.branch import Branch
 from branchworker.workers.clock import Clock, SystemClock
 from branchworker.workers.context import Context
-from branchworker.workers.journal import catalog, receipts, refused
+from branchworker.workers.journal import catalog, refused
 from branchworker.workers.journal.database import Journal
 from branchworker.workers.journal.receipts import Receipt, Receipts
 from branchworker.workers.notifier import Notifier
@@ -44,7 +46,6 @@ from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.rules import Limits
 from branchworker.workers.submissions import Kind, Submission
 
-_HOUSEKEEPING_INTERVAL = 3600.0
 _DEFAULTS = Limits()
 
 
@@ -94,15 +95,22 @@ class Service:
         self._targets: dict[str, Target] = {}
         self._lock = threading.RLock()
         self._closed = False
-        self._keep_house()
-        if resume:
-            self._registry.resume()
+        self._closing = threading.RLock()
+        self._left_at_close = 0
+        self._housekeeping = Housekeeping(self.context, self._retire_idle_workers)
+        try:
+            if resume:
+                self._registry.resume()
+            self._housekeeping.run()
+        except BaseException:
+            self.close(flush=False)
+            raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if left := self.close():
+        if not self._closed and (left := self.close()):
             warnings.warn(
                 f"{counted(left, 'edit')} could not be published before the service closed, and"
                 f" will be when it next runs on {self.state_dir}",
@@ -168,18 +176,19 @@ class Service:
             added = Target(policy, worker, self._folders, self._inspector)
             added.folder = source
             self._targets[draft.target] = added
-        if watch:
-            self._folders.follow(source)
-            # After the first scan, so that what comes down meets committed work.
-            first_scan = source.request_scan(WorkClass.LIFECYCLE)
-            first_scan.add_done_callback(lambda _: worker.flush(give_up=True))
-            if interval:
-                source.track("Polling", interval, lambda: worker.sync(WorkClass.BACKGROUND))
+            if watch:
+                self._folders.follow(source)
+                # After the first scan, so that what comes down meets committed work.
+                first_scan = source.request_scan(WorkClass.LIFECYCLE)
+                first_scan.add_done_callback(lambda _: worker.flush(give_up=True))
+                if interval:
+                    source.track("Polling", interval, lambda: worker.sync(WorkClass.BACKGROUND))
         return added
 
     def remove_target(self, name: str, *, forget: bool = True) -> None:
         """What it has accepted is still published. Its cursor and keys go, if `forget`."""
         with self._lock:
+            self._check_is_open()
             target = self.target(name)
             del self._targets[name]
             target.remove()
@@ -234,6 +243,7 @@ class Service:
     def retry_refused(self, refused_id: int) -> Receipt:
         """Submit it again, behind all that has been accepted since."""
         with self._lock, self.context.journal.read() as db:
+            self._check_is_open()
             branch, policy_id, write = refused.load(db, refused_id)
             worker = self._registry.revive(db, catalog.branch(db, branch))
             if worker is None or worker.publisher.two_way:
@@ -253,30 +263,39 @@ class Service:
 
     def close(self, *, flush: bool = True) -> int:
         """Flush for up to `shutdown_timeout`, then stop. Return how many edits are unpublished."""
-        with self._lock:
-            if self._closed:
-                return 0
-            self._closed = True
+        with self._closing:
+            if not self._closed:
+                self._closed = True
+                try:
+                    if flush:
+                        self._flush_for_shutdown()
+                finally:
+                    self._stop()
+            return self._left_at_close
+
+    def _stop(self) -> None:
         context = self.context
-        try:
-            if flush:
-                self._flush_for_shutdown()
-        finally:
-            self._end_intake()
-            self._housekeeping.cancel()
-            context.stopping.cancel()
+        self._end_intake()
+        context.stopping.cancel()  # before the lock, whose holder may be waiting for Git
+        self._housekeeping.stop()
+        with self._lock, ExitStack() as last_to_first:
+            if self._own_clock is not None:
+                last_to_first.callback(self._own_clock.close)
+            last_to_first.callback(context.notifier.close)
+            last_to_first.callback(context.receipts.close)
+            last_to_first.callback(context.journal.close)
+            last_to_first.callback(self._count_what_is_left)
+            last_to_first.callback(self._registry.stop)
+            last_to_first.callback(self._folders.close)
+            self._end_intake()  # of a target that was being added
             for target in self.targets:
                 if target.folder is not None:
                     target.folder.join()
-            self._folders.close()
-            self._registry.stop()
-            context.journal.close()
-            context.receipts.close()
-            context.notifier.close()
-            if self._own_clock is not None:
-                self._own_clock.close()
-        with context.journal.read() as db:
-            return catalog.unpublished_edits(db)
+
+    def _count_what_is_left(self) -> None:
+        self.context.journal.catch_up()
+        with self.context.journal.read() as db:
+            self._left_at_close = catalog.unpublished_edits(db)
 
     def _flush_for_shutdown(self) -> None:
         flushing = self._flushing(self._shutdown_timeout)._replace(
@@ -300,26 +319,22 @@ class Service:
         folders = [target.folder for target in self.targets if target.folder is not None]
         return Flushing(self._registry.workers, folders, timeout)
 
-    def _check_is_free(self, name: str) -> None:
+    def _check_is_open(self) -> None:
         if self._closed:
             raise Closed("the service is closed")
+
+    def _check_is_free(self, name: str) -> None:
+        self._check_is_open()
         if name in self._targets:
             raise InvalidInput(f"there is already a target named {name}")
 
-    def _keep_house(self) -> None:
-        clock = self.context.clock
-        self._housekeeping = clock.call_at(clock.now() + _HOUSEKEEPING_INTERVAL, self._keep_house)
-        now = clock.wall()
-        self.context.journal.write(lambda db: receipts.trim(db, now), durable=False)
-        if self._lock.acquire(blocking=False):  # the clock's thread must not wait
-            try:
-                with suppress(BranchworkerError):
-                    self._registry.retire_idle()
-            finally:
-                self._lock.release()
+    def _retire_idle_workers(self) -> None:
+        with self._lock:
+            if not self._closed:
+                self._registry.retire_idle()
 
 
 def _positive(number: float, what: str) -> float:
-    if isinstance(number, bool) or not isinstance(number, int | float) or not number > 0:
+    if isinstance(number, bool) or not isinstance(number, int | float) or not 0 < number < math.inf:
         raise InvalidInput(f"{what} must be a number above zero, not {number!r}")
     return number

@@ -24,6 +24,7 @@ from branchworker.workers.actor import (
     WhenIdle,
 )
 from branchworker.workers.backlog import Backlog, Job, Publisher
+from branchworker.workers.clock import Timer
 from branchworker.workers.gate import Gate
 from branchworker.workers.journal import intake
 from branchworker.workers.journal.catalog import Health
@@ -51,6 +52,7 @@ class Branch:
         self._publishing = False
         self._stopped = False
         self._crashes = 0
+        self._delayed_restart: Timer | None = None
         backlog.on_settled = self._settled
         self.set_health(Health(paused=recovered.paused))
         self._start_actor(recovered)
@@ -75,7 +77,7 @@ class Branch:
             now = context.clock.wall()
             stored = intake.store(db, self.backlog.id, submission, self._last_seq + 1, now)
             if stored.events is not None:
-                self._last_seq += intake.span(submission)
+                self._last_seq += submission.items
                 if also is not None:
                     also(db)
             return stored
@@ -132,8 +134,11 @@ class Branch:
             self._stopped = True
             actor, self._actor = self._actor, None
             requests = list(self._requests)
+            if self._delayed_restart is not None:
+                self._delayed_restart.cancel()
         if actor is not None:
-            actor.stop()
+            actor.stop(block=False)  # an actor that crashes just now may never answer
+            actor.actor_stopped.wait()
         for request in requests:
             with suppress(InvalidStateError):
                 request.done.set_exception(_closed())
@@ -147,7 +152,7 @@ class Branch:
                 try:
                     self._actor.tell(Mail(self._context.clock.now(), message))
                 except pykka.ActorDeadError as error:  # a host program may stop all actors
-                    self.crashed(self._actor, error.__context__ or error)
+                    self.crashed(self._actor, error)
 
     def start_publication(
         self, through: int, stored: Future[None] | None, failures: int, work: WorkClass
@@ -156,7 +161,10 @@ class Branch:
             if self._publishing:  # begun by an actor that was being replaced; it will report
                 return
             self._publishing = True
-        self.publisher.publish(Job(through, stored, failures, work, self._finished))
+        try:
+            self.publisher.publish(Job(through, stored, failures, work, self._finished))
+        except Exception as error:  # such as being unable to start a thread
+            self._finished(error, False)
 
     def start_recording(self, through: int, stored: Future[None] | None) -> None:
         self.publisher.record(through, stored)
@@ -174,30 +182,48 @@ class Branch:
                 return
             self._actor = None
         actor.stop(block=False)
+        self._schedule_restart(error or RuntimeError("the actor ended"))
+
+    def _schedule_restart(self, error: BaseException) -> None:
         cause = redact(str(error) if isinstance(error, BranchworkerError) else repr(error))
         self._context.notifier.send(Crashed(self.backlog.remote, self.backlog.name, cause))
-        self._schedule_restart()
-
-    def _schedule_restart(self) -> None:
         self._crashes += 1
-        if self._crashes <= _INSTANT_RESTARTS:
+        if (repeats := self._crashes - _INSTANT_RESTARTS) <= 0:
             self._restart()
-        else:
-            clock = self._context.clock
-            clock.call_at(clock.now() + self._context.limits.retry_initial, self._restart)
+            return
+        clock, limits = self._context.clock, self._context.limits
+        delay = min(limits.retry_initial * 2 ** min(repeats - 1, 32), limits.retry_max)
+        self.health = Health(cause, "local", repeats, clock.wall() + delay, self.health.paused)
+        with self._lock:
+            self._delayed_restart = clock.call_at(clock.now() + delay, self._restart_now)
+            requests = list(self._requests)
+        for request in requests:
+            with suppress(InvalidStateError):
+                if isinstance(request, WhenIdle):
+                    request.done.set_result(None)
+                elif isinstance(request, Sync) or request.give_up:
+                    request.done.set_exception(error)
+
+    def _restart_now(self) -> None:
+        with self._lock:
+            timer, self._delayed_restart = self._delayed_restart, None
+        if timer is not None:
+            timer.cancel()
+            self._restart()
 
     def _restart(self) -> None:
         """On the journal's thread, so every change is either in the snapshot or told after it."""
 
         def resume(snapshot: Future[Recovered]) -> None:
-            if snapshot.exception() is None:
+            try:
                 self._start_actor(snapshot.result())
-            elif not self._stopped:
-                self._schedule_restart()
+            except Exception as error:
+                if not self._stopped:
+                    self._schedule_restart(error)
 
-        context = self._context
-        context.journal.write(
-            lambda db: intake.recover(db, self.backlog.id, context.clock.now()),
+        clock = self._context.clock
+        self._context.journal.write(
+            lambda db: intake.recover(db, self.backlog.id, clock.now(), clock.wall()),
             then=resume,
             durable=False,
         )
@@ -224,10 +250,13 @@ class Branch:
         with self._lock:
             if self._stopped:
                 request.done.set_exception(_closed())
+            elif self._delayed_restart is not None and isinstance(request, WhenIdle):
+                request.done.set_result(None)
             else:
                 self._requests.add(request)
                 request.done.add_done_callback(forget)
                 self.tell(request)
+                self._restart_now()
         return request.done
 
     def _settled(self, settled: Settlement) -> None:

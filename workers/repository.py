@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from glob import escape
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pygit2
 from pygit2.enums import RepositoryOpenFlag
@@ -10,8 +12,10 @@ from pygit2.enums import RepositoryOpenFlag
 from branchworker.admission import Budget, Cancellation, Endpoint, GitResult, WorkClass, run_git
 from branchworker.events.text import to_text
 
-READ_ERRORS = (pygit2.GitError, KeyError, OSError)
+READ_ERRORS = (pygit2.GitError, KeyError, OSError, ValueError)
 """What pygit2 raises for a repository that is missing, incomplete or corrupt."""
+
+_SCRATCH_MARK = ".tmp-"
 
 
 class Repository:
@@ -97,19 +101,29 @@ class Repository:
 
 def create_bare(git_dir: Path, cancel: Cancellation | None, *, branch: str = "main") -> None:
     """Whole or not at all. pygit2 can open neither reftable nor SHA-256, so both are pinned."""
-    unfinished = git_dir.with_suffix(".new")
-    unfinished.parent.mkdir(parents=True, exist_ok=True)
-    for lock in unfinished.glob("*.lock"):
-        lock.unlink()
+    git_dir.parent.mkdir(parents=True, exist_ok=True)
     options = ["--bare", "--template=", "--object-format=sha1", f"--initial-branch={branch}"]
-    run_git(
-        ["init", "--quiet", *options, str(unfinished)],
-        work=WorkClass.LIFECYCLE,
-        cwd=unfinished.parent,
-        env={"GIT_DEFAULT_REF_FORMAT": "files"},
-        cancel=cancel,
-    )
-    unfinished.rename(git_dir)
+    with scratch_beside(git_dir) as scratch:
+        run_git(
+            ["init", "--quiet", *options, "new"],
+            work=WorkClass.LIFECYCLE,
+            cwd=scratch,
+            env={"GIT_DEFAULT_REF_FORMAT": "files"},
+            cancel=cancel,
+        )
+        (scratch / "new").rename(git_dir)
+
+
+@contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """A directory on the same file system, so that a rename to or from it is atomic."""
+    prefix = path.name + _SCRATCH_MARK
+    with TemporaryDirectory(prefix=prefix, dir=path.parent, ignore_cleanup_errors=True) as scratch:
+        yield Path(scratch)
+
+
+def scratch_left_beside(path: Path) -> list[Path]:
+    return list(path.parent.glob(f"{escape(path.name)}{_SCRATCH_MARK}*"))
 
 
 def resolve(objects: pygit2.Repository, ref: str) -> str | None:

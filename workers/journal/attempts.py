@@ -19,6 +19,7 @@ class Verdict:
     only: list[str] | None = None  # the paths that it covers, when not all
     conflicts: list[Conflict] = field(default_factory=list)
     refused: dict[str, tuple[str, str]] = field(default_factory=dict)  # reason, blob found
+    spared: list[int] = field(default_factory=list)  # edits of a refused path that did go through
 
 
 @dataclass(slots=True)
@@ -64,12 +65,14 @@ def forget(db: Connection, attempts: Sequence[Attempt]) -> None:
 
 
 def _encoded(verdicts: list[Verdict]) -> str:
-    rows = [(v.last, v.commit, v.subject, v.only, v.conflicts, v.refused) for v in verdicts]
+    rows = [
+        (v.last, v.commit, v.subject, v.only, v.conflicts, v.refused, v.spared) for v in verdicts
+    ]
     return json.dumps(rows, default=astuple)
 
 
 def _decoded(row: list[Any]) -> Verdict:
-    last, commit, subject, only, conflicts, refused = row
+    last, commit, subject, only, conflicts, refused, spared = row
     return Verdict(
         last,
         commit,
@@ -77,4 +80,5 @@ def _decoded(row: list[Any]) -> Verdict:
         only,
         [Conflict(*conflict) for conflict in conflicts],
         {path: (reason, found) for path, (reason, found) in refused.items()},
+        spared,
     )

@@ -1,25 +1,24 @@
-"""The journal's file: who owns it, its format version, group commit and read connections."""
+"""The journal's file: its format version, checks for damage, group commit and read connections."""
 
-import fcntl
 import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
+from branchworker.events.edits import blob_id
 from branchworker.events.errors import Closed, StateError
+from branchworker.workers.journal import ownership
 
 FORMAT_VERSION = 1
 FILE_NAME = "journal.sqlite3"
-_LOCK_NAME = "lock"
 _LARGEST_GROUP = 512
 _IDLE_READERS = 4
-_LOCK_PATIENCE = 0.2  # `is_owned` holds the lock for a moment, which is no reason to give up
 
 T = TypeVar("T")
 
@@ -67,12 +66,7 @@ class JournalReader:
 
     def is_owned(self) -> bool:
         """Whether a service is running on this state directory."""
-        with open(self.state_dir / _LOCK_NAME, "ab") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-        return False
+        return ownership.is_owned(self.state_dir)
 
     def _connect(self, mode: str) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -84,6 +78,8 @@ class JournalReader:
         )
         try:
             (version,) = connection.execute("PRAGMA user_version").fetchone()
+            if version < 1:
+                raise self._damaged("it has no format version")
             if version > FORMAT_VERSION:
                 raise StateError(
                     f"the journal {self.path} has format {version}, and this release reads up to"
@@ -104,7 +100,7 @@ class JournalReader:
     def _damaged(self, how: str) -> StateError:
         return StateError(
             f"the journal {self.path} is damaged ({how}) and was left as it is; restore it, or"
-            " move it away to start without its unpublished edits"
+            " move it and any -wal file beside it away, to start without its unpublished edits"
         )
 
 
@@ -113,7 +109,7 @@ class Journal(JournalReader):
 
     def __init__(self, state_dir: Path) -> None:
         super().__init__(state_dir)
-        self._lock_file = self._take_ownership()
+        self._lock_file = ownership.take(state_dir)
         try:
             self._connection = self._open()
         except BaseException:
@@ -141,6 +137,7 @@ class Journal(JournalReader):
         the machine, until the next durable one.
         """
         done: Future[T] = Future()
+        done.set_running_or_notify_cancel()  # a caller who leaves does not take it back
         if then is not None:
             done.add_done_callback(then)
         with self._accepting:
@@ -165,63 +162,52 @@ class Journal(JournalReader):
         self._connection.close()
         os.close(self._lock_file)
 
-    def _take_ownership(self) -> int:
-        try:
-            self.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = os.open(self.state_dir / _LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
-            if self.state_dir.stat().st_uid == os.getuid():
-                self.state_dir.chmod(0o700)
-        except OSError as error:
-            raise StateError(
-                f"cannot use {self.state_dir} as the state directory: {error.strerror}"
-            ) from None
-        for _ in range(10):
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                threading.Event().wait(_LOCK_PATIENCE / 10)
-            else:
-                return lock
-        os.close(lock)
-        raise StateError(
-            f"the state directory {self.state_dir} is in use by another branchworker;"
-            " stop that one, or choose another directory"
-        )
-
     def _open(self) -> sqlite3.Connection:
         try:
-            self.path.touch(mode=0o600, exist_ok=False)
-        except FileExistsError:
-            pass
-        except OSError as error:
-            raise StateError(f"cannot create {self.path}: {error.strerror}") from None
-        try:
+            if not self.path.exists():
+                self._create()
+            elif self.path.stat().st_size == 0:  # SQLite would delete the log and start afresh
+                raise self._damaged("it is empty")
+            else:
+                self._check()
             connection = self._connect("rw")
-            try:
-                self._prepare(connection)
-            except BaseException:
-                connection.close()
-                raise
+            connection.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+                "PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 16777216;"
+            )
         except sqlite3.Error as error:
             raise self._explained(error) from error
+        except OSError as error:
+            raise StateError(f"cannot use the journal {self.path}: {error.strerror}") from None
         return connection
 
-    def _prepare(self, connection: sqlite3.Connection) -> None:
-        (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
-        if verdict != "ok":
-            raise self._damaged(verdict.splitlines()[-1])
-        is_new = connection.execute("PRAGMA user_version").fetchone() == (0,)
-        if is_new:
-            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        connection.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-            "PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 16777216;"
-        )
-        if is_new:
-            schema = files(__package__).joinpath("schema.sql").read_text()
+    def _create(self) -> None:
+        """Whole or not at all, so that a journal without tables can only be a damaged one."""
+        log = self.path.with_name(f"{FILE_NAME}-wal")
+        if log.exists() and log.stat().st_size:
+            raise self._damaged("only its -wal file is there")
+        unfinished = self.path.with_suffix(".new")
+        unfinished.unlink(missing_ok=True)
+        unfinished.touch(mode=0o600)
+        schema = files(__package__).joinpath("schema.sql").read_text()
+        with closing(sqlite3.connect(unfinished, isolation_level=None)) as connection:
             connection.executescript(
+                "PRAGMA journal_mode = MEMORY; PRAGMA auto_vacuum = INCREMENTAL;"
                 f"BEGIN; {schema} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+                "PRAGMA journal_mode = WAL;"
             )
+        unfinished.rename(self.path)
+
+    def _check(self) -> None:
+        """Read-only, since a connection that may write folds the log into the file as it closes."""
+        with closing(self._connect("ro")) as connection:
+            (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+            if verdict != "ok":
+                raise self._damaged(verdict.splitlines()[-1])
+            # SQLite keeps no checksums, and would hand us altered content to publish.
+            edits = connection.execute("SELECT oid, content FROM edits WHERE length(content)")
+            if any(blob_id(content) != oid for oid, content in edits):
+                raise self._damaged("an edit's content has changed")
 
     def _run(self) -> None:
         while (first := self._queue.get()) is not None:

@@ -67,11 +67,6 @@ def store(
     return Stored(receipt, tag, _events(kind, submission.author, first, last, sizes))
 
 
-def span(submission: Submission) -> int:
-    """How many sequence numbers it takes."""
-    return submission.items
-
-
 def find_duplicate(db: Connection, submission: Submission) -> Stored | None:
     if submission.key is None:
         return None

@@ -1,45 +1,69 @@
-"""After a lost reply or a crash: did an attempt land? Its ancestry on the remote decides."""
+"""After a lost reply or a crash: did an attempt land? Its ancestry on the remote decides.
 
+Parents are read from the commits themselves. A revision walk would stop at the list of shallow
+commits, which another branch's fetch may change at any moment, and so miss a push that landed.
+"""
+
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pygit2
+
 from branchworker.workers.journal.attempts import Attempt
-from branchworker.workers.publishing.mirror import Mirror
+from branchworker.workers.repository import Repository
+
+_PARENT = re.compile(rb"^parent ([0-9a-f]{40})$", re.MULTILINE)
 
 
-class HistoryTooShallow(Exception):
+class HistoryTooShallow(KeyError):
     """The mirror's history ends before the answer does."""
 
 
 def landed_part(
-    mirror: Mirror, tip: str | None, attempts: Sequence[Attempt], *, whole: bool = False
+    mirror: Repository, tip: str | None, attempts: Sequence[Attempt], *, whole: bool = False
 ) -> Attempt | None:
     """The longest run of writes that the history of `tip` holds, of any of the attempts.
 
-    `whole` says that the mirror has all the history that the remote will give.
+    `whole` says that the mirror has all the history that the remote, itself shallow, will give.
     """
-    ends = set() if whole else mirror.shallow_commits()
-    parts = [_landed(attempt, _history(mirror, tip, attempt, ends)) for attempt in attempts]
+    true_ends = mirror.shallow_commits() if whole else set()
+    with mirror.objects() as objects:
+        parts = [_landed(it, _history(objects, tip, it, true_ends)) for it in attempts]
     longest = max(parts, key=lambda part: len(part.verdicts), default=None)
     return longest if longest and longest.verdicts else None
 
 
-def _history(mirror: Mirror, tip: str | None, attempt: Attempt, ends: set[str]) -> set[str]:
-    """What `tip` has that the attempt's parent does not."""
-    if tip is None or tip == attempt.parent:
-        return set()
-    history = set()
-    with mirror.objects() as objects:
-        walker = objects.walk(tip)
-        if attempt.parent is not None and attempt.parent in objects:
-            walker.hide(attempt.parent)
-        for commit in walker:
-            history.add(commit_id := str(commit.id))
-            if commit_id == attempt.head:
-                return history
-    if history & ends:
-        raise HistoryTooShallow
+def _history(
+    objects: pygit2.Repository, tip: str | None, attempt: Attempt, true_ends: set[str]
+) -> set[str]:
+    """Enough of the history of `tip` to show which of the attempt's commits it holds."""
+    history, ends = _ancestry(objects, tip, {attempt.parent, attempt.head})
+    if attempt.head not in history and (ends := ends - true_ends):
+        older, _ = _ancestry(objects, attempt.parent, set())
+        if ends - older:  # what lies behind the attempt's parent cannot be its child
+            raise HistoryTooShallow
     return history
+
+
+def _ancestry(
+    objects: pygit2.Repository, start: str | None, stops: set[str | None]
+) -> tuple[set[str], set[str]]:
+    """The commits from `start` back to `stops`, and those of them whose parents are not here."""
+    if start is None or start not in objects:
+        return set(), {start} if start else set()
+    seen, ends, unvisited = {start}, set(), [start]
+    while unvisited:
+        if (commit := unvisited.pop()) in stops:
+            continue
+        header = objects[commit].read_raw().partition(b"\n\n")[0]
+        for parent in map(bytes.decode, _PARENT.findall(header)):
+            if parent not in stops and parent not in objects:
+                ends.add(commit)
+            elif parent not in seen:
+                seen.add(parent)
+                unvisited.append(parent)
+    return seen, ends
 
 
 def _landed(attempt: Attempt, history: set[str]) -> Attempt:

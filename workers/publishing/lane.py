@@ -7,7 +7,6 @@ from concurrent.futures import Future
 from loguru import logger
 
 from branchworker.admission import AdmissionCancelled, capacity
-from branchworker.events.errors import BranchworkerError
 from branchworker.workers.backlog import Backlog, Job
 from branchworker.workers.context import Context
 from branchworker.workers.publishing.mirror import Mirror
@@ -28,53 +27,80 @@ class Lane:
         self._ready: deque[Publication] = deque()
         self._runners = 0
         self._most_runners = max(capacity() // 2, 2)
+        self._runners_in_trouble = 0
 
     def enqueue(self, *publications: Publication) -> None:
         with self._changed:
             self._ready += publications
             for _ in range(min(len(publications), self._most_runners - self._runners)):
-                self._runners += 1
-                threading.Thread(target=self._run, name="branchworker-publish", daemon=True).start()
+                runner = threading.Thread(
+                    target=self._run, name="branchworker-publish", daemon=True
+                )
+                try:
+                    runner.start()
+                except RuntimeError:
+                    if not self._runners:
+                        self._ready.clear()
+                        raise
+                else:
+                    self._runners += 1
 
     def wait_until_idle(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: self._runners == 0)
 
     def _run(self) -> None:
-        while group := self._next_group():
-            self.enqueue(*Round(self._context, self.mirror, self.remote, group).run())
-            del group
+        while self._run_round():
             self._tidy()
 
-    def _next_group(self) -> list[Publication]:
+    def _run_round(self) -> bool:
         with self._changed:
-            group: list[Publication] = []
-            passed_over = []
-            while self._ready and len(group) < self.remote.refs_per_push:
-                publication = self._ready.popleft()
-                if not group or publication.company is group[0].company:
-                    group.append(publication)
-                else:
-                    passed_over.append(publication)
-            self._ready.extendleft(reversed(passed_over))
+            group = self._next_group()
             if not group:
                 self._runners -= 1
                 self._changed.notify_all()
-            return group
+                return False
+            in_trouble = group[0].position.troublesome
+            self._runners_in_trouble += in_trouble
+        try:
+            self.enqueue(*Round(self._context, self.mirror, self.remote, group).run())
+        except Exception as error:  # a job that is never finished would stop its branch for good
+            for publication in group:
+                publication.finish(error)
+        with self._changed:
+            self._runners_in_trouble -= in_trouble
+        return True
+
+    def _next_group(self) -> list[Publication]:
+        """Branches that have stalled before get half of the runners, however many they are."""
+        crowded = self._runners_in_trouble >= self._most_runners // 2
+        group: list[Publication] = []
+        passed_over = []
+        while self._ready and len(group) < self.remote.refs_per_push:
+            publication = self._ready.popleft()
+            stranger = bool(group) and publication.company is not group[0].company
+            if stranger or (crowded and publication.position.troublesome):
+                passed_over.append(publication)
+            else:
+                group.append(publication)
+        self._ready.extendleft(reversed(passed_over))
+        return group
 
     def _tidy(self) -> None:
-        if not self.mirror.repacking.acquire(blocking=False):
-            return
-        try:
-            if needs_repack(self.mirror):
-                repack(self.mirror)
-        except AdmissionCancelled:
-            pass
-        except (BranchworkerError, OSError) as error:
-            logger.warning("Could not repack {}, so it is rebuilt: {}", self.mirror.git_dir, error)
-            self.mirror.discard(self.mirror.generation)
-        finally:
-            self.mirror.repacking.release()
+        mirror = self.mirror
+        with mirror.upkeep.in_use():
+            if not mirror.repacking.acquire(blocking=False):
+                return
+            try:
+                if needs_repack(mirror):
+                    repack(mirror)
+            except AdmissionCancelled:
+                pass
+            except Exception as error:
+                logger.warning("Could not repack {}, so it is rebuilt: {}", mirror.git_dir, error)
+                mirror.upkeep.discard()
+            finally:
+                mirror.repacking.release()
 
 
 class MirrorPublisher:

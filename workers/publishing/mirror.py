@@ -1,10 +1,11 @@
 """A remote's bare mirror: shallow, blobless where the server allows it, and only ever a cache."""
 
 import hashlib
+import os
 import re
-import shutil
 import threading
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from branchworker.admission import (
@@ -16,14 +17,19 @@ from branchworker.admission import (
     GitResult,
     WorkClass,
 )
+from branchworker.workers.publishing.lfs import lfs_storage, take_back
 from branchworker.workers.publishing.push import Update, push
-from branchworker.workers.repository import READ_ERRORS, Repository, create_bare, resolve
+from branchworker.workers.publishing.upkeep import Upkeep
+from branchworker.workers.repository import READ_ERRORS, Repository, resolve
 
 _REMOTE = "branchworker"
 _CONFIG = {
     "core.fsync": "none",  # the journal is the truth, and a damaged mirror is rebuilt
     "fastimport.unpackLimit": "0",  # unpacking costs another process
+    "fetch.unpackLimit": "1",
     "core.compression": "1",
+    # A link to the store. An absolute path would apply to a local remote too, and send it nothing.
+    "lfs.storage": "lfs",
 }
 # Only fetches are told that the mirror is partial. Any other command would then fetch missing
 # objects behind our back, one process at a time and outside admission.
@@ -32,17 +38,12 @@ _PARTIAL = {
     f"remote.{_REMOTE}.partialCloneFilter": "blob:none",
 }
 _NO_SUCH_OBJECT = re.compile("not our ref|unadvertised object|did not send all|bad (object|rev)")
-_LEFTOVERS = ("*.lock", "refs/**/*.lock", "tmp_*", "objects/pack/tmp_*", "objects/pack/*.keep")
 _LFS_OBJECTS_PER_CALL = 500
 
 
 def mirror_path(state_dir: Path, canonical_url: str) -> Path:
     name = hashlib.sha256(canonical_url.encode(errors="replace")).hexdigest()[:16]
     return state_dir / "mirrors" / f"{name}.git"
-
-
-def lfs_storage(state_dir: Path) -> Path:
-    return state_dir / "lfs"
 
 
 class Mirror(Repository):
@@ -54,31 +55,14 @@ class Mirror(Repository):
         *,
         owned: bool = True,
     ) -> None:
-        """To the process that owns the state directory, every lock found here is a stale one."""
-        config = _CONFIG | {"lfs.storage": str(lfs_storage(state_dir))}
-        super().__init__(mirror_path(state_dir, canonical_url), cancel, config=config)
-        self._preparing = threading.Lock()
-        self._fetching = threading.Lock()  # fetches share the list of shallow commits
-        self._swept = not owned
+        self._lfs_storage = lfs_storage(state_dir)
+        super().__init__(mirror_path(state_dir, canonical_url), cancel, config=_CONFIG)
+        self.upkeep = Upkeep(self.git_dir, cancel, owned=owned)
         self.repacking = threading.Lock()
-        self.generation = 0
+        self._filter = "--filter=blob:none"
 
     def prepare(self) -> None:
-        with self._preparing:
-            if not self.git_dir.is_dir():
-                create_bare(self.git_dir, self.cancel)
-            elif not self._swept:
-                for leftover in [path for glob in _LEFTOVERS for path in self.git_dir.glob(glob)]:
-                    shutil.rmtree(leftover, ignore_errors=True)
-                    leftover.unlink(missing_ok=True)
-            self._swept = True
-
-    def discard(self, generation: int) -> None:
-        """Throw a damaged mirror away, unless that has been done since the caller began."""
-        with self._preparing:
-            if generation == self.generation:
-                self.generation += 1
-                shutil.rmtree(self.git_dir, ignore_errors=True)
+        self.upkeep.prepare()
 
     def has(self, commit_ids: Collection[str]) -> set[str]:
         try:
@@ -101,17 +85,14 @@ class Mirror(Repository):
     ) -> dict[str, str | None]:
         """Where each of `HEAD` and `refs/heads/…` is now, or None if the remote lacks it."""
         options = [f"--negotiation-tip={tip}" for tip in known]
-        if depth is not None:
-            options.append(f"--depth={depth}")
-        with self._fetching:
-            result = self._fetch(endpoint, [_refspec(ref) for ref in refs], options, work)
-            # A shallow fetch that matches nothing exits with 1, and has nothing to say.
-            if result.returncode and re.search("^(fatal|error)", result.stderr, re.MULTILINE):
-                raise result.error()
-            if result.returncode not in (0, 1):
-                raise result.error()
-            with self.objects() as objects:
-                return {ref: resolve(objects, _tracking(ref)) for ref in refs}
+        # Otherwise Git skips, with only a warning, the branches of a remote that is itself shallow.
+        options.append("--update-shallow" if depth is None else f"--depth={depth}")
+        return self._fetch_refs(endpoint, refs, options, work)
+
+    def fetch_with_blobs(self, endpoint: Endpoint, refs: Collection[str], work: WorkClass) -> None:
+        """For a server that filters blobs out but will not hand over single ones (protocol v0)."""
+        self._filter = "--no-filter"
+        self._fetch_refs(endpoint, refs, ["--refetch"], work)
 
     def fetch_blobs(
         self, endpoint: Endpoint, needed: set[str], optional: set[str], work: WorkClass
@@ -152,6 +133,11 @@ class Mirror(Repository):
         )
 
     def upload_lfs(self, endpoint: Endpoint, objects: Sequence[str], work: WorkClass) -> None:
+        if not objects:
+            return
+        with suppress(FileExistsError):
+            (self.git_dir / "lfs").symlink_to(os.path.relpath(self._lfs_storage, self.git_dir))
+        take_back(self._lfs_storage, objects)
         for start in range(0, len(objects), _LFS_OBJECTS_PER_CALL):
             some = objects[start : start + _LFS_OBJECTS_PER_CALL]
             self.git(
@@ -161,8 +147,22 @@ class Mirror(Repository):
                 endpoint=endpoint,
             )
 
+    def _fetch_refs(
+        self, endpoint: Endpoint, refs: Collection[str], options: Sequence[str], work: WorkClass
+    ) -> dict[str, str | None]:
+        with self.upkeep.fetching:
+            result = self._fetch(endpoint, [_refspec(ref) for ref in refs], options, work)
+            # A shallow fetch that matches nothing exits with 1, and has nothing to say.
+            if result.returncode and re.search("^(fatal|error)", result.stderr, re.MULTILINE):
+                raise result.error()
+            if result.returncode not in (0, 1):
+                raise result.error()
+            with self.objects() as objects:
+                return {ref: resolve(objects, _tracking(ref)) for ref in refs}
+
     def _got(self, endpoint: Endpoint, oids: set[str], work: WorkClass) -> bool:
-        result = self._fetch(endpoint, oids, [], work, {"fetch.negotiationAlgorithm": "noop"})
+        with self.upkeep.fetching:
+            result = self._fetch(endpoint, oids, [], work, {"fetch.negotiationAlgorithm": "noop"})
         if result.returncode and not _NO_SUCH_OBJECT.search(result.stderr):
             error = result.error()
             if error.kind is not Failure.OTHER:
@@ -179,19 +179,11 @@ class Mirror(Repository):
     ) -> GitResult:
         quiet = ["--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"]
         return self.git(
-            [
-                "fetch",
-                "--progress",
-                "--filter=blob:none",
-                "--prune",
-                *quiet,
-                *options,
-                "--stdin",
-                _REMOTE,
-            ],
+            ["fetch", "--progress", self._filter, "--prune", *quiet, *options, "--stdin", _REMOTE],
             work,
             stdin="".join(f"{item}\n" for item in wanted).encode(),
             config=_addressed(endpoint) | _PARTIAL | {"fetch.pruneTags": "false"} | (config or {}),
+            env={"GIT_NO_LAZY_FETCH": "1"},  # even a fetch would start more fetches of its own
             endpoint=endpoint,
             check=False,
         )

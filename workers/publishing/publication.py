@@ -16,7 +16,7 @@ from branchworker.workers.submissions import Kind
 
 MOST_RACES = 3
 _MOST_COMMITS_PER_PUSH = 50_000  # bounds memory when a very long outage ends
-_MOST_OPEN_ATTEMPTS = 8  # later ones repeat the commits of earlier ones
+_MOST_OPEN_ATTEMPTS = 64  # that differ, as they do when each is signed anew
 
 
 class ParentMissing(BranchworkerError):
@@ -30,6 +30,7 @@ class Position:
     parent_branch: str | None
     tip: str | None  # None when the branch is absent or has not been seen
     troublesome: bool = False  # it stalled or was refused, so it shares no push
+    refused: int | None = None  # the newest attempt that the remote refused at this tip
 
 
 class Publication:
@@ -40,13 +41,12 @@ class Publication:
         self.company: object = self if position.troublesome else None  # who may share its round
         self.start: str | None = None  # the commit to build on
         self.fresh = False  # fetched in this round
-        self.strayed = False
-        self.rebuilt_mirror = False
         self.finished = False
         self.open_attempts: list[Attempt] = []
         self._search: RefusalSearch | None = None
         self._races = 0
         self._must_fetch = False
+        self._strayed_from: str | None = None
 
     @property
     def ref(self) -> str:
@@ -78,13 +78,13 @@ class Publication:
         return (
             self._must_fetch
             or self.position.tip is None
-            or bool(self.open_attempts)
+            or any(attempt.id != self.position.refused for attempt in self.open_attempts)
             or any(w.kind is Kind.RESYNC and w.first_run is None for w in self.search.selection())
         )
 
     def fetched(self, tips: dict[str, str | None]) -> None:
         self._must_fetch, self.fresh = False, True
-        self.position.tip = tips[self.ref]
+        self.position.tip, self.position.refused = tips[self.ref], None
         self.start = tips[self.ref] or tips[self.parent_ref]
 
     def check_parent(self) -> None:
@@ -99,7 +99,7 @@ class Publication:
     def record(self, built: Built) -> Future[None]:
         """Before the push, so that a crash or a lost reply cannot publish anything twice."""
         attempt, first_runs = built.attempt, built.plan.first_runs
-        outdated = self.open_attempts[:-_MOST_OPEN_ATTEMPTS]
+        outdated = self._outdated_attempts()
         for write in self.search.selection() if first_runs else ():
             write.first_run = first_runs.get(write.last, write.first_run)
         self.open_attempts.append(attempt)
@@ -116,6 +116,7 @@ class Publication:
         with_commit = attempt.head != attempt.parent
         if with_commit:
             self.position.tip = attempt.head
+        self.position.refused = None
         self._races = 0
         self.search.landed(with_commit=with_commit)
         return self._settle(attempt)
@@ -129,11 +130,29 @@ class Publication:
         if error.kind is Failure.MOVED:
             self.moved(error)
             return
-        journal = self.backlog.context.journal
-        journal.write(lambda db: attempts.forget(db, [attempt]), durable=False).result()
+        self.note_refusal(attempt)
         self.position.troublesome = True
         self.company = self
         self.search.refused(error, error.detail)
+
+    def note_refusal(self, attempt: Attempt) -> None:
+        """It stays open until the next lease has held: curl may have sent it twice."""
+        earlier = [it for it in self.open_attempts if it.id == self.position.refused]
+        self.position.refused = attempt.id or None
+        if earlier:
+            journal = self.backlog.context.journal
+            journal.write(lambda db: attempts.forget(db, earlier), durable=False)
+
+    def may_have_strayed(self) -> bool:
+        """When a new branch's parent moves on, Git tries to send history that we never fetched.
+
+        That looks like damage, which it is only if the next fetch finds the parent where it was.
+        """
+        return self.position.tip is None and self.start not in (None, self._strayed_from)
+
+    def strayed(self) -> None:
+        self._strayed_from = self.start
+        self.moved(GitError(Failure.MOVED, "the parent of this new branch moved during each push"))
 
     def moved(self, error: GitError) -> None:
         self._must_fetch = True
@@ -147,6 +166,13 @@ class Publication:
             if error is None:
                 self.position.troublesome = False
             self.job.finish(error, True)
+
+    def _outdated_attempts(self) -> list[Attempt]:
+        """An unanswered push may land at any time, so it stays open unless another repeats it."""
+        unanswered = [it for it in self.open_attempts if it.id != self.position.refused]
+        repeated = {verdict.commit for it in unanswered[-1:] for verdict in it.verdicts}
+        surplus = len(unanswered) - _MOST_OPEN_ATTEMPTS
+        return [it for n, it in enumerate(unanswered[:-1]) if n < surplus or it.head in repeated]
 
     def _settle(self, attempt: Attempt) -> Future[Settlement]:
         return self.backlog.settle(

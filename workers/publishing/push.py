@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from branchworker.admission import Budget, Endpoint, Failure, GitError, GitResult, WorkClass
@@ -13,7 +14,12 @@ _LOST_RACE = re.compile(
     r"|incorrect old value|reference (already exists|does not exist)"
 )
 _TOO_LARGE = re.compile(r"HTTP 413|error: 413|exceeds maximum allowed size|fsck error")
+# Neither says anything about a write: the pack was damaged, or the remote could not store it.
+_NOT_STORED = re.compile(rb"\((unpacker error|missing necessary objects|unable to migrate objects)")
+# Said by a healthy push too, of the parents that a shallow repository lacks.
+_NO_PARENT = re.compile(r"^error: Could not read [0-9a-f]{40}\n?", re.MULTILINE)
 _REMOTE_SAYS = re.compile(r"^remote: *(.*\w.*?) *$", re.MULTILINE)
+_PORCELAIN = re.compile(r".\t|To \S|Done$")
 _LONGEST_REASON = 2000
 
 
@@ -52,12 +58,28 @@ def push(
         budget=budget,
         check=False,
     )
+    result = replace(result, stderr=_NO_PARENT.sub("", result.stderr))
     reported = _reported(result)
-    if not all(update.branch in reported for update in updates):
-        if _TOO_LARGE.search(result.stderr):
-            raise GitError(Failure.REFUSED, result.error().detail, result.stderr)
-        raise result.error()
-    return reported
+    not_stored = None if _TOO_LARGE.search(result.stderr) else _NOT_STORED.search(result.stdout)
+    if not not_stored and all(update.branch in reported for update in updates):
+        return reported
+    moved = {name: it for name, it in reported.items() if it and it.kind is Failure.MOVED}
+    if moved and (rest := [update for update in updates if update.branch not in moved]):
+        # Git packs even the branches whose lease it found lost, and may lack their history.
+        return moved | push(
+            repository, remote_name, endpoint, rest, work,
+            options=options, config=config, env=env, budget=budget,
+        )  # fmt: skip
+    raise _failure(result, not_stored is not None)
+
+
+def _failure(result: GitResult, not_stored: bool) -> GitError:
+    error = result.error()
+    kind = Failure.REFUSED if _TOO_LARGE.search(result.stderr) else error.kind
+    lines = result.stdout.decode(errors="replace").splitlines()
+    hook_said = [it for it in lines if it.strip() and not _PORCELAIN.match(it)]  # pre-push
+    detail = "\n".join([*hook_said, error.detail])[-_LONGEST_REASON:]
+    return GitError(Failure.OTHER if not_stored else kind, detail, result.stderr)
 
 
 def _reported(result: GitResult) -> dict[str, GitError | None]:

@@ -14,17 +14,18 @@ def needs_repack(repository: Repository) -> bool:
 
 def repack(repository: Repository) -> None:
     """Fetched packs stay apart: their marker is what tells Git that absent blobs are no damage."""
-    packs = _packs(repository)
-    fetched = {pack for pack in packs if pack.with_suffix(".promisor").exists()}
-    for group, is_fetched in ((fetched, True), (set(packs) - fetched, False)):
-        if len(small := _smallest(group)) > 1:
-            _merge(repository, small, set(packs) - set(small), is_fetched)
+    for is_fetched in (True, False):
+        packs = set(_packs(repository))
+        alike = {pack for pack in packs if pack.with_suffix(".promisor").exists() == is_fetched}
+        if len(small := _smallest(alike)) > 1:
+            _merge(repository, small, packs - set(small), is_fetched)
     repository.git(["prune-packed", "--quiet"], WorkClass.LIFECYCLE)
 
 
 def _packs(repository: Repository) -> list[Path]:
     indexes = (repository.git_dir / "objects" / "pack").glob("pack-*.idx")
-    return [index.with_suffix(".pack") for index in indexes]
+    # A pack is kept while a fetch or an import is still putting it in place.
+    return [it.with_suffix(".pack") for it in indexes if not it.with_suffix(".keep").exists()]
 
 
 def _smallest(packs: set[Path]) -> list[Path]:

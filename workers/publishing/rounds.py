@@ -4,11 +4,9 @@ Each branch keeps its own result. Trouble that cannot be pinned on one of them s
 instead of failing it.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import partial
 
 from branchworker.admission import AdmissionCancelled, Budget, Failure, GitError, WorkClass
 from branchworker.events.errors import BranchworkerError
@@ -16,12 +14,12 @@ from branchworker.events.notices import Fetched
 from branchworker.workers.commits.builder import Builder, Built
 from branchworker.workers.context import Context
 from branchworker.workers.journal.settlement import Settlement
+from branchworker.workers.publishing.damage import suggests_damage
 from branchworker.workers.publishing.landing import HistoryTooShallow, landed_part
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.publication import Publication
 from branchworker.workers.publishing.push import Update
 from branchworker.workers.publishing.remote import Remote
-from branchworker.workers.repository import READ_ERRORS
 
 SHARED_PUSH_BUDGET = Budget(idle=5)
 """A hook that hangs for one branch must not hold the others for the whole network budget."""
@@ -29,13 +27,7 @@ SHARED_PUSH_BUDGET = Budget(idle=5)
 _WORK = WorkClass.INTERACTIVE
 _WAYS_TO_SPLIT = 8
 _ALL_HISTORY = 2**31 - 1
-_LOCAL_DAMAGE = re.compile(
-    r"^(?!remote:).*(corrupt|bad (tree |config )?(object|line)|unable to read|can't load tree"
-    r"|could not read [0-9a-f]{40}|not a valid commit|not a git repository:|\.lock': File exists"
-    r"|inflate|(invalid|bad) shallow|packfile .* (does not match|cannot be)|index file .* too small"
-    r"|missing (tree|commit) object|blob not found|not a tree|is not a valid)",
-    re.MULTILINE | re.IGNORECASE,
-)
+_DEPTHS = (64, 4096, _ALL_HISTORY)  # in search of a push that may have landed
 
 
 class Round:
@@ -46,25 +38,29 @@ class Round:
         self._mirror = mirror
         self._remote = remote
         self._endpoint = remote.endpoint
-        self._generation = mirror.generation
+        self._pushing = False
         self._publications = publications
         self._active = list(publications)
         self._settling: list[tuple[Publication, Future[Settlement]]] = []
 
     def run(self) -> list[Publication]:
         """Return the publications that need another round. Never raises."""
-        try:
-            self._load()
-            self._mirror.prepare()
-            self._fetch()
-            self._push(self._build())
-        except Exception as error:
-            self._blame(error)
+        with self._mirror.upkeep.in_use():
+            try:
+                self._load()
+                self._mirror.prepare()
+                self._fetch()
+                self._push(self._build())
+            except Exception as error:
+                self._mirror.upkeep.littered()
+                self._blame(error)
         for publication, settled in self._settling:
-            with self._alone(publication):
-                through = settled.result().through
-                if through >= publication.job.through:
-                    publication.finish(None)
+            if isinstance(failure := settled.exception(), Exception):
+                publication.finish(failure)
+                continue
+            self._mirror.upkeep.published(publication.backlog.id)
+            if settled.result().through >= publication.job.through:
+                publication.finish(None)
         return [publication for publication in self._publications if not publication.finished]
 
     @contextmanager
@@ -120,13 +116,18 @@ class Round:
                     publication.check_parent()
 
     def _resolve_doubt(self, publication: Publication) -> None:
-        find = partial(landed_part, self._mirror, attempts=publication.open_attempts)
-        try:
-            landed = find(publication.start)
-        except HistoryTooShallow:
-            refs = {publication.ref, publication.parent_ref}
-            publication.fetched(self._mirror.fetch(self._endpoint, refs, _WORK, depth=_ALL_HISTORY))
-            landed = find(publication.start, whole=True)
+        for depth in (None, *_DEPTHS):
+            if depth is not None:
+                refs = {publication.ref, publication.parent_ref}
+                publication.fetched(self._mirror.fetch(self._endpoint, refs, _WORK, depth=depth))
+            whole = depth == _ALL_HISTORY
+            try:
+                doubts = publication.open_attempts
+                landed = landed_part(self._mirror, publication.start, doubts, whole=whole)
+                break
+            except HistoryTooShallow:
+                if whole:
+                    raise
         if landed is not None:
             self._settling.append((publication, publication.landed_earlier(landed)))
             self._release(publication)
@@ -136,9 +137,8 @@ class Round:
         if not self._active:
             return {}
         context = self._context
-        fetch_blobs = partial(self._mirror.fetch_blobs, self._endpoint, work=_WORK)
         builder = Builder(
-            self._mirror, context.journal, context.committer, _WORK, fetch_blobs,
+            self._mirror, context.journal, context.committer, _WORK, self._fetch_blobs,
             self._remote.signing,
         )  # fmt: skip
         results = builder.build([publication.request() for publication in self._active])
@@ -155,16 +155,24 @@ class Round:
             recorded.result()
         return outgoing
 
+    def _fetch_blobs(self, needed: set[str], optional: set[str]) -> None:
+        self._mirror.fetch_blobs(self._endpoint, needed, optional, _WORK)
+        if self._mirror.has(needed) != needed:
+            refs = {p.ref if p.position.tip else p.parent_ref for p in self._active}
+            self._mirror.fetch_with_blobs(self._endpoint, refs, _WORK)
+
     def _push(self, outgoing: dict[Publication, Built]) -> None:
         if not outgoing:
             return
+        self._pushing = True
         lfs_objects = [oid for built in outgoing.values() for oid in built.lfs_objects]
         self._mirror.upload_lfs(self._endpoint, lfs_objects, _WORK)
         shared = len(outgoing) > 1
-        updates = [
-            Update(p.backlog.name, p.position.tip, built.attempt.head or "")
-            for p, built in outgoing.items()
-        ]
+        updates = []
+        for publication, built in outgoing.items():
+            assert built.attempt.head, "a push of nothing would delete the branch"
+            name, tip = publication.backlog.name, publication.position.tip
+            updates.append(Update(name, tip, built.attempt.head))
         try:
             results = self._mirror.push(
                 self._endpoint,
@@ -184,6 +192,7 @@ class Round:
                 if rejection is None:
                     self._landed(publication, built)
                 elif shared and rejection.kind is Failure.REFUSED:
+                    publication.note_refusal(built.attempt)
                     refused_together.append(publication)
                 else:
                     publication.rejected(built.attempt, rejection)
@@ -194,33 +203,33 @@ class Round:
         self._release(publication)
 
     def _blame(self, error: Exception) -> None:
-        active = self._active
+        """Each way to another round is bounded: by races, by rebuilds, or by the group's size."""
+        active = list(self._active)
         kind = error.kind if isinstance(error, GitError) else None
-        damaged = self._generation != self._mirror.generation or _is_damage(error)
-        if isinstance(error, AdmissionCancelled):
-            pass
-        elif damaged and any(p.position.tip is None and p.start and not p.strayed for p in active):
-            # A new branch's parent moved on, so Git tried to send history that we never fetched.
-            for publication in active:
-                publication.strayed = True
+        if not active or self._blamed_mirror(error):
             return
-        elif damaged and not all(publication.rebuilt_mirror for publication in active):
-            self._mirror.discard(self._generation)
-            for publication in active:
-                publication.rebuilt_mirror = True
-            return
-        elif len(active) > 1 and kind not in (Failure.NETWORK, Failure.AUTHENTICATION):
+        stalled = self._pushing and kind is Failure.TIMEOUT
+        outage = kind in (Failure.NETWORK, Failure.AUTHENTICATION, Failure.TIMEOUT) and not stalled
+        if len(active) > 1 and not outage and not isinstance(error, AdmissionCancelled):
             _split(active)
             return
         for publication in active:
-            publication.position.troublesome |= kind is Failure.TIMEOUT
+            # When fetches work and pushes fail again, it may be over one branch after all.
+            if stalled or (self._pushing and publication.job.failures):
+                publication.position.troublesome = True
             publication.finish(error)
 
-
-def _is_damage(error: Exception) -> bool:
-    if isinstance(error, GitError):
-        return bool(_LOCAL_DAMAGE.search(error.stderr))
-    return isinstance(error, READ_ERRORS)
+    def _blamed_mirror(self, error: Exception) -> bool:
+        active = self._active
+        if not suggests_damage(error, max(p.job.failures for p in active)):
+            return False
+        if self._pushing and (strays := [p for p in active if p.may_have_strayed()]):
+            for publication in strays:
+                with self._alone(publication):
+                    publication.strayed()
+            return True
+        branches = [publication.backlog.id for publication in active]
+        return self._mirror.upkeep.rebuild_for(branches, self._context.clock.now())
 
 
 def _split(publications: Sequence[Publication]) -> None:
