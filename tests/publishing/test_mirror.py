@@ -1,0 +1,199 @@
+"""The mirror is a cache: damage costs one rebuild, and nothing else causes one."""
+
+import threading
+
+import pytest
+
+from branchworker import GitTarget, NotPublished, Write, blob_id
+from branchworker.admission import Failure, GitError
+from branchworker.testing import settle
+from branchworker.workers.publishing import repack
+from branchworker.workers.publishing.damage import suggests_damage
+from branchworker.workers.publishing.upkeep import REBUILD_INTERVAL
+from fixtures.damage import DAMAGE, damage
+from fixtures.services import mirror_of
+
+
+def publish(target, path, content, **options):
+    receipt = target.write(path, content, **options)
+    target.flush()
+    return receipt.outcome
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_damage_is_repaired_without_a_failure(start, remote, kind):
+    remote.commit({"old.md": "old"})
+    remote.commit({"dir/a.md": "0"})
+    service = start()
+    site = service.add_target(GitTarget("site", remote.url))
+    publish(site, "dir/b.md", "1")
+    settle(service)
+    assert damage(mirror_of(service), kind)
+    publish(site, "dir/b.md", "2")
+    remote.commit({"theirs.md": "3"})
+    publish(site, "dir/b.md", "4")
+    service.add_target(GitTarget("new", remote.url, "new")).write("c.md", "5")
+    service.flush()
+    assert [commit.paths[0] for commit in remote.log("new")] == [
+        "old.md", "dir/a.md", "dir/b.md", "dir/b.md", "theirs.md", "dir/b.md", "c.md",
+    ]  # fmt: skip
+    remote.fsck()
+
+
+def test_a_rotten_blob_is_not_taken_for_a_refusal(start, http_server, http_remote):
+    """Git copies a stored object into a push unchecked, so it is the remote that objects."""
+    service = start()
+    site = service.add_target(GitTarget("site", http_remote.url))
+    content = "".join(blob_id(b"%d" % n) for n in range(2000))
+    http_server.drop_push()
+    with pytest.raises(NotPublished):
+        publish(site, "a.md", content)
+    http_server.heal()
+    damage(mirror_of(service), "objects/pack/*.pack garbled")
+    service.flush()
+    assert http_remote.files() == {"a.md": content.encode()}
+
+
+def test_locks_left_by_a_killed_run_cost_no_rebuild(start, remote, commands):
+    remote.commit({"a.md": "0"})
+    with start() as service:
+        publish(service.add_target(GitTarget("site", remote.url)), "a.md", "1")
+    mirror = mirror_of(service)
+    damage(mirror, "refs/*/* locked")
+    (mirror / "shallow.lock").touch()
+    (mirror / "objects/pack/tmp_pack_abc").touch()
+    remote.commit({"b.md": "2"})
+    publish(start().add_target(GitTarget("site", remote.url)), "a.md", "3")
+    assert commands.count("init") == 1
+    assert not [*mirror.rglob("*.lock"), *mirror.rglob("tmp_*")]
+
+
+@pytest.mark.parametrize("fault", ["drop_push", "drop_reply", 429, 502, 401])
+def test_a_bad_network_rebuilds_nothing(start, http_server, http_remote, commands, fault):
+    for text in ("history", "that the mirror", "does not have"):
+        http_remote.commit({"README.md": text})
+    service = start()
+    site = service.add_target(GitTarget("site", http_remote.url))
+    publish(site, "a.md", "first")
+    http_server.fail(fault) if isinstance(fault, int) else getattr(http_server, fault)()
+    for number in range(4):
+        with pytest.raises(NotPublished) as failure:
+            publish(site, "a.md", str(number))
+        assert "Could not read" not in str(failure.value)
+    http_server.heal()
+    service.flush()
+    assert len(http_remote.log()) == 8
+    assert commands.count("init") == 1
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "fatal: early EOF\nfatal: pack is corrupted (SHA1 mismatch)",
+        "fatal: inflate returned -5\nfatal: fetch-pack: invalid index-pack output",
+        "fatal: git upload-pack: aborting due to possible repository corruption on the remote side",
+        "fatal: write error: No space left on device",
+    ],
+)
+def test_trouble_elsewhere_is_never_damage(words):
+    assert not suggests_damage(GitError(Failure.OTHER, words, words), earlier_failures=10)
+
+
+def test_a_failure_that_a_rebuild_does_not_cure_rebuilds_rarely(start, remote, commands):
+    def fail_imports(name):
+        if name == "fast-import":
+            raise GitError(Failure.OTHER, "words that nobody foresaw")
+
+    commands.before = fail_imports
+    service = start(retry_initial="1h", retry_max="1h")
+    site = service.add_target(GitTarget("site", remote.url))
+    site.write("a.md", "1")
+    rebuilds = []
+    for wait in (0, 0, 0, 0, 0, REBUILD_INTERVAL):
+        service.context.clock.advance(wait)
+        with pytest.raises(NotPublished, match="nobody foresaw"):
+            service.flush()
+        rebuilds.append(commands.count("init") - 1)
+    assert rebuilds == [0, 0, 1, 1, 1, 2]
+
+
+@pytest.mark.parametrize("moves", [1, 3])
+def test_a_new_branch_follows_a_parent_that_moves_under_it(start, remote, commands, moves):
+    remote.commit({"a.md": "old"})
+    remote.commit({"a.md": "0"})
+
+    def move_parent(name):
+        if name == "push" and commands.count("push") <= moves:
+            remote.commit({"a.md": str(len(commands))})
+
+    commands.before = move_parent
+    publish(start().add_target(GitTarget("site", remote.url, "new")), "b.md", "1")
+    assert remote.log("new")[-1].parents == (remote.tip(),)
+    assert commands.count("init") == 1
+
+
+def test_a_parent_that_never_rests_is_named(start, remote, commands):
+    remote.commit({"a.md": "0"})
+    commands.before = lambda name: name == "push" and remote.commit({"a.md": str(len(commands))})
+    with pytest.raises(NotPublished, match="parent of this new branch moved"):
+        publish(start().add_target(GitTarget("site", remote.url, "new")), "b.md", "1")
+    assert commands.count("init") == 1
+
+
+@pytest.mark.parametrize("version", [0, 2])
+@pytest.mark.parametrize("server", ["filters", "no filters", "filters but no single objects"])
+def test_a_merge_gets_its_blobs_from_any_server(start, http_server, home, version, server):
+    (home / ".gitconfig").write_text(f"[protocol]\nversion = {version}\n")
+    remote = http_server.create(allow_filters=server != "no filters")
+    if server == "filters but no single objects":
+        remote.git("config", "uploadpack.allowAnySHA1InWant", "false")
+    base = b"1\n2\n3\n4\n5\n"
+    remote.commit({"a.md": base})
+    site = start().add_target(GitTarget("site", remote.url))
+    publish(site, "b.md", "first contact")
+    remote.commit({"a.md": base.replace(b"1", b"theirs")})
+    outcome = publish(site, "a.md", base.replace(b"5", b"ours"), base=blob_id(base))
+    assert [conflict.resolution for conflict in outcome.conflicts] == ["merged"]
+    assert remote.files()["a.md"] == b"theirs\n2\n3\n4\nours\n"
+
+
+def test_rewriting_a_large_file_fetches_no_delta_base(start, http_server, http_remote):
+    text = "".join(f"{blob_id(b'%d' % n)}\n" for n in range(5000))
+    http_remote.commit({"big.txt": text})
+    site = start().add_target(GitTarget("site", http_remote.url))
+    publish(site, "a.md", "first contact")
+    http_server.requests.clear()
+    for ending in ("one", "two"):
+        publish(site, "big.txt", text + ending)
+    assert len(http_server.requests) == 4
+    assert http_server.requests[-1].size < 2000
+    assert http_remote.files()["big.txt"].endswith(b"two")
+
+
+def test_repacking_beside_fetches_imports_and_readers(start, remote, commands, monkeypatch):
+    monkeypatch.setattr(repack, "MOST_PACKS", 3)
+    remote.commit({"old.md": "old"})
+    service = start()
+    targets = [service.add_target(GitTarget(f"t{n}", remote.url, f"b{n}")) for n in range(3)]
+    problems = []
+
+    def work(target):
+        try:
+            for number in range(10):
+                target.atomic([Write("a.md", f"{target.name} {number}")])
+                target.flush()
+                assert target.read("old.md") == b"old"
+                remote.commit({"theirs.md": str(number)}, branch=target.worker.backlog.name)
+        except Exception as error:
+            problems.append(error)
+
+    threads = [threading.Thread(target=work, args=(target,)) for target in targets]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    settle(service)
+    assert not problems
+    assert commands.count("pack-objects") > 2
+    assert commands.count("init") == 1
+    assert [len(remote.log(f"b{n}")) for n in range(3)] == [21] * 3
