@@ -52,7 +52,11 @@ class Commands:
             folder.scan(confirm_deletions=True)
         for flushable in chosen if targets else [self._service]:
             flushable.flush(timeout)
-        return [problem for folder in folders for problem in folder.problems]
+        return [problem for folder in folders for problem in folder.problems] + [
+            f"Refused: {listed(write.paths)}: {write.reason}"
+            for write in self._service.refused()
+            if not targets or write.target in targets
+        ]
 
     def retry(self, refused_id: int) -> Any:
         receipt = self._service.retry_refused(refused_id)

@@ -80,9 +80,9 @@ def refused(
     if retry is not None and discard is not None:
         raise InvalidInput("give --retry or --discard, not both")
     if retry is not None:
-        _show(_run(state_dir, "retry", retry), as_json)
+        _show(_run(state_dir, config, "retry", retry), as_json)
     elif discard is not None:
-        _run(state_dir, "discard", discard)
+        _run(state_dir, config, "discard", discard)
         typer.echo(f"Discarded {discard}")
     else:
         _list_refused(state_dir, as_json)
@@ -103,7 +103,7 @@ def _list_refused(state_dir: Path, as_json: bool) -> None:
         typer.echo("Nothing is set aside")
 
 
-def _run(state_dir: Path, command: str, refused_id: int) -> Any:
+def _run(state_dir: Path, config: Path | None, command: str, refused_id: int) -> Any:
     from branchworker.control import Commands, NotRunning, ask
 
     try:
@@ -111,7 +111,12 @@ def _run(state_dir: Path, command: str, refused_id: int) -> Any:
     except NotRunning:
         from branchworker.service import Service
 
-        service = Service(state_dir, resume=False)
+        options = {}
+        if config is not None:  # for its committer
+            from branchworker.server.config import load
+
+            options = load(config).service_options
+        service = Service(state_dir, resume=False, **options)
         try:
             return getattr(Commands(service), command)(refused_id)
         finally:

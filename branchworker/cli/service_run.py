@@ -43,7 +43,7 @@ def _built_in(state_dir: Path) -> Config:
     state_dir = state_dir.expanduser().resolve()
     target = TargetSettings(remote=str(destination.embedded_path(state_dir)), window=1)
     settings = Settings(state_dir=str(state_dir), targets={_BUILT_IN_TARGET: target})
-    return Config(settings, _BUILT_IN, Path.cwd())
+    return Config(settings, _BUILT_IN, state_dir)
 
 
 def check(config: Config) -> None:
@@ -88,7 +88,7 @@ def serve(config: Config, *, as_json: bool, verbose: bool) -> int:
             stop.wait()
             logger.info("Stopping: publishing what is left")
         if not server.unpublished:
-            logger.info("Stopped: everything is published")
+            logger.info("Stopped: nothing is left to publish")
             return 0
         logger.warning(
             "{} could not be published yet. Nothing is lost: the next run takes them from the"

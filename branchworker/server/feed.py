@@ -20,6 +20,7 @@ _KEEP_ALIVE = 15.0
 class _Listener:
     token_digest: str | None  # None for the admin
     chosen: list[Tenant]
+    origins: set[tuple[str, str]]  # empty for all; spares it the waking for other branches
     queue: asyncio.Queue[Notice | str] = field(default_factory=asyncio.Queue)  # text is the end
 
 
@@ -35,7 +36,9 @@ class Feed:
             signal.connect(self._hear)
 
     async def stream(self, caller: Tenant | None, chosen: list[Tenant]) -> AsyncIterator[str]:
-        listener = _Listener(caller.token_digest if caller else None, chosen)
+        listener = _Listener(
+            caller.token_digest if caller else None, chosen, {it.origin for it in chosen}
+        )
         self._loop = asyncio.get_running_loop()
         self._listeners.add(listener)
         if self._closed:
@@ -57,10 +60,12 @@ class Feed:
         finally:
             self._listeners.discard(listener)
 
-    def drop_revoked(self) -> None:
-        for listener in list(self._listeners):
-            if listener.token_digest and self._tenants.holding(listener.token_digest) is None:
+    def targets_changed(self) -> None:
+        for listener in [it for it in self._listeners if it.token_digest is not None]:
+            if (tenant := self._tenants.holding(str(listener.token_digest))) is None:
                 self._end(listener, "revoked")
+            else:
+                listener.origins = {tenant.origin}
 
     def close(self) -> None:
         self._closed = True
@@ -75,7 +80,8 @@ class Feed:
                 self._loop.call_soon_threadsafe(work)
 
     def _spread(self, notice: Notice) -> None:
-        for listener in list(self._listeners):
+        origin = notice.remote, notice.branch
+        for listener in [it for it in self._listeners if not it.origins or origin in it.origins]:
             if listener.queue.qsize() >= MOST_UNSENT:
                 self._end(listener, "too_slow")
             else:

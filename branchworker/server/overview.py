@@ -17,7 +17,7 @@ from branchworker.service import Service
 
 STATES: tuple[State, ...] = get_args(State)
 
-_COMMITS_SHOWN = 12
+_COMMITS_SHOWN = 10
 _SHORTEST_REUSE = 0.5
 _REUSE_PER_SECOND_SPENT = 20  # however many targets and viewers there are, 5% of a core at most
 
@@ -78,9 +78,9 @@ class Overviews:
         )
 
     def for_tenant(self, tenant: Tenant, query: OverviewQuery) -> Overview:
-        view, backlog = TenantView(tenant, self._tenants), tenant.target.worker.backlog
+        view = TenantView(tenant, self._tenants)
         lines = _lines([view.status(it) for it in self._service.status([tenant.name])])
-        own = (backlog.remote, backlog.name, tenant.name)
+        own = (*tenant.origin, tenant.name)
         commits = [
             replace(it, remote="")
             for it in list(self._activity.commits)

@@ -59,7 +59,6 @@ class TenantView:
         self._tenant = tenant
         self._tenants = tenants
         self._prefix = to_text(tenant.target.policy.prefix)
-        self._backlog = tenant.target.worker.backlog
 
     def status(self, status: TargetStatus) -> TargetStatus:
         if self._prefix:  # a target at the root has its branch to itself
@@ -90,7 +89,7 @@ class TenantView:
 
     def event(self, notice: Notice) -> dict[str, Any] | None:
         """A kind of notice that is not named here is not shown."""
-        if not self.is_on_branch(notice):
+        if (notice.remote, notice.branch) != self._tenant.origin:
             return None
         name, changes = self._tenant.name, dict[str, Any]()
         match notice:
@@ -117,9 +116,6 @@ class TenantView:
         del fields["remote"]
         return fields
 
-    def is_on_branch(self, notice: Notice) -> bool:
-        return (notice.remote, notice.branch) == (self._backlog.remote, self._backlog.name)
-
     def owns(self, path: str) -> bool:
         return path.startswith(self._prefix)
 
@@ -131,4 +127,4 @@ class TenantView:
         others = (it.target.policy.prefix for it in self._tenants.neighbours(self._tenant))
         if any(printable(prefix) in printable(words) for prefix in others):
             return f"the remote refused it{_ASK}"
-        return words.replace(self._backlog.remote, "the remote")
+        return words.replace(self._tenant.origin[0], "the remote")

@@ -75,11 +75,11 @@ async def put_target(call: Call, query: PutTargetQuery) -> Response:
     name, settings = call.request.path_params["name"], await call.json(TargetSettings)
     put = partial(call.parts.tenants.put, name, settings, rotate=query.rotate_token)
     is_new, token = await asyncio.to_thread(put)
-    call.parts.feed.drop_revoked()
+    call.parts.feed.targets_changed()
     return reply(TargetReply(name, token), 201 if is_new else 200)
 
 
 async def delete_target(call: Call, _: Query) -> Response:
     await asyncio.to_thread(call.parts.tenants.delete, call.request.path_params["name"])
-    call.parts.feed.drop_revoked()
+    call.parts.feed.targets_changed()
     return reply(Done("deleted"))

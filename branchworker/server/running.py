@@ -75,10 +75,12 @@ class Server:
     def __exit__(self, *_: object) -> None:
         """Connections outlast the flush, so that waiting requests and streams hear how it went."""
         self._http.should_exit = True
-        self._control.__exit__()
-        self._activity.close()
         try:
+            self._control.__exit__()
+            self._activity.close()
             self.unpublished = self.service.close()
+        except KeyboardInterrupt:  # a second signal has cut the flush short
+            self.unpublished = self.service.close(flush=False)
         finally:
             self._feed.close()
             self._thread.join(_LAST_REPLIES)  # not for a client that has stopped reading or sending

@@ -44,8 +44,9 @@ def load(state_dir: Path) -> dict[str, StoredTarget]:
 
 
 def save(state_dir: Path, targets: dict[str, StoredTarget]) -> None:
-    document = _File(format=_FORMAT, targets=targets)
-    write_privately(state_dir / FILE_NAME, document.model_dump_json(exclude_unset=True))
+    document = _File(format=_FORMAT, targets=targets).model_dump(exclude_unset=True)
+    # Unlike pydantic's encoder, this one can write a path that is not UTF-8.
+    write_privately(state_dir / FILE_NAME, json.dumps(document))
 
 
 def write_privately(path: Path, line: str) -> None:

@@ -35,6 +35,12 @@ class Tenant:
     def name(self) -> str:
         return self.target.name
 
+    @property
+    def origin(self) -> tuple[str, str]:
+        """Its remote and branch, as notices name them."""
+        backlog = self.target.worker.backlog
+        return backlog.remote, backlog.name
+
 
 class Tenants:
     """Lookups never block. Changes do, and take turns.

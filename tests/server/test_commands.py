@@ -92,6 +92,17 @@ def test_work_that_is_left_is_announced_and_outlasts_a_kill(tmp_path, http_serve
     assert b"hunter22" not in b"".join(stored)
 
 
+def test_a_second_signal_cuts_the_flush_short(tmp_path, http_server, http_remote):
+    config = write_config(tmp_path, http_remote.url, {"site": {}}, shutdown_timeout="1h")
+    http_server.stall()
+    with cli.Running("serve", "--config", config) as running, client(url_of(running), ADMIN) as it:
+        it.put("/targets/site/files/a")
+        running.process.terminate()
+        wait_until(lambda: not (tmp_path / "state" / "control.sock").exists())
+        assert running.stop() == 1
+        assert "1 edit could not be published yet" in running.output
+
+
 def test_a_second_service_is_told_what_is_taken(serve, tmp_path):
     served = serve()
     same_state = cli.run("serve", "--config", served.config)
@@ -104,7 +115,8 @@ def test_a_second_service_is_told_what_is_taken(serve, tmp_path):
 
 
 def test_commands_against_a_service_running_and_stopped(serve, remote, tmp_path):
-    served = serve({"site": {"path": "docs", "window": "1h"}, "other": {"path": "other"}})
+    targets = {"site": {"path": "docs", "window": "1h"}, "other": {"path": "other"}}
+    served = serve(targets, committer="Robot <robot@example.com>")
     by_config, by_state = ("--config", served.config), ("--state-dir", tmp_path / "state")
     served.admin.put("/targets/site/files/a.md", content=b"one\n", params={"author": ADA})
     assert f"1 edit by {ADA}" in command("status", *by_config).output
@@ -121,6 +133,8 @@ def test_commands_against_a_service_running_and_stopped(serve, remote, tmp_path)
     for name in "xyz":
         served.admin.put(f"/targets/other/files/{name}?wait=true", content=name)
     x, y, z = (it["id"] for it in json.loads(command("refused", *by_config, "--json").output))
+    with_refusals = command("flush", *by_config)
+    assert (with_refusals.exit_code, with_refusals.output.count("Refused: other/")) == (1, 3)
     remote.hook("pre-receive", None)
     assert command("refused", *by_config, "--retry", x).exit_code == 0
     running_log = command("log", *by_config, "--json").output
@@ -133,6 +147,7 @@ def test_commands_against_a_service_running_and_stopped(serve, remote, tmp_path)
     command("refused", *by_config, "--discard", z)
     assert command("refused", *by_config).output == "Nothing is set aside\n"
     assert set(remote.files()) == {"docs/a.md", "docs/b.md", "other/x", "other/y"}
+    assert {commit.committer for commit in remote.log()} == {"Robot <robot@example.com>"}
     for name in ("save", "flush"):
         with pytest.raises(BranchworkerError, match="no `watch` or `serve` is running"):
             command(name, *by_config)

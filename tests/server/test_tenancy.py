@@ -173,6 +173,19 @@ def test_a_moved_target_keeps_its_token_and_its_accepted_work(serve, remote):
     blog.put("/targets/blog/files/b", content=b"b")
     blog.post("/targets/blog/flush")
     assert remote.files() == {"old/a": b"a", "new/b": b"b"}
+    with events(blog) as heard:
+        served.admin.put("/targets/blog", json=definition | {"branch": "next", "window": 0})
+        blog.put("/targets/blog/files/c", content=b"c")
+        assert next(data for name, data in heard if name == "published")["branch"] == "next"
+
+
+def test_a_path_that_is_not_utf8_is_stored_too(serve, remote):
+    first = serve({})
+    body = json.dumps({"remote": "origin", "path": "caf\udce9", "window": 0})
+    assert first.admin.put("/targets/blog", content=body).status_code == 201
+    first.stop()
+    serve({}).admin.put("/targets/blog/files/a", params=WAIT)
+    assert list(remote.files()) == ["caf\udce9/a"]
 
 
 def test_folders_are_watched(serve, remote, tmp_path):
