@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from branchworker import GitTarget, NotPublished, Write, blob_id
-from branchworker.admission import Failure, GitError
+from branchworker.admission import Failure, GitError, require_git
 from branchworker.testing import settle
 from branchworker.workers.publishing import repack
 from branchworker.workers.publishing.damage import suggests_damage
@@ -155,6 +155,16 @@ def test_a_merge_gets_its_blobs_from_any_server(start, http_server, home, versio
     outcome = publish(site, "a.md", base.replace(b"5", b"ours"), base=blob_id(base))
     assert [conflict.resolution for conflict in outcome.conflicts] == ["merged"]
     assert remote.files()["a.md"] == b"theirs\n2\n3\n4\nours\n"
+
+
+def test_a_push_does_not_make_the_server_walk_its_history(start, remote, tmp_path, monkeypatch):
+    remote.commit({"a.md": "old"})
+    remote.commit({"a.md": "0"})
+    monkeypatch.setenv("GIT_TRACE_PACKET", str(tmp_path / "trace"))
+    publish(start().add_target(GitTarget("site", remote.url)), "a.md", "1")
+    trace = (tmp_path / "trace").read_text()
+    assert "push> " in trace
+    assert ("push> shallow" in trace) == (require_git() >= (3,))
 
 
 def test_rewriting_a_large_file_fetches_no_delta_base(start, http_server, http_remote):

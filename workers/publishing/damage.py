@@ -9,7 +9,8 @@ _FAILURES_BEFORE_A_GUESS = 2
 _ANSWERS = (Failure.AUTHENTICATION, Failure.REFUSED, Failure.TIMEOUT)
 _LOCAL_DAMAGE = re.compile(
     r"^(?!remote:).*(corrupt|bad (tree |config )?object|bad config line|unable to read|bad ref"
-    r"|can't load (tree|object)|could not read [0-9a-f]{40}|not a valid|not a git repository"
+    r"|can't load (tree|object)|could not (read|parse commit) \w{40}|not a valid"
+    r"|not a git repository"
     r"|\.lock': File exists|inflate|(invalid|bad) shallow|packfile .* (does not match|cannot be)"
     r"|index file .* too small|non-monotonic|wrong index|missing (tree|commit) object|not a tree"
     r"|from promisor remote|bad \w+ config value"

@@ -16,6 +16,7 @@ from branchworker.admission import (
     GitError,
     GitResult,
     WorkClass,
+    require_git,
 )
 from branchworker.workers.publishing.lfs import lfs_storage, take_back
 from branchworker.workers.publishing.push import Update, push
@@ -115,6 +116,7 @@ class Mirror(Repository):
         budget: Budget | None,
     ) -> dict[str, GitError | None]:
         """Searching for deltas pays only when a large file was rewritten."""
+        config = _addressed(endpoint) | {"advice.graftFileDeprecated": "false"}
         return push(
             self,
             _REMOTE,
@@ -126,9 +128,8 @@ class Mirror(Repository):
                 "--recurse-submodules=no",
                 "--thin" if with_deltas else "--no-thin",
             ],
-            config=_addressed(endpoint) | ({} if with_deltas else {"pack.window": "0"}),
-            # Naming shallow commits makes the server walk its history to them on every push.
-            env={"GIT_SHALLOW_FILE": str(self.git_dir / "not-shallow")},
+            config=config if with_deltas else config | {"pack.window": "0"},
+            env=self._history_ends_as_grafts(),
             budget=budget,
         )
 
@@ -146,6 +147,18 @@ class Mirror(Repository):
                 config=_addressed(endpoint) | {"lfs.forceProgress": "true"},
                 endpoint=endpoint,
             )
+
+    def _history_ends_as_grafts(self) -> dict[str, str]:
+        """A push names its shallow commits, and the server then walks all of its history to them.
+
+        Grafts end the history at the same commits, and are not sent. Git 3 is to drop them.
+        """
+        if require_git() >= (3,):
+            return {}
+        return {
+            "GIT_GRAFT_FILE": str(self.git_dir / "shallow"),
+            "GIT_SHALLOW_FILE": str(self.git_dir / "not-shallow"),
+        }
 
     def _fetch_refs(
         self, endpoint: Endpoint, refs: Collection[str], options: Sequence[str], work: WorkClass

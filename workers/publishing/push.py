@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from branchworker.admission import Budget, Endpoint, Failure, GitError, GitResult, WorkClass
@@ -16,8 +15,6 @@ _LOST_RACE = re.compile(
 _TOO_LARGE = re.compile(r"HTTP 413|error: 413|exceeds maximum allowed size|fsck error")
 # Neither says anything about a write: the pack was damaged, or the remote could not store it.
 _NOT_STORED = re.compile(rb"\((unpacker error|missing necessary objects|unable to migrate objects)")
-# Said by a healthy push too, of the parents that a shallow repository lacks.
-_NO_PARENT = re.compile(r"^error: Could not read [0-9a-f]{40}\n?", re.MULTILINE)
 _REMOTE_SAYS = re.compile(r"^remote: *(.*\w.*?) *$", re.MULTILINE)
 _PORCELAIN = re.compile(r".\t|To \S|Done$")
 _LONGEST_REASON = 2000
@@ -58,7 +55,6 @@ def push(
         budget=budget,
         check=False,
     )
-    result = replace(result, stderr=_NO_PARENT.sub("", result.stderr))
     reported = _reported(result)
     not_stored = None if _TOO_LARGE.search(result.stderr) else _NOT_STORED.search(result.stdout)
     if not not_stored and all(update.branch in reported for update in updates):
