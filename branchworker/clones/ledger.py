@@ -19,7 +19,7 @@ import pygit2
 
 from branchworker.admission import WorkClass
 from branchworker.clones.clone import Clone, IndexFacts
-from branchworker.events.edits import ABSENT, DELETED, FILE, KEEP_MODE, REGULAR
+from branchworker.events.edits import ABSENT, DELETED, FILE, REGULAR
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Attention
 from branchworker.events.text import to_text
@@ -120,8 +120,7 @@ class Ledger:
         with self.journal.read() as db:
             origins = {path: row.oid for path, row in baseline.below(db, self.folder, b"").items()}
             for edit in reversed(self.unrecorded(db) if origins else []):
-                is_void = edit.base == edit.oid and edit.flags & KEEP_MODE
-                if edit.path in origins and edit.base is not None and not is_void:
+                if edit.path in origins and edit.base is not None and not edit.is_void:
                     origins[edit.path] = edit.base
         with self.clone.objects() as objects:
             tree = Tree(objects, self.head)

@@ -12,7 +12,7 @@ from branchworker.events.errors import BranchworkerError
 
 MOST_PACKS = 30  # below gc.autoPackLimit, or our commits would set off the user's full gc
 _MOST_LOOSE_OBJECTS = 2000
-_REPACK = ["repack", "-d", "-l", "-q", "--geometric=2", "--no-write-bitmap-index"]  # drops nothing
+_REPACK = ["repack", "-dlnq", "--geometric=2", "--no-write-bitmap-index"]  # drops no object
 # For a partial clone, which older Git cannot repack geometrically.
 _GC = [
     *("-c", "gc.autoDetach=false", "-c", f"gc.auto={_MOST_LOOSE_OBJECTS}"),

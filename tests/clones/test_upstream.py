@@ -65,7 +65,7 @@ def test_a_lost_reply_publishes_once(http_user, http_remote, http_server):
 def test_polls_are_background_fetches_with_nothing_in_between(user, remote, monkeypatch):
     user.start(watch=True, poll=60)
     user.sync()
-    time.sleep(1.2)  # the heartbeat runs on real time, and its first look is at everything
+    user.scan()  # once this returns, the watcher has finished starting
     user.advance(1)
     run, commands = Clone.git, []
 
@@ -75,7 +75,7 @@ def test_polls_are_background_fetches_with_nothing_in_between(user, remote, monk
 
     monkeypatch.setattr(Clone, "git", noted)
     user.advance(58)
-    time.sleep(1.1)
+    time.sleep(1.1)  # the folder's heartbeat runs on real time
     assert commands == []
     user.advance(1)
     assert commands == [("fetch", WorkClass.BACKGROUND)]
@@ -87,7 +87,7 @@ def test_polls_are_background_fetches_with_nothing_in_between(user, remote, monk
 def test_without_polling_changes_come_down_when_a_push_finds_them(user, remote):
     user.start(watch=True, poll=0)
     user.sync()
-    time.sleep(1.2)  # past the first heartbeat
+    user.scan()  # once this returns, the watcher has finished starting
     user.advance(1)
     remote.commit({"a.md": changed(1)})
     user.advance(300)
