@@ -1,0 +1,1 @@
+from fixtures.services import commands, start  # noqa: F401

@@ -1,0 +1,58 @@
+"""The quick campaign, and proof that its oracle notices each kind of wrong."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from branchworker import Outcome
+from fixtures.campaign import oracle
+from fixtures.campaign.oracle import Call, Record
+from fixtures.programs import stop
+
+ADA, BO = "Ada <ada@example.com>", "Bo <bo@example.com>"
+FIRST, SECOND = Call(1, "docs", ADA), Call(2, "docs", BO)
+
+
+def test_a_quick_campaign():
+    campaign = subprocess.Popen(
+        [sys.executable, "-m", "fixtures.campaign", "--kills", "42", "--seed", "1"],
+        cwd=Path(__file__).parents[2],
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    try:
+        report, _ = campaign.communicate()
+    finally:
+        stop(campaign)
+    assert campaign.returncode == 0, report
+    assert "42 kills, 0 violations" in report
+
+
+@pytest.mark.parametrize(
+    ("published", "complaint"),
+    [
+        ([FIRST, SECOND], None),
+        ([FIRST], "note-2.txt was acknowledged and is lost"),
+        ([SECOND, FIRST], "out of order"),
+        ([FIRST, SECOND, FIRST, SECOND], "goes back: [1, 2, 1, 2]"),
+        ([FIRST, SECOND._replace(author=ADA)], "wrong author"),
+    ],
+)
+def test_the_oracle_judges_edits(remote, published, complaint):
+    for call in published:
+        remote.commit({f"docs/{it.path}": it.content for it in call.edits}, author=call.author)
+    outcomes = dict.fromkeys([1, 2], Outcome("committed", remote.tip()))
+    found = oracle.violations(remote, Record("main", [FIRST, SECOND], outcomes), [])
+    assert complaint in "\n".join(found) if complaint else not found
+
+
+def test_the_oracle_judges_other_peoples_commits(remote):
+    kept, lost = remote.commit({"a.md": "1"}), remote.commit({"a.md": "2"})
+    remote.rewind()
+    assert oracle.violations(remote, Record("main", foreign=[lost], rewound={kept}), []) == [
+        f"main: foreign commit {lost} is lost",
+        f"main: rewound commit {kept} is back",
+    ]
