@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import gc
 import sys
 from io import TextIOWrapper
 from typing import Annotated
@@ -51,6 +52,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # a scan makes many small objects, and almost no cycles
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # any file name, in any locale
     try:

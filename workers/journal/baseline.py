@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from branchworker.workers.journal.bulk import insert_all
+
 
 class Seen(NamedTuple):
     mode: int
@@ -93,8 +95,9 @@ def has_more_than(db: Connection, folder_id: int, count: int) -> bool:
 
 
 def remember(db: Connection, folder_id: int, files: Mapping[bytes, Seen]) -> None:
-    db.executemany(
-        "INSERT OR REPLACE INTO baseline VALUES (?, ?, ?, ?, ?)",
+    insert_all(
+        db,
+        "INSERT OR REPLACE INTO baseline",
         [(folder_id, path, *seen) for path, seen in files.items()],
     )
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from branchworker.events.errors import KeyReused
 from branchworker.workers.journal import catalog
+from branchworker.workers.journal.bulk import insert_all
 from branchworker.workers.journal.database import sequence_range
 from branchworker.workers.submissions import ITEM_OVERHEAD, Accepted, Event, Kind, Submission
 
@@ -55,8 +56,9 @@ def store(
     if kind in _WINDOWED and not edits:
         settled = "UPDATE receipts SET status = 'unchanged', settled_at = ? WHERE id = ?"
         db.execute(settled, (accepted_at, receipt))
-    db.executemany(
-        "INSERT INTO edits VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    insert_all(
+        db,
+        "INSERT INTO edits",
         [(seq, receipt, *edit) for seq, edit in enumerate(edits, first)],
     )
     if submission.cursor is not None:

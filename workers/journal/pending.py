@@ -11,6 +11,7 @@ from branchworker.events.edits import DELETED, KEEP_MODE
 from branchworker.events.errors import StateError
 from branchworker.events.text import to_bytes, to_text
 from branchworker.workers.journal import catalog
+from branchworker.workers.journal.bulk import insert_all
 from branchworker.workers.journal.database import sequence_range
 from branchworker.workers.rules import Closed
 from branchworker.workers.submissions import Kind, Policy
@@ -66,8 +67,9 @@ def store_closed(
     if updated.rowcount != 1:
         raise StateError("an earlier window could not be stored")
     dates = {at: git_date(at + wall_offset) for at in {window.at for window in closed}}
-    db.executemany(
-        "INSERT INTO pending VALUES (?, ?, ?, ?, ?, ?, ?, NULL)",
+    insert_all(
+        db,
+        "INSERT INTO pending (last, first, policy, author, date, reason, request)",
         [
             (last, first, policy.id, author, dates[at], str(reason), request and request.receipt)
             for policy, author, first, last, reason, at, request in closed
