@@ -2,7 +2,7 @@
 
 import multiprocessing
 import os
-import resource
+import re
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -80,4 +80,9 @@ def _outage(root: Path) -> float:
         away.rename(remote.path)
         service.flush()
         check(remote.git("rev-list", "--count", "main") == str(edits + 1), "commits are missing")
-        return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before) / 1e6
+        return (_peak_memory() - before) / 1e6
+
+
+def _peak_memory() -> int:
+    """Not `ru_maxrss`, which a process inherits from its parent."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024

@@ -56,10 +56,12 @@ class Exchange:
         self._redirected = redirected
         self._folds: dict[str, str | None] = {}  # by local tip; None if nothing was left of it
 
-    def run(self, head: str | None, recorded_through: int, *, fetch_first: bool) -> list[Commit]:
-        """Return the commits that were pushed."""
+    def run(
+        self, head: str | None, recorded_through: int, *, built_on: str | None, fetch_first: bool
+    ) -> list[Commit]:
+        """Return the commits that were pushed. Those after `built_on` have only just been made."""
         self.covered_through = recorded_through
-        state = self._standing(head)
+        state = self._standing(head, all_new=built_on == self.tip)
         doubtful = fetch_first or self._redirected or state.behind or state.withdrawn
         pushed: list[str] = []
         for race in range(MOST_RACES + 1):
@@ -79,9 +81,10 @@ class Exchange:
         with self._clone.objects() as objects:
             return replay.described(objects, pushed, self._policy.target)
 
-    def _standing(self, head: str | None) -> Standing:
+    def _standing(self, head: str | None, *, all_new: bool = False) -> Standing:
+        """New commits cannot have been withdrawn, which spares a save the search for them."""
         self._once_seen |= self._clone.recent_tips(self._upstream.tracking_ref)
-        seen = {*self._folds, *(() if self._redirected else self._once_seen)}
+        seen = {*self._folds, *(() if self._redirected or all_new else self._once_seen)}
         with self._clone.objects() as objects:
             return replay.standing(objects, head, self.tip, seen)
 

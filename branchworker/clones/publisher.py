@@ -128,6 +128,7 @@ class ClonePublisher:
         self._await_window(job.through, job.stored)
         held: BranchworkerError | None = None
         with self._holding(work):
+            built_on = ledger.head
             try:
                 self._recorder.record(job.through, work)
             except (HookRefused, SigningFailed) as error:
@@ -142,7 +143,9 @@ class ClonePublisher:
                     ledger, self._work_tree, upstream, self._policy, work, verify=self._verify,
                     redirected=self._destination.has_changed(upstream),
                 )  # fmt: skip
-                commits = exchange.run(head, recorded, fetch_first=job.failures > 0)
+                commits = exchange.run(
+                    head, recorded, built_on=built_on, fetch_first=job.failures > 0
+                )
                 head, recorded = exchange.tip, exchange.covered_through
                 if head is not None and not upstream.configured:
                     self._remember(upstream, work)

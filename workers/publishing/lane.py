@@ -15,6 +15,8 @@ from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.publishing.repack import needs_repack, repack
 from branchworker.workers.publishing.rounds import Round
 
+_MOST_REFS_PER_FETCH = 500
+
 
 class Lane:
     """A lone branch goes at once. Branches gather only while every runner is busy."""
@@ -76,7 +78,7 @@ class Lane:
         crowded = self._runners_in_trouble >= self._most_runners // 2
         group: list[Publication] = []
         passed_over = []
-        while self._ready and len(group) < self.remote.refs_per_push:
+        while self._ready and self._has_room(group, self._ready[0]):
             publication = self._ready.popleft()
             stranger = bool(group) and publication.company is not group[0].company
             if stranger or (crowded and publication.position.troublesome):
@@ -85,6 +87,12 @@ class Lane:
                 group.append(publication)
         self._ready.extendleft(reversed(passed_over))
         return group
+
+    def _has_room(self, group: list[Publication], publication: Publication) -> bool:
+        """More branches can share their first fetch than may share a push."""
+        if len(group) < self.remote.refs_per_push:
+            return True
+        return publication.is_first_contact and len(group) < _MOST_REFS_PER_FETCH
 
     def _tidy(self) -> None:
         mirror = self.mirror

@@ -15,7 +15,7 @@ from branchworker.workers.publishing.refusals import RefusalSearch
 from branchworker.workers.submissions import Kind
 
 MOST_RACES = 3
-_MOST_COMMITS_PER_PUSH = 50_000  # bounds memory when a very long outage ends
+_MOST_COMMITS_PER_PUSH = 10_000  # bounds memory when a long outage ends
 _MOST_OPEN_ATTEMPTS = 64  # that differ, as they do when each is signed anew
 
 
@@ -56,6 +56,10 @@ class Publication:
     def parent_ref(self) -> str:
         parent = self.position.parent_branch
         return "HEAD" if parent is None else f"refs/heads/{parent}"
+
+    @property
+    def is_first_contact(self) -> bool:
+        return self.position.tip is None and self._search is None
 
     @property
     def search(self) -> RefusalSearch:

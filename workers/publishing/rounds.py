@@ -50,6 +50,7 @@ class Round:
                 self._load()
                 self._mirror.prepare()
                 self._fetch()
+                del self._active[self._remote.refs_per_push :]  # the rest came only for the fetch
                 self._push(self._build())
             except Exception as error:
                 self._mirror.upkeep.littered()
