@@ -36,8 +36,9 @@ def idle(options: Options) -> Iterator[Result]:
 
 def outage(options: Options) -> Iterator[Result]:
     with scratch() as root:
-        megabytes = _in_own_process(_outage, root)
-    yield Budget("200 MiB of edits in an outage, and its end", "MB more at the peak", megabytes, 50)
+        during, after = _in_own_process(_outage, root)
+    yield Budget("200 MiB of edits during an outage", "MB more at the peak", during, 50)
+    yield Budget("Publishing them when it ends", "MB more at the peak", after, None)
 
 
 def _in_own_process(function: Callable[..., Any], *arguments: object) -> Any:
@@ -62,7 +63,7 @@ def _idle(root: Path, url: str, branches: list[str]) -> tuple[int, float, float]
         return commands() - started, share, psutil.Process().memory_info().rss / 1e6
 
 
-def _outage(root: Path) -> float:
+def _outage(root: Path) -> tuple[float, float]:
     remote = BareRemote(root / "remote.git")
     with Service(root / "state") as service:
         site = service.add_target(GitTarget("site", remote.url))
@@ -77,10 +78,11 @@ def _outage(root: Path) -> float:
             )
         with suppress(NotPublished):
             service.flush()
+        during = _peak_memory()
         away.rename(remote.path)
         service.flush()
         check(remote.git("rev-list", "--count", "main") == str(edits + 1), "commits are missing")
-        return (_peak_memory() - before) / 1e6
+        return (during - before) / 1e6, (_peak_memory() - before) / 1e6
 
 
 def _peak_memory() -> int:

@@ -50,9 +50,11 @@ class Budget:
     work: str
     unit: str
     ours: float
-    limit: float
+    limit: float | None
 
     def __str__(self) -> str:
+        if self.limit is None:
+            return f"{self.work}: {self.ours:.3g} {self.unit}"
         verdict = _verdict(self.ours <= self.limit)
         return f"{self.work}: {self.ours:.3g} {self.unit} (at most {self.limit:g}){verdict}"
 

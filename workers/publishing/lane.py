@@ -31,10 +31,11 @@ class Lane:
         self._most_runners = max(capacity() // 2, 2)
         self._runners_in_trouble = 0
 
-    def enqueue(self, *publications: Publication) -> None:
+    def enqueue(self, *publications: Publication, free_runners: int = 0) -> None:
         with self._changed:
             self._ready += publications
-            for _ in range(min(len(publications), self._most_runners - self._runners)):
+            wanted = len(publications) - free_runners
+            for _ in range(min(wanted, self._most_runners - self._runners)):
                 runner = threading.Thread(
                     target=self._run, name="branchworker-publish", daemon=True
                 )
@@ -65,7 +66,8 @@ class Lane:
             in_trouble = group[0].position.troublesome
             self._runners_in_trouble += in_trouble
         try:
-            self.enqueue(*Round(self._context, self.mirror, self.remote, group).run())
+            unfinished = Round(self._context, self.mirror, self.remote, group).run()
+            self.enqueue(*unfinished, free_runners=1)
         except Exception as error:  # a job that is never finished would stop its branch for good
             for publication in group:
                 publication.finish(error)
