@@ -3,11 +3,13 @@ BIN := .venv/bin
 
 .PHONY: demo test lint bench
 
-# Publishes a sample folder to a local repository in .demo/, never to this project's own.
+# The folder is outside the checkout, so nothing can be published to this project's repository.
 demo: .venv/.run
-	@mkdir -p .demo/notes && date >> .demo/notes/journal.md
-	$(BIN)/branchworker sync .demo/notes --state-dir .demo/state
-	@git --git-dir .demo/state/remote.git log --format='%h %an: %s'
+	@demo=$$(mktemp -d) && mkdir "$$demo/notes" && set -e && \
+	sync="$(BIN)/branchworker sync $$demo/notes --state-dir $$demo/state" && \
+	echo "Buy milk" > "$$demo/notes/todo.md" && $$sync && \
+	echo "Buy bread" >> "$$demo/notes/todo.md" && $$sync && \
+	git --no-pager --git-dir "$$demo/state/remote.git" log --format='%h %an: %s'
 
 test: .venv/.test
 	$(BIN)/pytest --numprocesses auto --quiet
