@@ -1,6 +1,6 @@
 """One branch's accepted work, as publishers see it: load it, record attempts, settle it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from sqlite3 import Connection
@@ -10,7 +10,7 @@ from branchworker.admission import WorkClass
 from branchworker.events.notices import Conflicted, Published, Refused
 from branchworker.events.outcomes import Commit
 from branchworker.workers.context import Context
-from branchworker.workers.journal import attempts, settlement
+from branchworker.workers.journal import attempts, overtaken, settlement
 from branchworker.workers.journal.attempts import Attempt, Verdict
 from branchworker.workers.journal.catalog import BranchRecord
 from branchworker.workers.journal.settlement import Settlement
@@ -34,15 +34,19 @@ class Backlog:
         *,
         restarted: bool = False,
         commits: Sequence[Commit] | None = None,
+        theirs: Mapping[bytes, str] | None = None,
     ) -> Future[Settlement]:
         """The remote is at `tip` and holds what the verdicts say.
 
         `commits` lists what was pushed, where that is more than the verdicts' own commits.
+        `theirs` has other writers' versions of files that later writes may overwrite.
         """
         context = self.context
         now = context.clock.wall()
 
         def store(db: Connection) -> Settlement:
+            if theirs:
+                overtaken.remember(db, self.id, theirs)
             settled = settlement.settle(db, self.id, verdicts, context.committer, now)
             if commits is not None:
                 settled.commits = list(commits)

@@ -82,6 +82,18 @@ def test_max_refs_per_push(start, http_remote, together, tmp_path, limit, sizes)
     assert sorted(map(int, (tmp_path / "sizes").read_text().split())) == sizes
 
 
+def test_first_contact_shares_a_fetch_beyond_the_limit_of_a_push(start, remote, commands, together):
+    remote.commit({"README.md": "0"})
+    service = start()
+    targets = add_branches(service, Remote(remote.url, max_refs_per_push=2), 12)
+    for target in targets:
+        remote.git("branch", target.name, "main")
+    receipts = together(targets, "one")
+    settle(service)
+    assert (commands.count("fetch"), commands.count("push")) == (1, 6)
+    assert [it.outcome.commit for it in receipts] == [remote.tip(it.name) for it in targets]
+
+
 @pytest.mark.parametrize("hook", ["pre-receive", "update"])
 def test_one_refused_branch_fails_nobody_else(start, remote, commands, together, hook):
     count = 300 if hook == "pre-receive" else 12

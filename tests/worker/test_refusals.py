@@ -180,6 +180,22 @@ def test_a_resync_brings_a_file_that_a_refused_write_would_have(site, service, r
     assert sorted(remote.files()) == ["a.md", "b.md", "first.md"]
 
 
+@pytest.mark.parametrize("snapshot", [{"a.md": b"new"}, {}])
+def test_a_retried_resync_prunes_what_it_would_have(site, service, remote, publish, snapshot):
+    publish(site.resync({"old.md": "1", "edited.md": "1"}))
+    remote.hook("pre-receive", "echo file too large; exit 1")
+    assert publish(site.resync(snapshot, prune=True, author=ADA)).status == "refused"
+    [kept] = service.refused()
+    assert sorted(kept.paths) == [*snapshot, "edited.md", "old.md"]
+    assert publish(service.retry_refused(kept.id)).status == "refused"
+    remote.hook("pre-receive", None)
+    remote.commit({"edited.md": "2", "later.md": "2"})
+    outcome = publish(service.retry_refused(service.refused()[0].id))
+    assert remote.files() == snapshot | {"edited.md": b"2", "later.md": b"2"}
+    assert [(it.path, it.resolution) for it in outcome.conflicts] == [("edited.md", "kept_edit")]
+    assert (remote.log()[-1].author, service.refused()) == (ADA, [])
+
+
 def test_an_outage_that_speaks_of_secrets_keeps_the_order(site, service, remote):
     remote.hook("pre-receive", "echo 'push protection says no'; exit 1")
     site.submit([Write(f"{n}.md", "fine", author=(ADA, BO)[n % 2]) for n in range(3)])

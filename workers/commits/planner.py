@@ -29,6 +29,7 @@ from branchworker.workers.commits.changes import coalesce
 from branchworker.workers.commits.filters import ATTRIBUTES, FilterCheck, Rules
 from branchworker.workers.commits.tree import Entry, Tree
 from branchworker.workers.journal.attempts import Verdict
+from branchworker.workers.journal.overtaken import NO_BASE
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.journal.refused import Detours
 from branchworker.workers.submissions import Kind
@@ -253,6 +254,8 @@ class Planner:
             )
 
     def _changed_by_others(self, path: bytes, current: Entry | None) -> bool:
+        if current is not None and self.detours.get((path, NO_BASE)) == current.oid:
+            return True
         if self.last_seen is None or path in self._written or path in self._before:
             return False
         return self.last_seen.file(path) != current
@@ -290,7 +293,10 @@ class Planner:
         verdict.conflicts = [c for c in verdict.conflicts if c.resolution == "refused"]
         for edit in self._write.edits:
             self._refuse(edit, reason)
-        if not self._write.edits:  # a resync that only deletes
+        for edit in self._snapshot_edits() if self._write.prune else ():
+            if edit.mode == DELETED and edit.base is not None:
+                verdict.refused[to_text(edit.path)] = (reason, edit.base)
+        if not verdict.refused:  # an empty write that changes nothing
             verdict.refused[to_text(self._write.policy.prefix) or "."] = (reason, ABSENT)
 
     def _finish(self) -> None:

@@ -5,10 +5,10 @@ from itertools import groupby
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from branchworker.events.edits import FROM_FOLDER, Edit
+from branchworker.events.edits import ABSENT, DELETED, FROM_FOLDER, Edit
 from branchworker.events.errors import NotFound
 from branchworker.events.outcomes import RefusedWrite
-from branchworker.events.text import printable, to_text
+from branchworker.events.text import printable, to_bytes, to_text
 from branchworker.workers.journal.database import sequence_range
 
 Detours = dict[tuple[bytes, str], str | None]
@@ -29,11 +29,15 @@ def set_aside(
     refusals: dict[str, tuple[str, str]],
     *,
     policy: int,
+    author: str,
     atomic: bool,
     message: str | None,
     now: float,
 ) -> None:
-    """Copy these (sequence number, path) edits out of the backlog."""
+    """Copy these (sequence number, path) edits out of the backlog.
+
+    A refused file that has no edit was to be pruned by a resync, and is kept as a deletion.
+    """
     (newest,) = db.execute("SELECT refused FROM counters").fetchone()
     ids: dict[bytes, int] = {}
     previous: dict[bytes, int] = {}
@@ -56,7 +60,29 @@ def set_aside(
             " FROM refused WHERE seq = :seq",
             {"branch": branch, "seq": seq},
         )
+    pruned = [
+        (to_bytes(name), printable(reason), found)
+        for name, (reason, found) in refusals.items()
+        if found != ABSENT and to_bytes(name) not in previous
+    ]
+    if atomic and pruned:
+        shared = (ids.setdefault(b"", newest + 1), policy, message)
+        db.executemany(
+            "INSERT INTO refused VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, x'')",
+            [
+                (seq, *shared, reason, now, path, author, DELETED, ABSENT, found)
+                for seq, (path, reason, found) in enumerate(pruned, _spare_seq(db, branch))
+            ],
+        )
     db.execute("UPDATE counters SET refused = refused + ?", (len(ids),))
+
+
+def _spare_seq(db: Connection, branch: int) -> int:
+    """From the upper half of the branch's range, which its edits never reach."""
+    low, high = sequence_range(branch)
+    middle = (low + high) // 2
+    query = "SELECT max(seq) FROM refused WHERE seq BETWEEN ? AND ?"
+    return int(db.execute(query, (middle, high)).fetchone()[0] or middle) + 1
 
 
 def keep_merged(db: Connection, branch: int, seq: int) -> None:

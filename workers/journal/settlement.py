@@ -8,11 +8,13 @@ from typing import Any
 
 from branchworker.events.outcomes import CloseReason, Commit, Conflict, Outcome
 from branchworker.events.text import printable, to_bytes, to_text
-from branchworker.workers.journal import catalog, refused
+from branchworker.workers.journal import catalog, overtaken, refused
 from branchworker.workers.journal.attempts import Verdict
 from branchworker.workers.journal.intake import settled_through
 from branchworker.workers.journal.receipts import decode_outcome
 from branchworker.workers.submissions import ITEM_OVERHEAD
+
+_WHOLE = (CloseReason.ATOMIC, CloseReason.RESYNC)
 
 _Edit = tuple[int, int, bytes, int, str | None, int]  # seq, receipt, path, size, base, flags
 
@@ -95,6 +97,8 @@ class _Settler:
             self._apply_one(verdict, by_last[verdict.last], covered, not edits[verdict.last])
         self._remove(writes, edits)
         self._update_receipts()
+        if self._detoured:
+            overtaken.forget_settled(db, self._branch)
 
     def _edits_by_write(self, writes: list[Any]) -> dict[int, list[_Edit]]:
         edits: dict[int, list[_Edit]] = {write[0]: [] for write in writes}
@@ -120,7 +124,7 @@ class _Settler:
             share.count += 1
             share.commit = verdict.commit or share.commit
             freed += size + ITEM_OVERHEAD
-        whole = reason in (CloseReason.ATOMIC, CloseReason.RESYNC)
+        whole = reason in _WHOLE
         self.result.freed += freed or ITEM_OVERHEAD * whole  # an empty resync is an item too
         if request is not None:
             share = shares.setdefault(request, _Share())
@@ -137,7 +141,7 @@ class _Settler:
         if verdict.conflicts or verdict.refused or self._detoured:
             self._note_trouble(verdict, edits, target, request)
         if verdict.refused:
-            self._set_aside(verdict, edits, policy, request, whole)
+            self._set_aside(verdict, edits, policy, author, request, reason)
 
     def _note_trouble(
         self, verdict: Verdict, edits: list[_Edit], target: str, request: int | None
@@ -165,7 +169,13 @@ class _Settler:
                 self._detoured.add(path)
 
     def _set_aside(
-        self, verdict: Verdict, edits: list[_Edit], policy: int, request: int | None, whole: bool
+        self,
+        verdict: Verdict,
+        edits: list[_Edit],
+        policy: int,
+        author: str,
+        request: int | None,
+        reason: str,
     ) -> None:
         spared = set(verdict.spared)
         unwanted = [
@@ -175,8 +185,8 @@ class _Settler:
         ]
         row = self._db.execute("SELECT message FROM receipts WHERE id = ?", (request,)).fetchone()
         refused.set_aside(
-            self._db, self._branch, unwanted, verdict.refused,
-            policy=policy, atomic=whole, message=row and row[0], now=self._now,
+            self._db, self._branch, unwanted, verdict.refused, policy=policy, author=author,
+            atomic=reason in _WHOLE, message=row and row[0], now=self._now,
         )  # fmt: skip
         self._detoured.update(path for _, path in unwanted)
 

@@ -8,10 +8,12 @@ from branchworker.admission import Failure, GitError
 from branchworker.events.errors import BranchworkerError
 from branchworker.workers.backlog import Backlog, Job
 from branchworker.workers.commits.builder import Built, Request
-from branchworker.workers.journal import attempts, pending
+from branchworker.workers.commits.tree import Tree
+from branchworker.workers.journal import attempts, overtaken, pending
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.settlement import Settlement
 from branchworker.workers.publishing.refusals import RefusalSearch
+from branchworker.workers.repository import Repository
 from branchworker.workers.submissions import Kind
 
 MOST_RACES = 3
@@ -116,18 +118,18 @@ class Publication:
 
         return self.backlog.context.journal.write(store)
 
-    def landed(self, attempt: Attempt) -> Future[Settlement]:
+    def landed(self, attempt: Attempt, mirror: Repository) -> Future[Settlement]:
         with_commit = attempt.head != attempt.parent
         if with_commit:
             self.position.tip = attempt.head
         self.position.refused = None
         self._races = 0
         self.search.landed(with_commit=with_commit)
-        return self._settle(attempt)
+        return self._settle(attempt, mirror)
 
-    def landed_earlier(self, attempt: Attempt) -> Future[Settlement]:
+    def landed_earlier(self, attempt: Attempt, mirror: Repository) -> Future[Settlement]:
         self._search = None
-        return self._settle(attempt)
+        return self._settle(attempt, mirror)
 
     def rejected(self, attempt: Attempt, error: GitError) -> None:
         """Prepare another round, or raise."""
@@ -178,10 +180,31 @@ class Publication:
         surplus = len(unanswered) - _MOST_OPEN_ATTEMPTS
         return [it for n, it in enumerate(unanswered[:-1]) if n < surplus or it.head in repeated]
 
-    def _settle(self, attempt: Attempt) -> Future[Settlement]:
+    def _settle(self, attempt: Attempt, mirror: Repository) -> Future[Settlement]:
         return self.backlog.settle(
             attempt.verdicts,
             self.position.tip,
             self.open_attempts,
             restarted=attempt.parent is None,
+            theirs=self._overtaking_versions(attempt, mirror),
         )
+
+    def _overtaking_versions(self, attempt: Attempt, mirror: Repository) -> dict[bytes, str]:
+        """What others wrote before or after this attempt, where later writes are waiting."""
+        backlog, verdicts = self.backlog, attempt.verdicts
+        head = next((it.commit for it in reversed(verdicts) if it.commit), attempt.parent)
+        spans = [(backlog.confirmed_tip, attempt.parent), (head, self.position.tip)]
+        if not (moves := [(old, new) for old, new in spans if old and new and old != new]):
+            return {}
+        settled = max((it.last for it in verdicts if it.only is None), default=0)
+        with backlog.context.journal.read() as db:
+            paths = overtaken.paths_at_risk(db, backlog.id, settled)
+        versions = {}
+        with mirror.objects() as objects:
+            for old, new in moves:
+                if old in objects and new in objects:
+                    before, after = Tree(objects, old), Tree(objects, new)
+                    for path in paths:
+                        if (entry := after.file(path)) and entry != before.file(path):
+                            versions[path] = entry.oid
+        return versions

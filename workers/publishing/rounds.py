@@ -130,7 +130,7 @@ class Round:
                 if whole:
                     raise
         if landed is not None:
-            self._settling.append((publication, publication.landed_earlier(landed)))
+            self._settling.append((publication, publication.landed_earlier(landed, self._mirror)))
             self._release(publication)
 
     def _build(self) -> dict[Publication, Built]:
@@ -200,7 +200,7 @@ class Round:
         _split(refused_together)
 
     def _landed(self, publication: Publication, built: Built) -> None:
-        self._settling.append((publication, publication.landed(built.attempt)))
+        self._settling.append((publication, publication.landed(built.attempt, self._mirror)))
         self._release(publication)
 
     def _blame(self, error: Exception) -> None:

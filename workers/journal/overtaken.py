@@ -1,0 +1,37 @@
+"""Versions that another writer put on the branch while a write without a base was waiting.
+
+A replay finds them by comparing the branch with the confirmed tip. Settling part of the backlog
+moves that tip past them, so those that the rest may yet overwrite are kept among the detours.
+"""
+
+from collections.abc import Mapping
+from sqlite3 import Connection
+
+from branchworker.workers.journal.database import sequence_range
+
+NO_BASE = ""
+"""As a detour's blob: what it leads to is the other writer's version."""
+
+
+def paths_at_risk(db: Connection, branch: int, after: int) -> list[bytes]:
+    low, high = sequence_range(branch)
+    rows = db.execute(
+        "SELECT DISTINCT path FROM edits WHERE seq BETWEEN ? AND ? AND base IS NULL",
+        (max(low, after + 1), high),
+    )
+    return [path for (path,) in rows]
+
+
+def remember(db: Connection, branch: int, versions: Mapping[bytes, str]) -> None:
+    db.executemany(
+        "INSERT OR REPLACE INTO detours VALUES (?, ?, ?, ?, NULL)",
+        [(branch, path, NO_BASE, oid) for path, oid in versions.items()],
+    )
+
+
+def forget_settled(db: Connection, branch: int) -> None:
+    db.execute(
+        "DELETE FROM detours WHERE branch = ? AND oid = ?"
+        " AND path NOT IN (SELECT path FROM edits WHERE seq BETWEEN ? AND ?)",
+        (branch, NO_BASE, *sequence_range(branch)),
+    )
