@@ -1,5 +1,6 @@
 """The service: where the parts are wired together, and shut down in order."""
 
+import atexit
 import math
 import os
 import threading
@@ -53,7 +54,10 @@ class Service:
     """Owns a state directory. Safe to share between threads; leaving its `with` block flushes.
 
     Work that an earlier run left in the journal is published at once, unless `resume` is off;
-    then it waits until a target on its branch is added.
+    then it waits until a target on its branch is added. A service that is still open when the
+    program ends is closed then.
+
+    `context` and `workers` are for branchworker's own use, and may change.
     """
 
     def __init__(
@@ -105,6 +109,7 @@ class Service:
         except BaseException:
             self.close(flush=False)
             raise
+        atexit.register(self.__exit__)
 
     def __enter__(self) -> Self:
         return self
@@ -124,7 +129,6 @@ class Service:
 
     @property
     def workers(self) -> list[Branch]:
-        """Like `context`, for branchworker's own interfaces rather than for users."""
         return self._registry.workers
 
     def target(self, name: str) -> Target:
@@ -134,6 +138,8 @@ class Service:
             raise NotFound(f"no target is named '{printable(name)}'") from None
 
     def add_target(self, target: GitTarget) -> Target:
+        if not isinstance(target, GitTarget):
+            raise InvalidInput(f"add_target takes a GitTarget, not {type(target).__name__}")
         assert isinstance(target.remote, Remote)
         with self._lock:
             self._check_is_free(target.name)
@@ -191,7 +197,7 @@ class Service:
             self._check_is_open()
             target = self.target(name)
             del self._targets[name]
-            target.remove()
+            target.mark_removed()
             if forget:
                 self.context.journal.write(lambda db: catalog.forget_target(db, name)).result()
             self._registry.leave(target.worker, name)
@@ -218,6 +224,7 @@ class Service:
         self, targets: Sequence[str] | None = None, *, fresh: bool = False
     ) -> list[TargetStatus]:
         """With `fresh`, also rescan folders and ask each remote where its branch is."""
+        self.context.journal.check_process()
         if fresh:
             named = [it for it in self.targets if targets is None or it.name in targets]
             for scan in [
@@ -263,9 +270,12 @@ class Service:
 
     def close(self, *, flush: bool = True) -> int:
         """Flush for up to `shutdown_timeout`, then stop. Return how many edits are unpublished."""
+        if self.context.journal.is_inherited:
+            return 0
         with self._closing:
             if not self._closed:
                 self._closed = True
+                atexit.unregister(self.__exit__)
                 try:
                     if flush:
                         self._flush_for_shutdown()
@@ -316,10 +326,12 @@ class Service:
         self.context.journal.catch_up()
 
     def _flushing(self, timeout: float | None) -> Flushing:
+        self.context.journal.check_process()
         folders = [target.folder for target in self.targets if target.folder is not None]
         return Flushing(self._registry.workers, folders, timeout)
 
     def _check_is_open(self) -> None:
+        self.context.journal.check_process()
         if self._closed:
             raise Closed("the service is closed")
 

@@ -24,6 +24,7 @@ class Target(Intake[Receipt]):
     """Safe to share between threads. Its calls return once the edits are durable.
 
     `aio` has the same calls for asyncio, where they hold no thread: `await target.aio.write(…)`.
+    `worker`, `policy`, `follow` and `mark_removed` are for branchworker's own use, and may change.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Target(Intake[Receipt]):
         self.policy = policy
         self.worker = worker
         self.folder: Folder | None = None
+        self._journal = worker.backlog.context.journal
         self._folders = folders
         self._inspector = inspector
         self._lock = threading.Lock()
@@ -46,7 +48,7 @@ class Target(Intake[Receipt]):
     @property
     def cursor(self) -> str | None:
         """The last cursor that was stored with this target's edits, in this run or any before."""
-        with self.worker.backlog.context.journal.read() as db:
+        with self._journal.read() as db:
             return next((record.cursor for record in catalog.targets(db, self.name)), None)
 
     def read(self, path: str | os.PathLike[str]) -> bytes | None:
@@ -93,8 +95,7 @@ class Target(Intake[Receipt]):
     def follow(self, attached: Folder) -> None:
         self._folders.follow(attached)
 
-    def remove(self) -> None:
-        """For the service only; users call `Service.remove_target`."""
+    def mark_removed(self) -> None:
         with self._lock:
             self._removed = True
         if self.folder is not None:
@@ -102,6 +103,7 @@ class Target(Intake[Receipt]):
             self.folder.join()
 
     def _flushing(self, timeout: Duration | None) -> Flushing:
+        self._journal.check_process()
         patience = None if timeout is None else seconds(timeout, "timeout")
         return Flushing([self.worker], [self.folder] if self.folder else [], patience)
 
@@ -116,6 +118,7 @@ class Target(Intake[Receipt]):
             return self.worker.accept(submission)
 
     def _accept_blocking(self, submission: Submission) -> Receipt:
+        self._journal.check_process()
         if submission.kind is Kind.SAVE and self.folder is not None:
             self.folder.scan()  # what was saved a moment ago belongs in this commit
         return self._begin(submission).result()
@@ -123,6 +126,7 @@ class Target(Intake[Receipt]):
     async def _accept_async(self, submission: Submission) -> Receipt:
         import asyncio  # slow to load, and only its users need it
 
+        self._journal.check_process()
         if submission.kind is Kind.SAVE and self.folder is not None:
             await asyncio.to_thread(self.folder.scan)
         return await asyncio.wrap_future(self._begin(submission))

@@ -230,11 +230,11 @@ class BranchActor(pykka.ThreadingActor):
 
     def _store_windows(self, closed: list[Closed]) -> None:
         context, branch, after = self._context, self._backlog.id, self._stored_through
-        wall_offset = context.clock.wall() - context.clock.now()
+        now, wall = context.clock.now(), context.clock.wall()
         self._stored_through = closed[-1].last
         # The edits are durable already, and the attempt that publishes them syncs this too.
         self._stored = context.journal.write(
-            lambda db: pending.store_closed(db, branch, after, closed, wall_offset),
+            lambda db: pending.store_closed(db, branch, after, closed, now, wall),
             then=self._restart_unless_stored(),
             durable=False,
         )

@@ -68,7 +68,9 @@ class SystemClock:
         threading.Thread(target=self._run, name="branchworker-clock", daemon=True).start()
 
     def now(self) -> float:
-        return time.monotonic()
+        # freezegun replaces `time.monotonic` with a date, on some threads only. One deadline
+        # taken from that would never come.
+        return time.clock_gettime(time.CLOCK_MONOTONIC)
 
     def wall(self) -> float:
         return time.time()

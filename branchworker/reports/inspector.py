@@ -8,7 +8,7 @@ import pygit2
 
 from branchworker.admission import GitError, fan_out, redact
 from branchworker.events.edits import DELETED, SUBMODULE
-from branchworker.events.errors import BranchworkerError, NotFound
+from branchworker.events.errors import BranchworkerError, InvalidInput, NotFound
 from branchworker.events.text import printable
 from branchworker.registry import Registry, stored_remote
 from branchworker.reports.history import commits_of
@@ -83,6 +83,9 @@ class Inspector:
 
     def _records(self, names: Sequence[str] | None) -> list[TargetRecord]:
         """All of them means those in use, and former ones whose work is not done."""
+        names = [names] if isinstance(names, str) else names
+        if names is not None and not all(isinstance(name, str) for name in names):
+            raise InvalidInput("targets are given by their names")
         with self._journal.read() as db:
             if names is not None and len(names) == 1 and (one := catalog.targets(db, names[0])):
                 return one
@@ -90,10 +93,10 @@ class Inspector:
             unfinished = catalog.unfinished_targets(db)
         if names is not None:
             known = {it.policy.target: it for it in unfinished} | known
-            for name in [names] if isinstance(names, str) else names:
+            for name in names:
                 if name not in known:
                     raise NotFound(f"no target is named '{printable(name)}'")
-            return [known[name] for name in ([names] if isinstance(names, str) else names)]
+            return [known[name] for name in names]
         registry = self._registry
         busy = {(it.branch, it.policy.target): it for it in unfinished}
         listed = {
@@ -112,7 +115,8 @@ class Inspector:
         if record.is_clone:
             return CloneView(record)
         worker = self._registry and self._registry.worker(branch)
-        if worker and isinstance(publisher := worker.publisher, MirrorPublisher):
+        closed = worker and worker.backlog.context.stopping.cancelled  # its mirror runs no more Git
+        if worker and not closed and isinstance(publisher := worker.publisher, MirrorPublisher):
             return MirrorView(record, publisher.lane.mirror, publisher.lane.remote)
         mirror = Mirror(self._journal.state_dir, record.remote, None, owned=False)
         return MirrorView(

@@ -58,7 +58,9 @@ class Builder:
     @contextmanager
     def _workspace(self) -> Iterator[tuple[Connection, pygit2.Repository, Blobs]]:
         with (
-            self.journal.read() as db,
+            # Pending content does not change, and a snapshot that was held through a slow fetch
+            # would keep SQLite from emptying its log.
+            self.journal.read(snapshot=False) as db,
             self.repository.objects() as objects,
             closing(Blobs(self.repository, objects, db, self.work)) as blobs,
         ):

@@ -41,10 +41,24 @@ class JournalReader:
         self.path = state_dir / FILE_NAME
         self._idle: list[sqlite3.Connection] = []
         self._keep_idle = 0
+        self._process = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        """A forked child has none of the threads, and must not touch the connections."""
+        return os.getpid() != self._process
+
+    def check_process(self) -> None:
+        if self.is_inherited:
+            raise Closed(
+                "this service belongs to the process that made it; after a fork, make a new"
+                " Service with a state directory of its own"
+            )
 
     @contextmanager
     def read(self, *, snapshot: bool = True) -> Iterator[sqlite3.Connection]:
         """A connection that sees one moment of the journal, or else each statement's own."""
+        self.check_process()
         try:
             try:
                 connection = self._idle.pop()
@@ -113,7 +127,7 @@ class Journal(JournalReader):
         try:
             self._connection = self._open()
         except BaseException:
-            os.close(self._lock_file)
+            ownership.release(self._lock_file)
             raise
         self._keep_idle = _IDLE_READERS
         self._durable = True
@@ -136,6 +150,7 @@ class Journal(JournalReader):
         block. A change that is not `durable` survives a crash of the process but maybe not of
         the machine, until the next durable one.
         """
+        self.check_process()
         done: Future[T] = Future()
         done.set_running_or_notify_cancel()  # a caller who leaves does not take it back
         if then is not None:
@@ -160,7 +175,7 @@ class Journal(JournalReader):
         while self._idle:
             self._idle.pop().close()
         self._connection.close()
-        os.close(self._lock_file)
+        ownership.release(self._lock_file)
 
     def _open(self) -> sqlite3.Connection:
         try:

@@ -12,9 +12,11 @@ _LOCK_NAME = "lock"
 _PATIENCE = 0.2  # `is_owned` holds the lock for a moment, which is no reason to give up
 _TRIES = 10
 
+_held: set[int] = set()
+
 
 def take(state_dir: Path) -> int:
-    """Return a descriptor. The directory is ours until that is closed, or the process ends."""
+    """Return a descriptor. The directory is ours until that is released, or the process ends."""
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         info = state_dir.stat()
@@ -28,6 +30,7 @@ def take(state_dir: Path) -> int:
         ) from None
     for _ in range(_TRIES):
         if _locked(lock, fcntl.LOCK_EX):
+            _held.add(lock)
             return lock
         threading.Event().wait(_PATIENCE / _TRIES)
     os.close(lock)
@@ -35,6 +38,12 @@ def take(state_dir: Path) -> int:
         f"the state directory {state_dir} is in use by another branchworker;"
         " stop that one, or choose another directory"
     )
+
+
+def release(lock: int) -> None:
+    _held.discard(lock)
+    fcntl.flock(lock, fcntl.LOCK_UN)  # a child that was forked just now still has a copy
+    os.close(lock)
 
 
 def is_owned(state_dir: Path) -> bool:
@@ -51,3 +60,12 @@ def _locked(descriptor: int, kind: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def _close_parents_locks() -> None:
+    """A forked child that outlived its parent would keep the directory from the next start."""
+    while _held:
+        os.close(_held.pop())
+
+
+os.register_at_fork(after_in_child=_close_parents_locks)

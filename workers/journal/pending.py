@@ -57,7 +57,7 @@ class PendingWrite:
 
 
 def store_closed(
-    db: Connection, branch: int, after: int, closed: Sequence[Closed], wall_offset: float
+    db: Connection, branch: int, after: int, closed: Sequence[Closed], now: float, wall: float
 ) -> None:
     """Windows must be stored in order: a gap would hide edits from every later recovery."""
     updated = db.execute(
@@ -66,7 +66,8 @@ def store_closed(
     )
     if updated.rowcount != 1:
         raise StateError("an earlier window could not be stored")
-    dates = {at: git_date(at + wall_offset) for at in {window.at for window in closed}}
+    # In whole seconds, so that a date which stands still is used as it is.
+    dates = {at: git_date(wall - int(now - at)) for at in {window.at for window in closed}}
     insert_all(
         db,
         "INSERT INTO pending (last, first, policy, author, date, reason, request)",
