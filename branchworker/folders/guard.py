@@ -1,4 +1,4 @@
-"""Tells an accident from a deletion: a root that is gone or replaced, or emptied at once."""
+"""Tells an accident from a deletion: a root that is gone, replaced or emptied, or an unmount."""
 
 import ctypes
 import os
@@ -7,12 +7,14 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote, unquote_to_bytes
 
 from branchworker.events.paths import parents_of
 from branchworker.events.text import counted
-from branchworker.folders.baselines import NotNow
+from branchworker.folders.baselines import NotNow, View
 from branchworker.folders.comparison import Comparison
-from branchworker.folders.layout import Layout
+from branchworker.folders.layout import Layout, within
+from branchworker.folders.mounts import mounts_inside
 from branchworker.locations import state_dir_for
 from branchworker.workers.journal.baseline import FolderRecord
 
@@ -36,7 +38,10 @@ class Guard:
         )
 
     def identify_root(self, *, confirmed: bool) -> str:
-        """Raises NotNow while there is no root, unless its loss is confirmed."""
+        """The root's identity and then the mount points inside it, as words.
+
+        Raises NotNow while there is no root, unless its loss is confirmed.
+        """
         watched = self._layout.watched
         try:
             os.lstat(watched)
@@ -51,7 +56,7 @@ class Guard:
                 passing=time.monotonic() < self._missing_since + _ABSENCE_GRACE,
             ) from None
         self._missing_since = None
-        return identity
+        return " ".join([identity, *map(quote, mounts_inside(watched))])
 
     def may_be_incomplete(self, comparison: Comparison, began: float) -> bool:
         """Whether a look that `began` then may have seen only the first part of a deletion."""
@@ -75,11 +80,16 @@ class Guard:
     ) -> bool:
         if not lost:
             return False
-        if record.holding or record.inode not in (None, root):
+        if record.holding or self._was_swapped(lost, record.inode or root, root):
             return True
-        found = comparison.found
-        accounted_for = found.missing + len(self._newcomers - found.gone)
-        return len(lost) >= MASS_DELETION and not comparison.view.has_more_than(accounted_for)
+        if len(lost) < MASS_DELETION:
+            return False
+        found, view = comparison.found, comparison.view
+        no_comfort = set(self._newcomers)  # files that remain, yet leave the loss a whole one
+        dotted = self._inside(b".")
+        if sum(not path.startswith(dotted) for path in lost) >= MASS_DELETION:
+            no_comfort |= self._dotfiles(view)
+        return not view.has_more_than(found.missing + len(no_comfort - found.gone))
 
     def note_newcomers(self, paths: Collection[bytes]) -> None:
         """Files that come while others are going do not make the loss any less whole."""
@@ -94,6 +104,24 @@ class Guard:
             f" deletions are held. Put the files back, or confirm with `{self._command}`"
             " (or, if nothing is running, add --confirm-deletions to `sync`)"
         )
+
+    def _was_swapped(self, lost: Collection[bytes], before: str, now: str) -> bool:
+        """Whether any of these files was in a root or on a mount that is no longer the same."""
+        (old_root, *old_mounts), (root, *mounts) = before.split(" "), now.split(" ")
+        changed = [self._inside(unquote_to_bytes(it)) for it in {*old_mounts} ^ {*mounts}]
+        return old_root != root or any(within(path, it) for it in changed for path in lost)
+
+    def _dotfiles(self, view: View) -> set[bytes]:
+        """The published files that `rm -rf *` spares."""
+        files: set[bytes] = set()
+        with suppress(OSError):
+            names = os.listdir(os.fsencode(self._layout.watched))
+            for path in (self._inside(name) for name in names if name.startswith(b".")):
+                files.update([path] if view.at(path) else view.below(path))
+        return files
+
+    def _inside(self, path: bytes) -> bytes:
+        return os.path.join(self._layout.scope, path)
 
 
 def _identity(directory: Path) -> str:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import sys
 import threading
 import warnings
@@ -32,7 +31,6 @@ _FILTER: list[type[events.FileSystemEvent]] = [
     events.DirDeletedEvent,
     events.EventsLostEvent,
 ]
-_REMOTE_FILESYSTEMS = re.compile(r"nfs\d?|cifs|smb\w*|9p|afs|ceph|virtiofs|vboxsf|fuse\..*")
 _WATCHDOG_LOG = logging.getLogger("watchdog")
 
 
@@ -99,14 +97,3 @@ class SharedObserver(logging.Handler):
             for listener, watch in list(self._watches.items()):
                 if within(path, os.fsencode(watch.path).rstrip(b"/")):
                     listener.on_blind()
-
-
-def is_on_remote_filesystem(directory: Path, mounts: Path = Path("/proc/self/mounts")) -> bool:
-    """Changes that other machines make there give no events."""
-    try:
-        rows = [line.split() for line in os.fsdecode(mounts.read_bytes()).splitlines()]
-    except OSError:
-        return False
-    kinds = {Path(row[1].replace("\\040", " ")): row[2] for row in rows}
-    kind = next((kinds[it] for it in (directory, *directory.parents) if it in kinds), "")
-    return _REMOTE_FILESYSTEMS.fullmatch(kind) is not None

@@ -11,7 +11,8 @@ from watchdog.events import FileSystemEvent
 
 from branchworker.folders.hints import EVERYTHING, Hints
 from branchworker.folders.layout import Layout
-from branchworker.folders.observer import Listener, SharedObserver, is_on_remote_filesystem
+from branchworker.folders.mounts import is_on_remote_filesystem, mounts_inside
+from branchworker.folders.observer import Listener, SharedObserver
 
 
 class Watch:
@@ -34,10 +35,10 @@ class Watch:
         self._listener = Listener(self._on_event, self._out_of_watches)
         self._root = b""
         self._is_suspect = False
-        self._observed: tuple[Path, int, int] | None = None
+        self._observed: tuple[Path, int, int, list[bytes]] | None = None
 
     def renew(self) -> bool:
-        """Watch the root again if it was deleted, renamed or replaced, which may give no event.
+        """Watch again after what may give no event: a root that is replaced, or a mount inside.
 
         Returns whether events may have been missed.
         """
@@ -47,7 +48,8 @@ class Watch:
         directory = watched if recursive or not self._layout.scope else watched.parent
         try:
             info = directory.stat()
-            identity = (directory, info.st_dev, info.st_ino)
+            mounts = mounts_inside(directory) if recursive else []
+            identity = (directory, info.st_dev, info.st_ino, mounts)
         except OSError:
             identity = None
         is_intact = not self._is_suspect and self._observer.is_live(self._listener)
@@ -72,8 +74,10 @@ class Watch:
                 self._out_of_watches()
             else:
                 self._observed = None
-        if is_on_remote_filesystem(directory):
-            self._go_blind(f"{directory} is on a network filesystem, so it is also rescanned")
+        mounts = mounts_inside(directory) if recursive else []
+        for place in (directory, *(directory / os.fsdecode(it) for it in mounts)):
+            if is_on_remote_filesystem(place):
+                self._go_blind(f"{place} is on a network filesystem, so it is also rescanned")
 
     def _on_event(self, event: FileSystemEvent) -> None:
         kind, hints = event.event_type, self._hints

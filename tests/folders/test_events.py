@@ -9,9 +9,9 @@ import pytest
 from watchdog.events import EventsLostEvent
 from watchdog.observers.inotify_c import InotifyFD
 
-from branchworker.folders import folder, watch
+from branchworker.folders import folder, mounts
 from branchworker.folders.baselines import StoredBaseline
-from branchworker.folders.observer import Listener, is_on_remote_filesystem
+from branchworker.folders.observer import Listener
 from branchworker.testing import ManualClock, advance
 from fixtures.folders import pages, write
 from fixtures.programs import wait_until
@@ -160,13 +160,11 @@ def test_running_out_of_watches_warns_once_and_rescans(site, monkeypatch, quick,
     assert "max_user_watches" in warning
 
 
-def test_a_network_filesystem_is_rescanned(site, tmp_path, monkeypatch, quick):
-    mounts = tmp_path / "mounts"
-    mounts.write_text(f"/dev/a / ext4 rw 0 0\nserver:/ {site.path} nfs4 rw 0 0\n")
-    assert not is_on_remote_filesystem(tmp_path, mounts)
-    monkeypatch.setattr(
-        watch, "is_on_remote_filesystem", lambda it: is_on_remote_filesystem(it, mounts)
-    )
+@pytest.mark.parametrize("below", ["", "share"])
+def test_a_network_filesystem_is_rescanned(site, tmp_path, monkeypatch, quick, below):
+    monkeypatch.setattr(mounts, "_TABLE", table := tmp_path / "mounts")
+    table.write_text(f"/dev/a / ext4 rw 0 0\nserver:/ {site.path / below} nfs4 rw 0 0\n")
+    assert not mounts.is_on_remote_filesystem(tmp_path)
     monkeypatch.setattr(Listener, "dispatch", lambda *_: None)
     site.start(watch=True)
     site.write({"a.md": "from another machine"})

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from branchworker.folders import folder
+from branchworker.folders import folder, mounts
 from branchworker.folders.comparison import Comparison
 from fixtures.folders import pages
 from fixtures.programs import wait_until
@@ -46,6 +46,64 @@ def test_an_emptied_folder_is_held_through_restarts_and_a_partial_restore(site):
     wait_until(lambda: not site.folder.problems)
     (site.path / "new.md").unlink()
     site.wait_until_like_git()
+
+
+def test_dotfiles_that_were_spared_do_not_hide_a_loss(site):
+    files = {**pages(10), ".gitignore": b"build\n", ".github/ci.yml": b"ci"}
+    site.write(files)
+    site.start()
+    for name in pages(10):
+        (site.path / name).unlink()
+    assert site.flush() == files
+    site.wait_to_hear("10 files vanished")
+
+
+def test_a_folder_of_dotfiles_can_lose_some(site):
+    site.write({**pages(10, ".vim/"), ".profile": "p", "README": "r"})
+    site.start()
+    shutil.rmtree(site.path / ".vim")
+    (site.path / "README").unlink()
+    assert set(site.flush()) == {".profile"}
+
+
+@pytest.fixture
+def mount(site, tmp_path, monkeypatch):
+    """`mount(*names)` makes these the mount points in the folder."""
+    monkeypatch.setattr(mounts, "_TABLE", table := tmp_path / "mounts")
+
+    def mount(*names):
+        points = (f"{site.path}/{name}".replace(" ", "\\040") for name in names)
+        (draft := tmp_path / "draft").write_text("".join(f"a {it} ext4 rw 0 0\n" for it in points))
+        draft.rename(table)
+
+    return mount
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_an_unmount_is_held_until_the_filesystem_is_back(site, mount, running):
+    files = {"a.md": b"a", **pages(2, "my disk/")}
+    mount("my disk")
+    site.write(files)
+    site.start(watch=running)
+    mount()
+    empty(site.path / "my disk")
+    if not running:
+        site.start(watch=True)
+    site.wait_to_hear("2 files vanished")
+    assert site.flush() == files
+    site.write(files)
+    mount("my disk")
+    wait_until(lambda: not site.folder.problems)
+    empty(site.path / "my disk")
+    assert set(site.flush()) == {"a.md"}
+
+
+def test_a_mount_holds_no_deletion_elsewhere(site, mount):
+    site.write(pages(2))
+    site.start()
+    mount("disk")
+    (site.path / "page-00.md").unlink()
+    assert set(site.flush()) == {"page-01.md"}
 
 
 def test_confirming_publishes_the_deletions_once(site):
