@@ -3,7 +3,7 @@
 import gc
 import sys
 from io import TextIOWrapper
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -13,7 +13,6 @@ from branchworker.events.text import printable
 
 app = typer.Typer(
     help="Turn file edits into clean, attributed Git history and get it to the remote.",
-    no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they would print local variables, tokens among them
@@ -41,14 +40,17 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(invoke_without_command=True)
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool,
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    pass
+    if context.invoked_subcommand is None:
+        print(context.get_help(), file=sys.stderr)
+        raise typer.Exit(2)
 
 
 def main() -> None:
@@ -56,9 +58,19 @@ def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # any file name, in any locale
     try:
-        app(prog_name="branchworker")
+        sys.exit(app(prog_name="branchworker", standalone_mode=False))
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        command = context.command_path if context else "branchworker"
+        cause = error.format_message()
+        stop = "" if cause.endswith((".", "?")) else "."
+        _fail(f"{cause}{stop} See `{command} --help`.", error.exit_code)
     except (BranchworkerError, OSError) as error:
-        from branchworker.admission import redact
+        _fail(str(error), 2 if isinstance(error, InvalidInput) else 1)
 
-        print(f"branchworker: {printable(redact(str(error)))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InvalidInput) else 1)
+
+def _fail(cause: str, status: int) -> NoReturn:
+    from branchworker.admission import redact
+
+    print(f"branchworker: {printable(redact(cause))}", file=sys.stderr)
+    sys.exit(status)

@@ -2,13 +2,16 @@
 
 import os
 import re
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from branchworker.admission import Budget, Failure, GitError, WorkClass, run_git
+from branchworker.admission import Budget, GitError, WorkClass, run_git
+from branchworker.cli.console import warn
+from branchworker.events.durations import spoken
 from branchworker.events.errors import InvalidInput
-from branchworker.events.text import to_text
+from branchworker.events.text import printable, to_text
 from branchworker.workers.journal import baseline, catalog
 from branchworker.workers.journal.catalog import BranchRecord
 from branchworker.workers.journal.database import JournalReader
@@ -17,6 +20,7 @@ from branchworker.workers.repository import Repository, create_bare
 
 _DEFAULT_BRANCH = re.compile(r"^ref: refs/heads/(\S+)\tHEAD$", re.MULTILINE)
 _FIRST_LOOK = Budget(idle=20)
+_FIRST_RETRY, _LONGEST_RETRY = 2.0, 60.0
 
 
 class Destination(NamedTuple):
@@ -31,6 +35,8 @@ def choose(
     state_dir: Path,
     remote: Remote | None,
     branch: str | None,
+    *,
+    patient: bool,
 ) -> Destination:
     """Stores nothing, so that a mistyped remote leaves no state behind."""
     journal = JournalReader(state_dir)
@@ -46,7 +52,7 @@ def choose(
             " or start a local history with another --state-dir"
         )
     if remote is not None:
-        return Destination(remote, branch or default_branch(remote))
+        return Destination(remote, branch or _await_default_branch(remote, patient))
     destination = Destination(chosen, branch or "main")
     if os.path.exists(journal.path):
         _check_is_vacant(journal, destination, watched, prefix)
@@ -97,24 +103,35 @@ def check_local(remote: Remote) -> None:
             )
 
 
-def default_branch(remote: Remote) -> str:
+def _await_default_branch(remote: Remote, patient: bool) -> str:
+    """A watcher may start before the network does. It waits, since a guess could be wrong."""
+    delay = _FIRST_RETRY
+    while True:
+        try:
+            return _default_branch(remote)
+        except GitError as error:
+            if not patient or not error.host_is_failing:
+                raise
+            cause = printable(str(error))
+        warn(
+            f"{time.strftime('%H:%M:%S')} Waiting to learn the remote's default branch: {cause}"
+            f" Next retry in {spoken(delay)}. To start offline, give --branch."
+        )
+        time.sleep(delay)
+        delay = min(delay * 2, _LONGEST_RETRY)
+
+
+def _default_branch(remote: Remote) -> str:
     """The branch that a clone of the remote would check out; `main` if it has no commits."""
-    try:
-        with TemporaryDirectory(
-            prefix="branchworker-"
-        ) as nowhere:  # no repository's config applies
-            listing = run_git(
-                ["ls-remote", "--symref", "--", "branchworker", "HEAD"],
-                work=WorkClass.LIFECYCLE,
-                cwd=Path(nowhere),
-                config={"remote.branchworker.url": remote.endpoint.url},
-                env={"GIT_CEILING_DIRECTORIES": os.path.dirname(nowhere)},
-                endpoint=remote.endpoint,
-                budget=_FIRST_LOOK,
-            )
-    except GitError as error:
-        remedy = f"{error.remedy} To start offline, give --branch."
-        kind = Failure.NETWORK if error.kind is Failure.TIMEOUT else error.kind
-        raise GitError(kind, error.detail, remedy=remedy) from None
+    with TemporaryDirectory(prefix="branchworker-") as nowhere:  # no repository's config applies
+        listing = run_git(
+            ["ls-remote", "--symref", "--", "branchworker", "HEAD"],
+            work=WorkClass.LIFECYCLE,
+            cwd=Path(nowhere),
+            config={"remote.branchworker.url": remote.endpoint.url},
+            env={"GIT_CEILING_DIRECTORIES": os.path.dirname(nowhere)},
+            endpoint=remote.endpoint,
+            budget=_FIRST_LOOK,
+        )
     found = _DEFAULT_BRANCH.search(to_text(listing.stdout))
     return found[1] if found else "main"

@@ -51,7 +51,8 @@ class Options:
 
 
 def watch(options: Options) -> int:
-    run = _Run(options)
+    with StopSignals(interrupts=True):
+        run = _Run(options, patient=True)
     with StopSignals() as stop, closing(run.open_service()) as service, Narrator(service.signals):
         target = run.add_target(service, watch=True)
         with ControlServer(service):  # before the banner, which scripts wait for
@@ -64,7 +65,7 @@ def watch(options: Options) -> int:
 
 
 def sync(options: Options) -> int:
-    run = _Run(options)
+    run = _Run(options, patient=False)
     if options.dry_run:
         with StopSignals(interrupts=True), dry_run.rehearsal(run.state_dir) as service:
             target = run.add_target(service, watch=False)
@@ -131,9 +132,9 @@ def _close(service: Service, target: Target) -> int:
 
 
 class _Run:
-    """Checks every option before anything is stored."""
+    """Checks every option before anything is stored. If `patient`, it waits out an outage."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, *, patient: bool) -> None:
         self._options = options
         self._watched = existing(options.folder)
         self._name = name_for(self._watched)
@@ -169,8 +170,9 @@ class _Run:
             return
         layout_of(self._watched, [state_home(), *(remote.local_files if remote else ())])
         self._destination = destination.choose(
-            self._watched, self._name, policy.prefix, self.state_dir, remote, options.branch
-        )
+            self._watched, self._name, policy.prefix, self.state_dir, remote, options.branch,
+            patient=patient,
+        )  # fmt: skip
 
     def open_service(self) -> Service:
         # Edits that an earlier run accepted for another remote wait until that one is named again.

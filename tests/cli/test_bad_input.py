@@ -8,7 +8,7 @@ import pytest
 
 from branchworker.cli import main
 from fixtures import cli
-from fixtures.programs import free_port, write_script
+from fixtures.programs import write_script
 
 CASES = {
     "missing": "No such file",
@@ -20,7 +20,10 @@ CASES = {
     "notes --remote htp://127.0.0.1/x": "htp",
     "notes --remote typo.git": "not a Git repository",
     "notes --remote notes": "notes",
-    "notes --remote http://ada:hunter2secret@127.0.0.1:{port}/x.git": "--branch",
+    "": "Missing argument 'FOLDER'. See `branchworker",
+    "notes --windw 1": "--window",
+    "notes --remote": "requires an argument",
+    "notes http://ada:hunter2secret@127.0.0.1/x.git": "extra argument",
     "notes --branch 'a b'": "branch name",
     "notes --path ../up": "'..'",
     "notes --path .git": "Git's own",
@@ -30,8 +33,8 @@ CASES = {
     "notes --max-window=-1": "max_window",
     "notes --cooldown nan": "cooldown",
     "notes --poll 1x": "poll",
-    "notes --message {{nope}}": "{nope}",
-    "notes --message {{": "template",
+    "notes --message {nope}": "{nope}",
+    "notes --message {": "template",
     "notes --on-conflict panic": "merge, overwrite or refuse",
     "notes --exclude ''": "exclude",
     "notes --state-dir notes": "its own state directory",
@@ -47,7 +50,7 @@ def test_bad_arguments(notes, home, tmp_path, monkeypatch, capsys, arguments, ca
     monkeypatch.chdir(tmp_path)
     before = sorted(tmp_path.rglob("*"))
     for command in ("sync", "watch"):
-        words = shlex.split(arguments.format(port=free_port()))
+        words = shlex.split(arguments)
         monkeypatch.setattr(sys, "argv", ["branchworker", command, *words])
         with pytest.raises(SystemExit) as exit:
             main()
@@ -67,3 +70,17 @@ def test_a_missing_or_old_git(notes, home, tmp_path, script):
     (line,) = done.stderr.splitlines()
     assert done.returncode == 1 and "needs Git 2.39" in line
     assert list(home.iterdir()) == []
+
+
+def test_a_remote_that_cannot_name_its_branch(notes, http_server, http_remote):
+    url = http_remote.url.replace("//", "//ada:hunter2secret@")
+    for command, status in (("sync", 503), ("watch", 404), ("watch", 403)):
+        http_server.fail(status)
+        done = cli.run(command, notes, "--remote", url)
+        (line,) = done.stderr.splitlines()
+        assert done.returncode == 1 and "hunter2secret" not in line
+
+
+def test_no_command_shows_the_help():
+    done = cli.run()
+    assert done.returncode == 2 and "\nCommands:\n" in done.stderr

@@ -62,6 +62,25 @@ def test_an_outage_is_told_and_its_edits_wait_for_the_next_run(notes, http_serve
     assert http_remote.files() == {"a.md": b"a\n"}
 
 
+def test_a_first_watch_waits_to_learn_the_default_branch(notes, http_server):
+    remote = http_server.create(default_branch="trunk")
+    remote.commit({"README": "theirs"})
+    http_server.fail(503)
+    with cli.Running("watch", notes, "--remote", remote.url, "--window", "0") as watch:
+        watch.wait_for("Next retry in")
+        http_server.heal()
+        watch.wait_for("Pushed 1 commit to trunk")
+    assert remote.branches() == ["trunk"]
+
+
+def test_the_wait_for_the_default_branch_can_be_stopped(notes, home, http_server, http_remote):
+    http_server.fail(503)
+    with cli.Running("watch", notes, "--remote", http_remote.url) as watch:
+        watch.wait_for("give --branch")
+        assert watch.stop() == 130 and "Traceback" not in watch.output
+    assert list(home.iterdir()) == []
+
+
 def test_the_command_for_held_deletions_works_as_printed(notes, remote, tmp_path):
     options = ("--remote", remote.url, "--state-dir", tmp_path / "my state", "--window", "0")
     with cli.Running("watch", notes, *options) as watch:
