@@ -66,7 +66,10 @@ class Exchange:
         pushed: list[str] = []
         for race in range(MOST_RACES + 1):
             if race or doubtful or not state.unpublished:
+                may_have_pushed = fetch_first or self.tip is not None
                 self._fetch()
+                if may_have_pushed and not self._redirected:
+                    pushed += self._landed(state.unpublished)
                 if self.tip is None and self._standing(head).withdrawn:
                     self._check_may_recreate()
                 head, state = self._integrate()
@@ -87,6 +90,14 @@ class Exchange:
         seen = {*self._folds, *(() if self._redirected or all_new else self._once_seen)}
         with self._clone.objects() as objects:
             return replay.standing(objects, head, self.tip, seen)
+
+    def _landed(self, unpublished: list[str]) -> list[str]:
+        """Those that the upstream turns out to have, from a push whose reply was lost."""
+        if self.tip is None or not unpublished:
+            return []
+        with self._clone.objects() as objects:
+            lacking = set(replay.history(objects, unpublished[-1], [self.tip]))
+        return [commit for commit in unpublished if commit not in lacking]
 
     def _check_may_recreate(self) -> None:
         """An empty remote is a new one. Anywhere else, somebody meant these commits to go."""
@@ -119,13 +130,13 @@ class Exchange:
         upstream, clone = self._upstream, self._clone
         update = Update(upstream.branch, self.tip, head)
         options = [] if self._verify else ["--no-verify"]
-        config = {}
+        config = {"lfs.forceProgress": "true"}  # or a long upload would pass for a hung one
         if self._ledger.small_commits.issuperset(commits):  # the search costs more than it saves
             options.append("--no-thin")
             config["pack.window"] = "0"
         if not self._verify and "git lfs" in clone.hook_text("pre-push"):
             command = ["lfs", "push", upstream.remote, head]  # the skipped hook's other job
-            clone.git(command, self._work, endpoint=upstream.endpoint)
+            clone.git(command, self._work, config=config, endpoint=upstream.endpoint)
         try:
             (rejection,) = push(
                 clone, upstream.remote, upstream.endpoint, [update], self._work,

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from branchworker.admission import WorkClass
+from branchworker.admission import Budget, WorkClass
 from branchworker.clones import index, swap
 from branchworker.clones.clone import IndexFacts
 from branchworker.clones.ledger import NOTHING, Ledger
@@ -24,8 +24,10 @@ from branchworker.workers.commits.tree import Entry, Tree, differences
 from branchworker.workers.journal import baseline
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.journal.pending import StoredEdit
+from branchworker.workers.publishing.lfs import object_named_by
 from branchworker.workers.repository import is_true
 
+_DOWNLOAD_BUDGET = Budget()
 _UNKNOWN = Entry(-1, "")
 _OPEN = "a program has it open for writing"
 _IN_THE_WAY = "something that is in no commit stands in its way"
@@ -267,14 +269,23 @@ class WorkTree:
 
     def _check_out(self, entries: Mapping[bytes, Entry], work: WorkClass) -> None:
         """Git applies line endings and smudge filters, into a directory of our own."""
-        if entries:
-            env = {"GIT_INDEX_FILE": str(self._staging.directory / "index")}
-            config = {"core.splitIndex": "false", "core.fsmonitor": "false"}
-            for command, stdin in (
-                (index.SET_ENTRIES, index.index_info(entries)),
-                (["checkout-index", "--all", f"--prefix={self._staging.new}/"], None),
-            ):
-                self._clone.git(command, work, stdin=stdin, env=env, config=config)
+        if not entries:
+            return
+        clone, budget = self._clone, None
+        env = {"GIT_INDEX_FILE": str(self._staging.directory / "index")}
+        config = {"core.splitIndex": "false", "core.fsmonitor": "false"}
+        clone.git(index.SET_ENTRIES, work, stdin=index.index_info(entries), env=env, config=config)
+        if self._any_in_lfs(entries.values()):
+            env["GIT_LFS_PROGRESS"] = "/dev/stderr"  # which tells a slow download from a hung one
+            budget = _DOWNLOAD_BUDGET
+        command = ["checkout-index", "--all", f"--prefix={self._staging.new}/"]
+        clone.git(command, work, env=env, config=config, budget=budget)
+
+    def _any_in_lfs(self, entries: Collection[Entry]) -> bool:
+        if "filter.lfs.smudge" not in self._clone.config():
+            return False
+        with self._clone.objects() as objects:
+            return any(object_named_by(objects[it.oid].read_raw()) for it in entries)
 
     def _file(self, path: bytes) -> Path:
         return self._root / os.fsdecode(path)

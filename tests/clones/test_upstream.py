@@ -51,13 +51,17 @@ def test_windows_are_committed_while_a_push_hangs_and_shutdown_gives_up(
     assert [it.subject for it in http_remote.log()] == ["Start", "Add one", "Add two"]
 
 
-def test_a_lost_reply_publishes_once(http_user, http_remote, http_server):
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_lost_reply_publishes_once_and_says_so(http_user, http_remote, http_server, restart):
     http_server.drop_reply(times=1)
     http_user.write("a.md", changed(1))
     with pytest.raises(NotPublished):
         http_user.sync()
+    if restart:
+        http_user.stop()
     http_remote.commit({"a.md": changed(1, mark="theirs")})
     http_user.sync()
+    assert len(http_user.said("Pushed 1 commit")) == 1
     assert len(http_remote.log()) == 3 and list(http_user.files()) == ["a.md"]
     http_user.assert_level(http_remote)
 
