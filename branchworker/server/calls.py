@@ -1,8 +1,8 @@
-"""One request: who makes it, what it may reach, and its query and body, read within limits."""
+"""One request: who makes it, what it may reach, its query and its body."""
 
 import asyncio
-import json
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_origin
 from urllib.parse import parse_qsl, unquote
@@ -11,15 +11,16 @@ from weakref import WeakValueDictionary
 from starlette.requests import Request
 
 from branchworker.events.authors import parse_author
-from branchworker.events.edits import MAX_REQUEST_BYTES
-from branchworker.events.errors import InvalidInput, TooLarge
+from branchworker.events.errors import InvalidInput
 from branchworker.events.text import printable
 from branchworker.server import tokens
+from branchworker.server.bodies import Body, Rooms
 from branchworker.server.feed import Feed
 from branchworker.server.metrics import Metrics
 from branchworker.server.overview import Overviews
 from branchworker.server.privacy import TenantView
 from branchworker.server.replies import Rejected, forbidden
+from branchworker.server.room import Owner
 from branchworker.server.tenants import Tenant, Tenants
 from branchworker.server.validation import M, blaming, validated
 from branchworker.service import Service
@@ -28,6 +29,7 @@ from branchworker.target import Target
 T = TypeVar("T")
 
 _THREADS_PER_TARGET = 4
+_THREADS_PER_REMOTE = 16
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ class Parts:
     feed: Feed
     overviews: Overviews
     metrics: Metrics
-    turns: WeakValueDictionary[str, asyncio.Semaphore] = field(default_factory=WeakValueDictionary)
+    body_threads: Executor  # apart from the others, which may be waiting for a remote
+    rooms: Rooms = field(default_factory=Rooms)
+    turns: WeakValueDictionary[Any, asyncio.Semaphore] = field(default_factory=WeakValueDictionary)
 
 
 class Call:
@@ -113,48 +117,22 @@ class Call:
                     raise InvalidInput(f"{printable(name[:200])}: has two values; give one")
             return validated(model, values)
 
-    async def body(self, limit: int, what: str) -> bytes:
-        headers = self.request.headers
-        # Stored as they came, each of these would put something other than the file in Git.
-        if headers.get("content-encoding", "identity").lower() != "identity":
-            raise Rejected(415, "unsupported", "send the body without a Content-Encoding")
-        if headers.get("content-type", "").lower().startswith("multipart/form-data"):
-            raise Rejected(415, "unsupported", "send the body itself, not a form that holds it")
-        if "content-range" in headers:
-            raise InvalidInput("send the whole body, without a Content-Range")
-        chunks, size = [], 0
-        if int(headers.get("content-length", 0)) <= limit:
-            async for chunk in self.request.stream():
-                if (size := size + len(chunk)) > limit:
-                    break
-                chunks.append(chunk)
-            else:
-                return b"".join(chunks)
-        raise TooLarge(f"the body is larger than the limit of {limit >> 20} MiB for {what}")
+    def body(self, target: Target) -> Body:
+        return Body(self.request, self.parts.rooms, Owner(target.name, target.worker.backlog.id))
 
-    async def json(self, model: type[M]) -> M:
-        """Whatever the Content-Type says, since `curl -d` calls everything a form."""
-        body = await self.body(MAX_REQUEST_BYTES, "a request")
-        with blaming("body"):
-            try:
-                data = json.loads(body or b"{}", object_pairs_hook=_without_repeats)
-            except (ValueError, RecursionError) as error:
-                raise InvalidInput(f"is not valid JSON: {error}") from None
-            return validated(model, data)
+    async def in_thread(self, work: Callable[[], T], *, remote: str | None = None) -> T:
+        """Each caller has few threads for a target, so that a hung remote cannot take them all.
 
-    async def in_thread(self, work: Callable[[], T]) -> T:
-        """Each caller has few threads for a target, so that a hung remote cannot take them all."""
+        Work that is sure to ask a `remote` leaves the caller's other threads free for its status,
+        and counts against that remote too, which may have hundreds of targets.
+        """
         caller = self.tenant.name if self.tenant else ""
-        lane = f"{caller}/{self.request.path_params.get('name', '')}"
-        turn = self.parts.turns.setdefault(lane, asyncio.Semaphore(_THREADS_PER_TARGET))
-        async with turn:
-            return await asyncio.to_thread(work)
+        lane = caller, self.request.path_params.get("name", ""), remote
+        async with self._turn(lane, _THREADS_PER_TARGET):
+            if remote is None:
+                return await asyncio.to_thread(work)
+            async with self._turn(remote, _THREADS_PER_REMOTE):
+                return await asyncio.to_thread(work)
 
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in table:
-            raise ValueError(f"the key '{printable(key[:200])}' appears twice")
-        table[key] = value
-    return table
+    def _turn(self, lane: object, threads: int) -> asyncio.Semaphore:
+        return self.parts.turns.setdefault(lane, asyncio.Semaphore(threads))

@@ -80,11 +80,10 @@ class Overviews:
     def for_tenant(self, tenant: Tenant, query: OverviewQuery) -> Overview:
         view = TenantView(tenant, self._tenants)
         lines = _lines([view.status(it) for it in self._service.status([tenant.name])])
-        own = (*tenant.origin, tenant.name)
         commits = [
             replace(it, remote="")
             for it in list(self._activity.commits)
-            if (it.remote, it.branch, it.commit.target) == own
+            if (it.remote, it.branch) == tenant.origin and view.made(it.commit)
         ]
         return _overview(lines, commits, query)
 

@@ -4,6 +4,7 @@ Git's messages can quote the remote's URL and a neighbour's paths, and a shared 
 tells of a neighbour's work, so a tenant gets the kind of a failure but not its words.
 """
 
+import re
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -21,10 +22,11 @@ from branchworker.events.notices import (
     Refused,
     WindowClosed,
 )
-from branchworker.events.outcomes import Conflict, Outcome, RefusedWrite
+from branchworker.events.outcomes import Commit, Conflict, Outcome, RefusedWrite
 from branchworker.events.text import printable, to_text
 from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
 from branchworker.server.tenants import Tenant, Tenants
+from branchworker.workers.journal import catalog, refused
 
 _ASK = "; the admin can see the details"
 _UNREADABLE = f"the repository could not be read{_ASK}"
@@ -61,6 +63,11 @@ class TenantView:
         self._prefix = to_text(tenant.target.policy.prefix)
 
     def status(self, status: TargetStatus) -> TargetStatus:
+        """Blocks."""
+        if status.refused:
+            status = replace(status, refused=len(self.refused()))
+            if status.state == "held" and not (status.refused or status.problems):
+                status.state = "healthy" if status.unpublished_age is None else "waiting"
         if self._prefix:  # a target at the root has its branch to itself
             status = replace(status, head=None, remote_head=None, last_push_at=None)
         return replace(
@@ -84,8 +91,15 @@ class TenantView:
         reason = outcome.reason and self._reason(outcome.reason)
         return replace(outcome, conflicts=conflicts, reason=reason)
 
-    def refused(self, write: RefusedWrite) -> RefusedWrite:
-        return replace(write, reason=self._reason(write.reason))
+    def refused(self) -> list[RefusedWrite]:
+        """Blocks. What a former target of the same name left elsewhere is the admin's."""
+        name, backlog = self._tenant.name, self._tenant.target.worker.backlog
+        with backlog.context.journal.read() as db:
+            writes = refused.listing(db, name)
+            if len(writes) > catalog.refused_count(db, backlog.id, name):
+                writes = [it for it in writes if refused.load(db, it.id)[0] == backlog.id]
+        own = (it for it in writes if all(map(self.owns, it.paths)))
+        return [replace(it, reason=self._reason(it.reason)) for it in own]
 
     def event(self, notice: Notice) -> dict[str, Any] | None:
         """A kind of notice that is not named here is not shown."""
@@ -94,7 +108,7 @@ class TenantView:
         name, changes = self._tenant.name, dict[str, Any]()
         match notice:
             case Published():
-                own = [asdict(it) for it in notice.commits if it.target == name]
+                own = [asdict(it) for it in notice.commits if self.made(it)]
                 if not own:
                     return None
                 return {"branch": notice.branch, "head": own[-1]["id"], "commits": own}
@@ -119,12 +133,18 @@ class TenantView:
     def owns(self, path: str) -> bool:
         return path.startswith(self._prefix)
 
+    def made(self, commit: Commit) -> bool:
+        """A former target of the same name may have had another directory."""
+        return commit.target == self._tenant.name and self.owns(commit.directory or "")
+
     def _owns_conflict(self, conflict: Conflict) -> bool:
         return self.owns(conflict.path) and self.owns(conflict.copy or conflict.path)
 
     def _reason(self, words: str) -> str:
         """A hook's verdict on this tenant's write, unless it speaks of others too."""
         others = (it.target.policy.prefix for it in self._tenants.neighbours(self._tenant))
-        if any(printable(prefix) in printable(words) for prefix in others):
+        own_path = rf"(?<![\w./-]){re.escape(printable(self._prefix))}[\w./-]*"
+        rest = re.sub(own_path, " ", printable(words))  # its own `docs/blog/a` is not in `blog/`
+        if any(printable(prefix) in rest for prefix in others):
             return f"the remote refused it{_ASK}"
         return words.replace(self._tenant.origin[0], "the remote")

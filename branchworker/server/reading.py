@@ -7,6 +7,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.responses import Response, StreamingResponse
 
 from branchworker import admission
+from branchworker.reports.shapes import TargetStatus
+from branchworker.server.bodies import small_json
 from branchworker.server.calls import Call
 from branchworker.server.config import TargetSettings
 from branchworker.server.replies import INERT, reply
@@ -28,9 +30,12 @@ async def get_health(_: Call, __: None) -> Response:
 
 
 async def get_status(call: Call, query: StatusQuery) -> Response:
-    ask = partial(call.parts.service.status, call.names(query.target), fresh=query.fresh)
-    reports, view = await call.in_thread(ask), call.view
-    return reply(list(map(view.status, reports)) if view else reports)
+    def ask() -> list[TargetStatus]:
+        reports = call.parts.service.status(names, fresh=query.fresh)
+        return list(map(view.status, reports)) if view else reports
+
+    names, view = call.names(query.target), call.view
+    return reply(await call.in_thread(ask))
 
 
 async def get_log(call: Call, query: LogQuery) -> Response:
@@ -72,7 +77,8 @@ async def get_metrics(call: Call, _: Query) -> Response:
 
 
 async def put_target(call: Call, query: PutTargetQuery) -> Response:
-    name, settings = call.request.path_params["name"], await call.json(TargetSettings)
+    name = call.request.path_params["name"]
+    settings = await small_json(call.request, TargetSettings)
     put = partial(call.parts.tenants.put, name, settings, rotate=query.rotate_token)
     is_new, token = await asyncio.to_thread(put)
     call.parts.feed.targets_changed()

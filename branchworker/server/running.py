@@ -24,6 +24,7 @@ from branchworker.service import Service
 
 _BACKLOG = 4096
 _MOST_THREADS = 256  # made on demand, for reads and reports
+_BODY_THREADS = 2  # their work needs the GIL, so more would only slow the event loop
 _KEEP_ALIVE = 75  # longer than a proxy's or a client's, so that they are the ones to hang up
 _LAST_REPLIES = 2.0
 
@@ -45,9 +46,13 @@ class Server:
         self._feed = Feed(self.service.signals, self.tenants)
         overviews = Overviews(self.service, self.tenants, self._activity)
         metrics.follow(overviews)
+        self._body_threads = ThreadPoolExecutor(_BODY_THREADS, "branchworker-body")
+        parts = Parts(
+            self.service, self.tenants, self._feed, overviews, metrics, self._body_threads
+        )
         self._http = uvicorn.Server(
             uvicorn.Config(
-                application(Parts(self.service, self.tenants, self._feed, overviews, metrics)),
+                application(parts),
                 interface="asgi3",
                 http="httptools",
                 ws="none",
@@ -91,7 +96,8 @@ class Server:
             asyncio.get_running_loop().set_default_executor(threads)
             await self._http.serve([self._socket])
 
-        uvloop.run(serve())
+        with self._body_threads:
+            uvloop.run(serve())
 
 
 def _listen(address: str) -> socket.socket:

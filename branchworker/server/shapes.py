@@ -4,7 +4,14 @@ import base64
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    PlainValidator,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from branchworker.events.edits import Delete, Write
 from branchworker.events.outcomes import Conflict, Status
@@ -44,6 +51,16 @@ class DeleteQuery(WaitQuery):
     author: _Author | None = None
     cursor: str | None = None
     """The producer's position, stored with the edit."""
+
+    @field_validator("author")
+    @classmethod
+    def _with_its_plus(cls, author: str | None) -> str | None:
+        """A query's `+` arrives as a space, which in `<ada+git@example.com>` cannot be meant."""
+        if author is None:
+            return None
+        name, bracket, address = author.partition("<")
+        mailbox, at, domain = address.lstrip().partition("@")
+        return name + bracket + mailbox.replace(" ", "+") + at + domain if at else author
 
 
 class WriteQuery(DeleteQuery):

@@ -2,16 +2,19 @@
 
 import asyncio
 import re
+import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
 from starlette.responses import Response
 
-from branchworker.events.edits import ABSENT, MAX_FILE_BYTES, blob_id
+from branchworker.events.edits import ABSENT, MAX_FILE_BYTES, MAX_REQUEST_BYTES, blob_id
 from branchworker.events.errors import InvalidInput, NotFound, NotPublished
 from branchworker.events.outcomes import Outcome, RefusedWrite
 from branchworker.events.paths import parse_path
 from branchworker.events.text import printable
+from branchworker.server.bodies import parsed, small_json
 from branchworker.server.calls import Call
 from branchworker.server.replies import INERT, reply
 from branchworker.server.shapes import (
@@ -26,8 +29,8 @@ from branchworker.server.shapes import (
     WaitQuery,
     WriteQuery,
 )
+from branchworker.server.validation import M
 from branchworker.target import Target
-from branchworker.workers.journal import refused
 from branchworker.workers.journal.receipts import Receipt
 
 # A proxy that compresses a reply marks its tag as weak, but it still names the blob.
@@ -43,13 +46,17 @@ async def put_file(call: Call, query: WriteQuery) -> Response:
     target, path = call.target(), call.file_path()
     author, base = call.author(query.author), _base(call)
     parse_path(path, target.policy.prefix)  # before the body is waited for
-    content = await call.body(MAX_FILE_BYTES, "a file")
-    tag = f'"{blob_id(content)}"'
-    receipt = await target.aio.write(
-        path, content, author=author, base=base, executable=query.executable, key=call.key(),
-        cursor=query.cursor,
-    )  # fmt: skip
-    del content  # it waits on disk
+    tag = ""
+
+    def send(content: bytes) -> Awaitable[Receipt]:
+        nonlocal tag
+        tag = f'"{blob_id(content)}"'
+        return target.aio.write(
+            path, content, author=author, base=base, executable=query.executable, key=call.key(),
+            cursor=query.cursor,
+        )  # fmt: skip
+
+    receipt = await _store(call, target, send, MAX_FILE_BYTES, "a file")
     response = await _answer(call, receipt, query)
     if response.status_code < 300:
         response.headers["ETag"] = tag
@@ -66,10 +73,14 @@ async def delete_file(call: Call, query: DeleteQuery) -> Response:
 
 async def get_file(call: Call, _: Query) -> Response:
     target, path = call.target(), call.file_path()
-    content = await call.in_thread(partial(target.read, path))
-    if content is None:
-        raise NotFound(f"target {target.name} has no file '{printable(path)}'")
-    blob = blob_id(content)
+    asked_at = time.monotonic()  # not when it gets a thread, or a queue of reads would each fetch
+
+    def read() -> tuple[bytes, str]:
+        if (content := target.read(path, asked_at=asked_at)) is None:
+            raise NotFound(f"target {target.name} has no file '{printable(path)}'")
+        return content, blob_id(content)
+
+    content, blob = await call.in_thread(read, remote=target.worker.backlog.remote)
     headers = _AS_BYTES | {"ETag": f'"{blob}"'}
     known = call.request.headers.get("if-none-match", "")
     if known == "*" or blob in _TAG.findall(known):
@@ -78,46 +89,43 @@ async def get_file(call: Call, _: Query) -> Response:
 
 
 async def post_edits(call: Call, query: WaitQuery) -> Response:
-    return await _answer(call, await _submit_edits(call), query)
+    def send(target: Target, body: EditsBody) -> Awaitable[Receipt]:
+        for claimed in {edit.author for edit in body.edits}:
+            call.author(claimed)
+        intake = target.aio
+        submit = partial(intake.atomic, message=body.message) if body.atomic else intake.submit
+        return submit(
+            [edit.edit() for edit in body.edits],
+            author=call.author(body.author),
+            key=call.key(body.key),
+            cursor=body.cursor,
+        )
 
-
-async def _submit_edits(call: Call) -> Receipt:
-    intake = call.target().aio
-    body = await call.json(EditsBody)
-    for claimed in {edit.author for edit in body.edits}:
-        call.author(claimed)
-    send = partial(intake.atomic, message=body.message) if body.atomic else intake.submit
-    return await send(
-        [edit.edit() for edit in body.edits],
-        author=call.author(body.author),
-        key=call.key(body.key),
-        cursor=body.cursor,
-    )
+    return await _answer(call, await _store_json(call, EditsBody, send), query)
 
 
 async def post_resync(call: Call, query: WaitQuery) -> Response:
-    intake = call.target().aio
-    body = await call.json(ResyncBody)
-    receipt = await intake.resync(
-        body.snapshot(), prune=body.prune, message=body.message, author=call.author(body.author),
-        key=call.key(body.key), cursor=body.cursor,
-    )  # fmt: skip
-    del body  # it waits on disk
-    return await _answer(call, receipt, query)
+    def send(target: Target, body: ResyncBody) -> Awaitable[Receipt]:
+        return target.aio.resync(
+            body.snapshot(), prune=body.prune, message=body.message,
+            author=call.author(body.author), key=call.key(body.key), cursor=body.cursor,
+        )  # fmt: skip
+
+    return await _answer(call, await _store_json(call, ResyncBody, send), query)
 
 
 async def post_save(call: Call, query: WaitQuery) -> Response:
-    intake = call.target().aio
-    body = await call.json(SaveBody)
-    receipt = await intake.save(
-        author=call.author(body.author), message=body.message, key=call.key(body.key)
-    )
-    return await _answer(call, receipt, query)
+    def send(target: Target, body: SaveBody) -> Awaitable[Receipt]:
+        return target.aio.save(
+            author=call.author(body.author), message=body.message, key=call.key(body.key)
+        )
+
+    return await _answer(call, await _store_json(call, SaveBody, send), query)
 
 
 async def post_flush(call: Call, query: FlushQuery) -> Response:
     target = call.target()
-    in_body = await call.json(FlushQuery)
+    in_body = await small_json(call.request, FlushQuery)
     await target.flush_async(query.timeout if in_body.timeout is None else in_body.timeout)
     return reply(Done("flushed"))
 
@@ -152,17 +160,31 @@ async def _refused_id(call: Call) -> int:
 
 
 def _refused_writes(call: Call, target: Target) -> list[RefusedWrite]:
-    """A former target of the same name may have left some elsewhere, which are the admin's."""
-    service, view = call.parts.service, call.view
-    if view is None:
-        return service.refused(target.name)
-    with service.context.journal.read() as db:
-        return [
-            view.refused(write)
-            for write in refused.listing(db, target.name)
-            if all(map(view.owns, write.paths))
-            and refused.load(db, write.id)[0] == target.worker.backlog.id
-        ]
+    return view.refused() if (view := call.view) else call.parts.service.refused(target.name)
+
+
+async def _store(
+    call: Call, target: Target, send: Callable[[bytes], Awaitable[Receipt]], limit: int, what: str
+) -> Receipt:
+    """Once this returns, the body is on disk and no longer in memory.
+
+    `send` checks and hashes the edits, which for a large body would hold up every other request.
+    """
+    with call.body(target) as body:
+        content = await body.read(limit, what)
+        if not body.is_large:
+            return await send(content)
+        stored = await asyncio.wrap_future(call.parts.body_threads.submit(send, content))
+        return await stored
+
+
+async def _store_json(
+    call: Call, model: type[M], send: Callable[[Target, M], Awaitable[Receipt]]
+) -> Receipt:
+    target = call.target()
+    return await _store(
+        call, target, lambda body: send(target, parsed(body, model)), MAX_REQUEST_BYTES, "a request"
+    )
 
 
 def _base(call: Call) -> str | None:

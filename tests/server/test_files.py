@@ -3,13 +3,14 @@
 import base64
 import json
 import threading
+import time
 from contextlib import ExitStack
 
 import httpx
 import pytest
 
 from branchworker import blob_id
-from branchworker.server import calls, writing
+from branchworker.server import writing
 from fixtures.programs import wait_until
 from fixtures.service import ADA, ADMIN, BO, Served, raw_request, write_config
 
@@ -75,6 +76,14 @@ def test_names_reach_git_exactly(serve, remote):
     admin.post(f"{SITE}/flush").raise_for_status()
     assert remote.files() == {name: quoted.encode() for quoted, name in names.items()}
     assert admin.get(f"{SITE}/files/latin%E9").text == "latin%E9"
+
+
+def test_a_plus_in_an_address_is_not_a_space(serve, remote):
+    site = serve().tenant("site")
+    spellings = ("Ada+L+%3Cada+git@example.com%3E", "Ada%20L%20%3C+ada%2Bgit@example.com+%3E")
+    for author in spellings:
+        site.put(f"{SITE}/files/a?wait=true&author={author}", content=author)
+    assert [it.author for it in remote.log()] == ["Ada L <ada+git@example.com>"] * 2
 
 
 def test_if_match_is_the_base_of_the_edit(serve, remote):
@@ -217,9 +226,54 @@ def test_reads_of_a_hung_remote_delay_no_other_target(serve, remote, http_server
         served.stop()
 
 
+def test_concurrent_reads_share_a_fetch_and_later_ones_do_not(serve, http_server, http_remote):
+    http_remote.commit({"docs/a": "one"})
+    served = serve(url=http_remote.url)
+    site = served.tenant("site")
+    assert site.get(f"{SITE}/files/a").content == b"one"
+    before = len(http_server.requests)
+    site.get(f"{SITE}/files/a")
+    per_fetch = len(http_server.requests) - before
+    http_server.stall()
+    with ExitStack() as open_requests:
+        line = f"GET /api/v1{SITE}/files/a"
+        reads = [
+            open_requests.enter_context(raw_request(served.url, line, AUTHORIZED))
+            for _ in range(30)
+        ]
+        http_server.wait_for_stalled()
+        site.get("/status")  # by its reply, the service has seen them all
+        http_server.heal()
+        assert {connection.recv(12) for connection in reads} == {b"HTTP/1.1 200"}
+    assert len(http_server.requests) - before <= 3 * per_fetch
+    http_remote.commit({"docs/a": "two"})
+    assert site.get(f"{SITE}/files/a").content == b"two"
+
+
+def test_a_shared_fetch_hides_no_write_that_was_published_after_it(serve, remote):
+    site, asked_at = serve().service.target("site"), time.monotonic()
+    for content in (b"one", b"two"):
+        site.write("a", content).wait()
+        assert site.read("a", asked_at=asked_at) == content
+
+
+def test_a_hung_remote_with_many_readers_leaves_threads(serve, http_server, http_remote):
+    targets = {f"t{n}": {"path": f"t{n}"} for n in range(70)}
+    served = serve(targets, url=http_remote.url)
+    http_server.stall()
+    with ExitStack() as hung:
+        for name in list(targets) * 4:
+            line = f"GET /api/v1/targets/{name}/files/a"
+            token = f"Authorization: Bearer token-of-{name}"
+            hung.enter_context(raw_request(served.url, line, token))
+        http_server.wait_for_stalled()
+        assert served.tenant("t0").get("/status").status_code == 200
+        served.stop()
+
+
 def test_a_body_without_a_length_is_cut_off_at_the_limit(serve, monkeypatch):
     monkeypatch.setattr(writing, "MAX_FILE_BYTES", 1000)
-    monkeypatch.setattr(calls, "MAX_REQUEST_BYTES", 1000)
+    monkeypatch.setattr(writing, "MAX_REQUEST_BYTES", 1000)
     served = serve()
     for line in (f"PUT /api/v1{SITE}/files/a", f"POST /api/v1{SITE}/edits"):
         endless = {"body": b"3e9\r\n" + b"x" * 1001 + b"\r\n"}

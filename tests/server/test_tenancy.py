@@ -87,6 +87,38 @@ def test_a_refusal_that_quotes_a_neighbour_is_withheld(serve, remote):
     assert rival.delete(f"/targets/rival/refused/{listing.json()[0]['id']}").status_code == 404
 
 
+def test_a_refusal_of_an_own_path_that_looks_like_a_neighbours_is_shown(serve, remote):
+    remote.commit({"docs/rival-plans/a": "a"})
+    site = serve(NEIGHBOURS).tenant("site")
+    site.put("/targets/site/files/rival-plans/b/c", params=WAIT)
+    refused = site.delete("/targets/site/files/rival-plans/b", params=WAIT)
+    assert "docs/rival-plans/b is a directory" in refused.json()["reason"]
+
+
+@pytest.mark.parametrize("place", [{"path": "new"}, {"branch": "new"}])
+def test_the_next_holder_of_a_name_inherits_nothing(serve, remote, place):
+    remote.commit({"old/directory/a": "a"})
+    served = serve({})
+    definition = {"remote": "origin", "path": "old", "window": "1h"}
+    former = served.client(served.admin.put("/targets/blog", json=definition).json()["token"])
+    former.delete("/targets/blog/files/directory")
+    former.put("/targets/blog/files/secret-1", params={"author": BO})
+    former.post("/targets/blog/flush")
+    former.put("/targets/blog/files/secret-2", params={"author": BO})
+    served.admin.delete("/targets/blog")
+    blog = served.client(served.admin.put("/targets/blog", json=definition | place).json()["token"])
+    with events(blog) as heard:
+        blog.put("/targets/blog/files/mine")
+        served.service.flush()
+        published = next(data for name, data in heard if name == "published")
+    (status,) = blog.get("/status").json()
+    assert (status["state"], status["refused"]) == ("healthy", 0)
+    assert blog.get("/targets/blog/refused").json() == []
+    assert len(served.admin.get("/targets/blog/refused").json()) == 1
+    for shown in (json.dumps(published), blog.get("/overview").text):
+        assert "mine" in shown and "secret" not in shown and BO not in shown
+
+
 def test_a_token_bound_to_an_author(serve, remote):
     served = serve({"site": {"author": ADA}})
     site, edit = served.tenant("site"), {"path": "x", "content": "x"}
