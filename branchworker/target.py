@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Awaitable, Sequence
 from concurrent.futures import Future
 from typing import Literal
@@ -51,9 +52,16 @@ class Target(Intake[Receipt]):
         with self._journal.read() as db:
             return next((record.cursor for record in catalog.targets(db, self.name)), None)
 
-    def read(self, path: str | os.PathLike[str]) -> bytes | None:
-        """The newest accepted edit of a file, or else the remote's. None if there is no file."""
-        return self._inspector.read(self.worker.backlog.id, parse_path(path, self.policy.prefix))
+    def read(self, path: str | os.PathLike[str], *, asked_at: float | None = None) -> bytes | None:
+        """The newest accepted edit of a file, or else the remote's. None if there is no file.
+
+        Reads share any fetch that began after `asked_at`, a `time.monotonic()`; by default, now.
+        """
+        return self._inspector.read(
+            self.worker.backlog.id,
+            parse_path(path, self.policy.prefix),
+            time.monotonic() if asked_at is None else asked_at,
+        )
 
     def flush(self, timeout: Duration | None = None) -> None:
         """Like `Service.flush`, for this target's branch."""

@@ -81,3 +81,4 @@ class Commit:
     date: float
     target: str | None = None
     reason: str | None = None  # why its window closed; only in the `published` signal
+    directory: str | None = None  # the target's at the time, with its slash; likewise

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import pygit2
 
-from branchworker.admission import GitError, fan_out, redact
+from branchworker.admission import fan_out, redact
 from branchworker.events.edits import DELETED, SUBMODULE
 from branchworker.events.errors import BranchworkerError, InvalidInput, NotFound
 from branchworker.events.text import printable
@@ -14,6 +14,7 @@ from branchworker.registry import Registry, stored_remote
 from branchworker.reports.history import commits_of
 from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
 from branchworker.reports.status import status_of
+from branchworker.reports.tips import FreshTips
 from branchworker.reports.unpublished import files_of
 from branchworker.reports.views import CloneView, MirrorView, View
 from branchworker.workers.commits.tree import Tree
@@ -33,6 +34,7 @@ class Inspector:
         self._journal = journal
         self._registry = registry
         self._mirrors: dict[str, Mirror] = {}
+        self._tips = FreshTips(self._settled_tip)
 
     def status(self, names: Sequence[str] | None, *, fresh: bool = False) -> list[TargetStatus]:
         registry = self._registry
@@ -65,21 +67,22 @@ class Inspector:
         records = self._records(names)
         return _filled(fill, records, [TargetDiff(it.policy.target) for it in records])
 
-    def read(self, branch: int, path: bytes) -> bytes | None:
+    def read(self, branch: int, path: bytes, asked_at: float) -> bytes | None:
         with self._journal.read() as db:
             if (edit := pending.latest_edit(db, branch, path)) is not None:
                 return None if edit[0] == DELETED else edit[1]
         view = self._view(branch)
-        try:
-            tip = view.local() or view.published(fresh=True)
-        except GitError:
-            tip = view.published()  # during an outage, the last known version
+        tip = view.local() or self._tips.get(branch, view, asked_at)
         with view.repository.objects() as objects:
             entry = Tree(objects, tip).file(path)
             if entry is None or entry.mode == SUBMODULE:
                 return None
             view.get_blobs([entry.oid])
             return objects[entry.oid].peel(pygit2.Blob).data
+
+    def _settled_tip(self, branch: int) -> str | None:
+        with self._journal.read() as db:
+            return catalog.branch(db, branch).tip
 
     def _records(self, names: Sequence[str] | None) -> list[TargetRecord]:
         """All of them means those in use, and former ones whose work is not done."""

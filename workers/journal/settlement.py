@@ -135,8 +135,9 @@ class _Settler:
         if verdict.commit is not None:
             moment = float(date.partition(" ")[0])
             author = author or self._committer
+            directory = to_text(self._policies[policy].prefix)
             self.result.commits.append(
-                Commit(verdict.commit, author, verdict.subject, moment, target, reason)
+                Commit(verdict.commit, author, verdict.subject, moment, target, reason, directory)
             )
         if verdict.conflicts or verdict.refused or self._detoured:
             self._note_trouble(verdict, edits, target, request)
