@@ -29,12 +29,16 @@ class Narrator:
     """One line for each push, failure and conflict, and progress on a long scan.
 
     For a run that ends at its first failure, `failures` is off, and `told` keeps the lines.
+    A `clone` with no remote is its own destination, to which nothing is pushed.
     """
 
-    def __init__(self, signals: Signals, *, failures: bool = True) -> None:
+    def __init__(
+        self, signals: Signals, *, failures: bool = True, clone: str | None = None
+    ) -> None:
         self.pushed = False
         self.told: set[str] = set()
         self._failures = failures
+        self._clone = clone
         self._bar: Bar | None = None
         self._progress_at = time.monotonic() + _PLAIN_PROGRESS_INTERVAL
         for signal in signals:
@@ -53,10 +57,13 @@ class Narrator:
             return
         self._end_bar()
         self.pushed |= isinstance(notice, Published)
+        line = str(notice)
+        if isinstance(notice, Published) and notice.remote == self._clone:
+            line = line.replace("Pushed", "Added", 1)
         if not self._failures:
-            self.told.add(str(notice))
+            self.told.add(line)
         if self._failures or not isinstance(notice, Failed):
-            (say if notice.level == "INFO" else warn)(f"{time.strftime('%H:%M:%S')} {notice}")
+            (say if notice.level == "INFO" else warn)(f"{time.strftime('%H:%M:%S')} {line}")
 
     def _show_progress(self, notice: Progress) -> None:
         if notice.done == notice.total:

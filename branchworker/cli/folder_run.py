@@ -53,7 +53,11 @@ class Options:
 def watch(options: Options) -> int:
     with StopSignals(interrupts=True):
         run = _Run(options, patient=True)
-    with StopSignals() as stop, closing(run.open_service()) as service, Narrator(service.signals):
+    with (
+        StopSignals() as stop,
+        closing(run.open_service()) as service,
+        Narrator(service.signals, clone=run.work_tree),
+    ):
         target = run.add_target(service, watch=True)
         with ControlServer(service):  # before the banner, which scripts wait for
             run.announce("Watching", service, target)
@@ -74,7 +78,7 @@ def sync(options: Options) -> int:
     with StopSignals(interrupts=True):
         service = run.open_service()
         try:
-            with Narrator(service.signals, failures=False) as narrator:
+            with Narrator(service.signals, failures=False, clone=run.work_tree) as narrator:
                 target = run.add_target(service, watch=False)
                 try:
                     run.announce("Syncing", service, target)
@@ -173,6 +177,10 @@ class _Run:
             self._watched, self._name, policy.prefix, self.state_dir, remote, options.branch,
             patient=patient,
         )  # fmt: skip
+
+    @property
+    def work_tree(self) -> str | None:
+        return None if self._clone is None else os.fspath(self._clone.work_tree)
 
     def open_service(self) -> Service:
         # Edits that an earlier run accepted for another remote wait until that one is named again.

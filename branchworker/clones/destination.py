@@ -35,7 +35,6 @@ class Destination:
             return
         self._confirmed = _identity(upstream)
         settings = self.settings(upstream)
-        backlog.remote = settings["url"]
 
         def store(db: Connection) -> None:
             key = catalog.branch(db, backlog.id).remote

@@ -135,6 +135,7 @@ class ClonePublisher:
                 held = error  # what is committed already can still go, and changes still come
             head, recorded = ledger.head, ledger.recorded_through
             upstream = ledger.clone.upstream(ledger.backlog.name, self._remote)
+        ledger.backlog.remote = self._destination.settings(upstream)["url"]  # for the notices
         tidied = self._local.submit(self._tidy, work)  # a large index takes as long as the push
         commits: list[Commit] = []
         try:

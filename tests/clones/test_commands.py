@@ -55,6 +55,14 @@ def test_sync_fails_while_suspended_or_held(user, remote):
     user.assert_level(remote)
 
 
+def test_only_a_clone_with_a_remote_is_said_to_push(user, remote):
+    user.git("remote", "remove", "origin")
+    user.write("a.md", changed(1))
+    assert "Added 1 commit to main" in cli.run("sync", user.folder).stdout
+    user.git("remote", "add", "origin", remote.url)
+    assert "Pushed 1 commit to main" in cli.run("sync", user.folder).stdout
+
+
 def test_another_remote_means_plain_publishing_and_leaves_the_clone_alone(user, make_remote):
     elsewhere = make_remote("elsewhere")
     user.write("a.md", changed(1))
