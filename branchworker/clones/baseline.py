@@ -48,17 +48,17 @@ class CloneBaseline:
             self._branch.sync(WorkClass.INTERACTIVE, at_once=True)
 
     def heartbeat(self) -> set[bytes]:
-        """The user's own commits, merges and switches give no event that we listen to."""
+        """The user's own staging, commits, merges and switches give no event that we listen to."""
         ledger = self._ledger
         paths = set()
         while ledger.suggestions:
             paths.add(ledger.suggestions.pop())
         try:
             suspended = ledger.clone.suspension(ledger.backlog.name) is not None
-            stirred = not suspended and ledger.is_stirred()
+            stirred, staged = (False, False) if suspended else ledger.stirrings()
         except READ_ERRORS:
-            suspended, stirred = True, False
-        if stirred or suspended != self._was_suspended:
+            suspended, stirred, staged = True, False, False
+        if stirred or staged or suspended != self._was_suspended:
             paths.add(b"")
         if not suspended and (stirred or ledger.user_moved):
             ledger.user_moved = False
@@ -105,6 +105,9 @@ class CloneView:
         listing = clone.git(["status", *options, "--ignore-submodules=dirty", "--", pathspec], work)
         changed = {entry[3:].rstrip(b"/") for entry in listing.stdout.split(b"\0") if entry}
         return changed | set(baseline.below(self._db, self._ledger.folder, b""))
+
+    def dropped(self) -> frozenset[bytes]:
+        return self._facts.dropped
 
     def is_frozen(self, path: bytes) -> bool:
         return path in self._facts.frozen

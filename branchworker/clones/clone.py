@@ -54,6 +54,7 @@ class IndexFacts(NamedTuple):
     frozen: frozenset[bytes]  # assume-unchanged or skip-worktree
     unmerged: frozenset[bytes]
     resolved: frozenset[bytes]  # unmerged until lately
+    dropped: frozenset[bytes]  # in HEAD only, as after `git rm --cached`
 
 
 class Move(NamedTuple):
@@ -257,18 +258,26 @@ class Clone(Repository):
             command = ["ls-files", "-v", "-z", "--cached", "--resolve-undo"]
             listing = self.git(command, work).stdout.split(b"\0")
             marked = [(entry[0], entry[2:]) for entry in listing if entry and entry[0] != ord("H")]
+            command = ["diff", "--cached", "--diff-filter=D", "--name-only", "--no-renames", "-z"]
+            dropped = self.git(command, work).stdout.split(b"\0")[:-1]
             self._index = IndexFacts(
                 stamp,
                 frozenset(path for tag, path in marked if tag in b"hSs"),
                 frozenset(path for tag, path in marked if tag in b"Mm"),
                 frozenset(rest.partition(b"\t")[2] for tag, rest in marked if tag == ord("U")),
+                frozenset(dropped),
             )
         return self._index
 
-    def index_rewritten(self, stamp_before: bytes) -> None:
-        """Our own updates change none of the facts, so a save does not list a large index."""
+    def index_has_changed(self) -> bool:
+        """Since it was last listed, and other than by us."""
+        return self._index is not None and self._index.stamp != self.index_stamp()
+
+    def index_rewritten(self, stamp_before: bytes, paths: Iterable[bytes]) -> None:
+        """We know what our own updates change, so a save does not list a large index."""
         if self._index is not None and self._index.stamp == stamp_before:
-            self._index = self._index._replace(stamp=self.index_stamp())
+            dropped = self._index.dropped.difference(paths)
+            self._index = self._index._replace(stamp=self.index_stamp(), dropped=dropped)
 
     def _hook(self, name: str) -> Path:
         configured = self.config().get("core.hookspath")

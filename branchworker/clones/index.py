@@ -22,23 +22,25 @@ def index_info(entries: Mapping[bytes, Entry]) -> bytes:
 
 def set_entries(ledger: Ledger, entries: Mapping[bytes, Entry], work: WorkClass) -> None:
     if entries:
-        _write(ledger, SET_ENTRIES, index_info(entries), work)
+        _write(ledger, SET_ENTRIES, entries, index_info(entries), work)
 
 
 def add_files(ledger: Ledger, paths: Collection[bytes], work: WorkClass) -> None:
     """This gives the index their stamps too, so `git status` need not read them."""
     if paths:
-        _write(ledger, [*_ADD_FILES, "-z", "--stdin"], nul_separated(sorted(paths)), work)
+        _write(ledger, [*_ADD_FILES, "-z", "--stdin"], paths, nul_separated(sorted(paths)), work)
 
 
-def _write(ledger: Ledger, command: list[str], stdin: bytes, work: WorkClass) -> None:
+def _write(
+    ledger: Ledger, command: list[str], paths: Collection[bytes], stdin: bytes, work: WorkClass
+) -> None:
     clone = ledger.clone
     for _ in range(_LOCK_TRIES):
         ledger.check_unmoved()  # whoever held the lock may have switched branches
         before = clone.index_stamp()
         result = clone.git(command, work, stdin=stdin, check=False)
         if result.returncode == 0:
-            clone.index_rewritten(before)
+            clone.index_rewritten(before, paths)
             return
         if "index.lock" not in result.stderr:
             break

@@ -95,12 +95,12 @@ class Ledger:
                 self._stamp_checked = facts.stamp
             yield facts
 
-    def is_stirred(self) -> bool:
-        """Whether the user has moved the branch since we last looked."""
+    def stirrings(self) -> tuple[bool, bool]:
+        """Whether the user has moved the branch, and written the index, since we last looked."""
         if not self._lock.acquire(blocking=False):
-            return False
+            return False, False
         try:
-            return self.clone.tip(self.ref) != self.head
+            return self.clone.tip(self.ref) != self.head, self.clone.index_has_changed()
         finally:
             self._lock.release()
 

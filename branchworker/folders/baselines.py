@@ -33,6 +33,9 @@ class View(Protocol):
     def suspects(self, work: WorkClass) -> set[bytes] | None:
         """The paths that a full scan must look at, where that is known without a walk."""
 
+    def dropped(self) -> frozenset[bytes]:
+        """The files that their owner has told Git to stop tracking, so that ignore rules apply."""
+
     def is_frozen(self, path: bytes) -> bool:
         """Whether its owner has told Git to pass over changes to this file."""
 
@@ -71,6 +74,9 @@ class StoredView:
 
     def suspects(self, work: WorkClass) -> set[bytes] | None:
         return None
+
+    def dropped(self) -> frozenset[bytes]:
+        return frozenset()
 
     def is_frozen(self, path: bytes) -> bool:
         return False

@@ -60,7 +60,8 @@ class Survey:
     ) -> Findings:
         """`wanted` paths are not ignored; the `.git` in `plain_directories` is no repository."""
         found = self._found
-        self._wanted, self._plain_directories = set(wanted), set(plain_directories)
+        self._wanted = set(wanted) - self._view.dropped()
+        self._plain_directories = set(plain_directories)
         self._distrust_stamps = distrust_stamps
         found.scopes = self._scopes(paths)
         for scope in found.scopes:
@@ -74,6 +75,7 @@ class Survey:
         while level:
             level = [entry for directory in self._sort(level) for entry in self._list(directory)]
         self._look_for_unvisited()
+        self._let_go()
         found.missing = len(found.gone)
         self._leave_out_excluded()
         return found
@@ -211,6 +213,16 @@ class Survey:
                 self._compare(*entries[0])
             elif path not in found.problems:
                 found.gone.add(path)
+
+    def _let_go(self) -> None:
+        """A file that is dropped and ignored leaves the branch, although it stays on disk."""
+        found = self._found
+        dropped = [it for it in self._view.dropped() if it in found.known and it not in found.gone]
+        for path in self._ignored(dropped):
+            found.gone.add(path)
+            found.suspects.pop(path, None)
+            found.problems.pop(path, None)
+            found.repositories.discard(path)
 
     def _leave_out_excluded(self) -> None:
         found = self._found

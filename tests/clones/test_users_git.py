@@ -247,3 +247,42 @@ def test_what_is_staged_outside_the_watched_folder_stays_staged(user, remote):
     with pytest.raises(NotPublished, match="outside the watched folder"):
         user.sync()
     assert user.git("show", ":a.md") == "staged"
+
+
+@pytest.mark.parametrize("hook", [False, True])
+@pytest.mark.parametrize("name", ["a.md", "docs"])
+def test_a_file_that_is_ignored_and_untracked_is_published_no_more(user, remote, name, hook):
+    path = "docs/b.md" if name == "docs" else name
+    if hook:
+        user.hook("pre-commit", "true")
+    user.write(".gitignore", f"{name}\n")
+    user.sync()
+    assert path in remote.files()
+    user.git("rm", "-r", "--cached", name)
+    user.write(path, "secret")
+    user.scan()
+    user.sync()
+    user.write(path, "another secret")
+    user.sync()
+    assert path not in remote.files() and user.read(path) == "another secret"
+    assert "secret" not in remote.git("log", "--patch")
+    user.assert_level(remote)
+
+
+def test_a_watcher_notices_that_a_file_was_untracked(user, remote):
+    user.write(".gitignore", "a.md\n")
+    user.start(watch=True, window=0, poll=0)
+    user.sync()
+    user.git("rm", "--cached", "a.md")
+    wait_until(lambda: "Delete a.md" in user.subjects())
+    assert user.read("a.md") == LINES
+
+
+def test_a_file_that_is_untracked_but_not_ignored_stays(user, remote):
+    user.git("rm", "--cached", "a.md")
+    user.write("a.md", changed(1))
+    user.sync()
+    user.write(".gitignore", "a.md\n")
+    user.sync()
+    assert remote.files()["a.md"] == changed(1).encode()
+    user.assert_level(remote)
