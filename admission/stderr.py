@@ -18,6 +18,7 @@ _PROGRESS = re.compile(
     r"|(Enumerating objects|Counting objects|Checking connectivity): \d+"
     r"|Delta compression using up to"
     r"|Total \d+ \(delta"
+    r"|(download|upload) \d+/\d+ \d+/\d+ "  # Git LFS
     r")"
 )
 

@@ -19,6 +19,7 @@ from branchworker.admission import (
     WorkClass,
     run_git,
 )
+from branchworker.admission.stderr import StderrLog
 from branchworker.events.errors import InvalidInput
 from fixtures.programs import wait_until
 
@@ -77,6 +78,12 @@ def test_a_failure_raises_unless_told_not_to(subcommand):
         run(failing)
     result = run(failing, check=False)
     assert (result.returncode, result.stdout, result.stderr) == (3, b"out\n", "fatal: no good")
+
+
+def test_the_progress_of_large_files_is_left_out_of_stderr():
+    log = StderrLog()
+    log.feed(b"download 1/1 65536/786432 song.mp3\nfatal: gone\n")
+    assert log.finish().strip() == "fatal: gone"
 
 
 def test_stderr_keeps_both_ends_without_progress_or_controls(subcommand):

@@ -16,7 +16,7 @@ _TOO_LARGE = re.compile(r"HTTP 413|error: 413|exceeds maximum allowed size|fsck 
 # Neither says anything about a write: the pack was damaged, or the remote could not store it.
 _NOT_STORED = re.compile(rb"\((unpacker error|missing necessary objects|unable to migrate objects)")
 _REMOTE_SAYS = re.compile(r"^remote: *(.*\w.*?) *$", re.MULTILINE)
-_PORCELAIN = re.compile(r".\t|To \S|Done$")
+_PORCELAIN = re.compile(r".\t|To \S|Done$|Uploading LFS objects:")
 _LONGEST_REASON = 2000
 
 
