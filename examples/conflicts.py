@@ -11,8 +11,9 @@ with TemporaryRemote() as remote, TemporaryDirectory() as state, Service(state) 
     for content in (ORIGINAL, b"tea\nbread\ncream\n"):
         remote.commit({"merging/list.txt": content, "strict/list.txt": content})
 
-    for name, policy in (("merging", "merge"), ("strict", "refuse")):
-        target = service.add_target(GitTarget(name, remote.url, path=name, on_conflict=policy))
+    merging = GitTarget("merging", remote.url, path="merging")
+    strict = GitTarget("strict", remote.url, path="strict", on_conflict="refuse")
+    for target in map(service.add_target, (merging, strict)):
         receipt = target.write("list.txt", b"coffee\nbread\nmilk\n", base=blob_id(ORIGINAL))
         target.flush()
         outcome = receipt.wait()
