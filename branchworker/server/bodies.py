@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
+from io import BytesIO
 from typing import Any, Self
 
 from starlette.requests import Request
@@ -55,20 +56,17 @@ class Body:
         return self._room is self._rooms.large
 
     async def read(self, limit: int, what: str) -> bytes:
-        declared, chunks = _declared_size(self._request), list[bytes]()
-        if declared > limit:
+        if (declared := _declared_size(self._request)) > limit:
             raise _too_large(limit, what)
-        stream = self._request.stream()
-        if declared <= SMALL and await _read_within(stream, chunks, min(SMALL, limit)):
-            content = b"".join(chunks)
-            await self._take(self._rooms.small, len(content))
-            return content
-        await self._take(self._rooms.large, declared or limit)
-        if not await _read_steadily(stream, chunks, limit):
-            raise _too_large(limit, what)
-        content = b"".join(chunks)
-        self._keep(len(content))
-        return content
+        stream, buffer = self._request.stream(), BytesIO()
+        if declared <= SMALL and await _read_within(stream, buffer, min(SMALL, limit)):
+            await self._take(self._rooms.small, buffer.tell())
+        else:
+            await self._take(self._rooms.large, declared or limit)
+            if not await _read_steadily(stream, buffer, limit):
+                raise _too_large(limit, what)
+            self._keep(buffer.tell())
+        return buffer.getvalue()  # unlike a join of the chunks, this makes no copy
 
     async def _take(self, room: Room, size: int) -> None:
         if size:
@@ -83,10 +81,10 @@ class Body:
 
 async def small_json(request: Request, model: type[M]) -> M:
     """For a request that stores no edit. It takes no room, so a flush gets past waiting writes."""
-    chunks: list[bytes] = []
-    if _declared_size(request) > SMALL or not await _read_within(request.stream(), chunks, SMALL):
+    buffer = BytesIO()
+    if _declared_size(request) > SMALL or not await _read_within(request.stream(), buffer, SMALL):
         raise _too_large(SMALL, "this route")
-    return parsed(b"".join(chunks), model)
+    return parsed(buffer.getvalue(), model)
 
 
 def parsed(body: bytes, model: type[M]) -> M:
@@ -112,28 +110,25 @@ def _declared_size(request: Request) -> int:
     return int(headers.get("content-length", 0))
 
 
-async def _read_within(stream: AsyncIterator[bytes], chunks: list[bytes], most: int) -> bool:
-    """Adds to `chunks`, and says whether the body ended before that was more than `most` bytes."""
+async def _read_within(stream: AsyncIterator[bytes], buffer: BytesIO, most: int) -> bool:
+    """Whether the body ended before the buffer had more than `most` bytes."""
     async for chunk in stream:
-        chunks.append(chunk)
-        if (most := most - len(chunk)) < 0:
+        buffer.write(chunk)
+        if buffer.tell() > most:
             return False
     return True
 
 
-async def _read_steadily(stream: AsyncIterator[bytes], chunks: list[bytes], limit: int) -> bool:
-    size, ended = sum(map(len, chunks)), False
-    while size <= limit and not ended:
-        more: list[bytes] = []
+async def _read_steadily(stream: AsyncIterator[bytes], buffer: BytesIO, limit: int) -> bool:
+    while buffer.tell() <= limit:
         try:
             async with asyncio.timeout(_STALL):
-                ended = await _read_within(stream, more, min(SMALL, limit - size))
+                if await _read_within(stream, buffer, min(buffer.tell() + SMALL, limit)):
+                    return True
         except TimeoutError:
             message = "the body stopped arriving, or came too slowly; send it again"
             raise Rejected(408, "stalled", message, {"Connection": "close"}) from None
-        chunks += more
-        size += sum(map(len, more))
-    return ended
+    return False
 
 
 def _too_large(limit: int, what: str) -> TooLarge:

@@ -19,6 +19,7 @@ from branchworker.server.config import Config, parse_listen
 from branchworker.server.feed import Feed
 from branchworker.server.metrics import Metrics
 from branchworker.server.overview import Overviews
+from branchworker.server.protocol import Http
 from branchworker.server.tenants import Tenants
 from branchworker.service import Service
 
@@ -54,7 +55,7 @@ class Server:
             uvicorn.Config(
                 application(parts),
                 interface="asgi3",
-                http="httptools",
+                http=Http,
                 ws="none",
                 lifespan="off",
                 log_config=None,

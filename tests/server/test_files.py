@@ -283,6 +283,18 @@ def test_a_body_without_a_length_is_cut_off_at_the_limit(serve, monkeypatch):
             assert it.recv(12) == b"HTTP/1.1 413"
 
 
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_to_switch_protocols_loses_no_body(serve, remote, chunked):
+    site = serve().tenant("site")
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+    files = {"docs/small": b"small", "docs/large": b"large" * 200_000}
+    for path, content in files.items():  # on one connection
+        url = f"{SITE}/files/{path.removeprefix('docs/')}"
+        site.put(url, content=iter([content]) if chunked else content, headers=offer, params=WAIT)
+        assert site.get(url, headers=offer).content == content
+    assert remote.files() == files
+
+
 def test_half_of_a_body_is_not_stored(serve, remote):
     served = serve()
     line = f"PUT /api/v1{SITE}/files/half"
@@ -372,6 +384,14 @@ def test_a_bad_body_names_its_cause(idle, route, body, cause):
     response = idle.admin.post(f"{SITE}/{route}", content=body)
     assert response.status_code == 400
     assert cause in response.json()["message"]
+
+
+@pytest.mark.parametrize("author", ["José%20<j@example.com>", "Ada <ada@example.com>"])
+def test_a_url_that_is_not_encoded_names_the_remedy(idle, author):
+    with raw_request(idle.url, f"PUT /api/v1{SITE}/files/a?author={author}", AUTHORIZED) as it:
+        head, _, body = it.makefile("rb").read().partition(b"\r\n\r\n")
+    assert head.startswith(b"HTTP/1.1 400")
+    assert "percent-encode" in json.loads(body)["message"]
 
 
 def test_unknown_things_are_json_errors(idle):
