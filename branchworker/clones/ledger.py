@@ -65,6 +65,7 @@ class Ledger:
         self.undone: dict[bytes, Undone] = {}
         self.small_commits: set[str | None] = set()  # ours, in which a delta would save little
         self._target = target
+        self.dropped: frozenset[bytes] = frozenset()  # from the index, by the user
         self._stamp_checked = b""  # of the index, for markers
         self._lock = threading.RLock()
         with self.journal.read() as db:
@@ -93,6 +94,8 @@ class Ledger:
             if facts.stamp != self._stamp_checked:
                 self._check_for_markers(facts)
                 self._stamp_checked = facts.stamp
+                self.suggestions |= facts.dropped - self.dropped
+                self.dropped = facts.dropped
             yield facts
 
     def stirrings(self) -> tuple[bool, bool]:

@@ -78,6 +78,9 @@ class Recorder:
                 ledger.reread(outdated)
                 writes = self._closed(through)
             ledger.was_suspended = False
+        if let_go := self._work_tree.let_go((edit for it in writes for edit in it.edits), work):
+            ledger.reread(let_go)
+            writes = self._closed(through)
         if writes and self._hooks.any_before_commit():
             self._record_one_by_one(writes, work)
         elif writes:

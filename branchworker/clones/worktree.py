@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -68,6 +68,13 @@ class WorkTree:
             committed = {path: tree.file(path) or NOTHING for path in files}
         changed = {path for path in files if not self._is(path, on_disk[path], files[path])}
         return changed | self._never_committed(set(files), committed, work)
+
+    def let_go(self, edits: Iterable[StoredEdit], work: WorkClass) -> set[bytes]:
+        """The files that these edits write, and that the user has since untracked and ignored."""
+        if not (dropped := self._ledger.dropped):
+            return set()
+        written = {it.path for it in edits if it.mode != DELETED and not it.is_void}
+        return self._source.ignores.ignored([*filter(self._is_reachable, written & dropped)], work)
 
     def lagging_after(
         self, head: str | None, facts: IndexFacts, work: WorkClass

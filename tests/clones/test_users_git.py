@@ -269,6 +269,19 @@ def test_a_file_that_is_ignored_and_untracked_is_published_no_more(user, remote,
     user.assert_level(remote)
 
 
+def test_untracking_takes_back_an_edit_that_is_not_committed_yet(user, remote):
+    user.start(window=5)
+    user.write(".gitignore", "a.md\n")
+    user.write("a.md", "secret")
+    user.scan()
+    user.git("rm", "--cached", "a.md")
+    user.advance(5)
+    user.sync()
+    assert "a.md" not in remote.files() and "secret" not in remote.git("log", "--patch")
+    assert user.read("a.md") == "secret"
+    user.assert_level(remote)
+
+
 def test_a_watcher_notices_that_a_file_was_untracked(user, remote):
     user.write(".gitignore", "a.md\n")
     user.start(watch=True, window=0, poll=0)
