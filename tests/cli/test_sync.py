@@ -67,6 +67,12 @@ def test_a_branch_that_lost_the_folder_is_not_called_up_to_date(notes, remote, t
     assert set(remote.files("notes")) == {"README", "a.md"}
 
 
+def test_a_new_branch_that_would_not_differ_has_lost_nothing(notes, remote):
+    sync(notes, "--remote", remote.url)
+    assert "Up to date" in sync(notes, "--remote", remote.url, "--branch", "draft")
+    assert remote.branches() == ["main"]
+
+
 def test_held_deletions_fail_until_confirmed(notes, remote):
     write(notes, pages(10))
     sync(notes, "--remote", remote.url)
