@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,8 +33,9 @@ _INTERRUPTED_BRANCH = ("rebase-merge/head-name", "rebase-apply/head-name", "BISE
 _INDEX_SETTLES = 0.1
 _REFLOG_TAIL = 4096
 _SWITCHED_FROM = re.compile(r"checkout: moving from (\S+) to ")
+_LOOSE_REF = re.compile(rb"([0-9a-f]{40})\n")
 _LOCAL_SETTINGS = {
-    "core.fsync": "committed,reference",  # the journal lets go of what the branch has taken
+    "core.fsync": "committed",  # a ref must never name an object that a power cut can lose
     "fastimport.unpackLimit": "0",  # one pack, rather than a process and an fsync per object
 }
 
@@ -149,6 +151,10 @@ class Clone(Repository):
         raise InvalidInput(f"HEAD is detached in {self.work_tree}; switch to a branch first")
 
     def tip(self, ref: str) -> str | None:
+        """A save asks several times, so a loose ref is read without opening the repository."""
+        with suppress(OSError), open(f"{self.common_dir}/{ref}", "rb", buffering=0) as file:
+            if found := _LOOSE_REF.fullmatch(file.read(64)):
+                return found[1].decode()
         with self.objects() as objects:
             return resolve(objects, ref)
 

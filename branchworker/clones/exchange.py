@@ -57,11 +57,20 @@ class Exchange:
         self._folds: dict[str, str | None] = {}  # by local tip; None if nothing was left of it
 
     def run(
-        self, head: str | None, recorded_through: int, *, built_on: str | None, fetch_first: bool
+        self,
+        head: str | None,
+        recorded_through: int,
+        *,
+        built_on: str | None,
+        made: list[str],
+        fetch_first: bool,
     ) -> list[Commit]:
-        """Return the commits that were pushed. Those after `built_on` have only just been made."""
+        """Return the commits that were pushed. `made` are those just put on top of `built_on`."""
         self.covered_through = recorded_through
-        state = self._standing(head, all_new=built_on == self.tip)
+        if made and built_on == self.tip:  # nothing to work out, which a save would wait for
+            state = Standing(made, withdrawn=False, behind=False)
+        else:
+            state = self._standing(head)
         doubtful = fetch_first or self._redirected or state.behind or state.withdrawn
         pushed: list[str] = []
         for race in range(MOST_RACES + 1):
@@ -84,10 +93,9 @@ class Exchange:
         with self._clone.objects() as objects:
             return replay.described(objects, pushed, self._policy.target)
 
-    def _standing(self, head: str | None, *, all_new: bool = False) -> Standing:
-        """New commits cannot have been withdrawn, which spares a save the search for them."""
+    def _standing(self, head: str | None) -> Standing:
         self._once_seen |= self._clone.recent_tips(self._upstream.tracking_ref)
-        seen = {*self._folds, *(() if self._redirected or all_new else self._once_seen)}
+        seen = {*self._folds, *(() if self._redirected else self._once_seen)}
         with self._clone.objects() as objects:
             return replay.standing(objects, head, self.tip, seen)
 

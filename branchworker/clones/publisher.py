@@ -128,9 +128,9 @@ class ClonePublisher:
         self._await_window(job.through, job.stored)
         held: BranchworkerError | None = None
         with self._holding(work):
-            built_on = ledger.head
+            built_on, made = ledger.head, []
             try:
-                self._recorder.record(job.through, work)
+                made = self._recorder.record(job.through, work)
             except (HookRefused, SigningFailed) as error:
                 held = error  # what is committed already can still go, and changes still come
             head, recorded = ledger.head, ledger.recorded_through
@@ -145,7 +145,7 @@ class ClonePublisher:
                     redirected=self._destination.has_changed(upstream),
                 )  # fmt: skip
                 commits = exchange.run(
-                    head, recorded, built_on=built_on, fetch_first=job.failures > 0
+                    head, recorded, built_on=built_on, made=made, fetch_first=job.failures > 0
                 )
                 head, recorded = exchange.tip, exchange.covered_through
                 if head is not None and not upstream.configured:

@@ -66,9 +66,12 @@ class Recorder:
             self._held_through = max((edit.seq or 0 for edit in ledger.unrecorded(db)), default=0)
         self._touched: set[bytes] = set()  # committed, and not yet updated in the index
         self._made_commits = False
+        self._new_commits: list[str] = []
 
-    def record(self, through: int, work: WorkClass) -> None:
+    def record(self, through: int, work: WorkClass) -> list[str]:
+        """Return the new commits, oldest first."""
         ledger = self._ledger
+        self._new_commits = []
         if ledger.undone:
             self._restore(work)
         writes = self._closed(through)
@@ -87,6 +90,7 @@ class Recorder:
             request = Request(ledger.backlog.id, ledger.head, writes)
             (built,) = builder_for(ledger, work).build([request])
             self._move(built, [edit for write in writes for edit in write.edits], set(), work)
+        return self._new_commits
 
     def tidy(self, work: WorkClass) -> None:
         """The rest of a commit, for which a push need not wait."""
@@ -202,6 +206,7 @@ class Recorder:
         self._ledger.move(attempt, "commit", work, behind=behind, released=altered | refused)
         if attempt.head != attempt.parent:
             self._made_commits = True
+            self._new_commits += filter(None, (it.verdict.commit for it in built.plan.commits))
             self._touched |= changed | altered
             if not built.plan.rewrites_large_file:
                 self._ledger.small_commits.update(it.commit for it in attempt.verdicts)
