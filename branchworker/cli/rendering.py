@@ -43,7 +43,7 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
         yield "unpublished", f"{edits}, {counted(size, 'byte')}, the oldest from {age} ago"
     pushed_at, head = report["last_push_at"], (report["head"] or "")[:7]
     if pushed_at is not None:
-        yield "last push", f"{spoken(now - pushed_at)} ago ({head})"
+        yield "last push", f"{spoken(now - pushed_at)} ago; the branch is at {head}"
     elif remote:
         yield "last push", "never"
     if report["remote_head"]:

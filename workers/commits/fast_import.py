@@ -1,13 +1,15 @@
 """Any number of commits, on any number of branches, in one `git fast-import`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from branchworker.admission import WorkClass
 from branchworker.events.edits import SUBMODULE
 from branchworker.events.text import to_bytes
 from branchworker.workers.commits.blobs import Blobs
+from branchworker.workers.commits.crowds import Change, with_trees
 from branchworker.workers.commits.planner import Plan
+from branchworker.workers.commits.tree import Entry
 from branchworker.workers.repository import Repository
 
 # Reset to nothing at the end, so that no ref is ever written or locked; pushes name commit ids.
@@ -33,24 +35,38 @@ def import_commits(
     # import; deltas pay only for the trees of many small commits.
     bulk = sum(len(commit.changes) for commit in commits) > _BULK_CHANGES * len(commits)
     options = ["--date-format=raw-permissive", *(["--depth=0"] if bulk else [])]
+    crowded = {
+        mark: with_trees(repository, commit.changes, commit.crowds, work)
+        for mark, commit in enumerate(commits, 1)
+        if commit.crowds
+    }
     result = repository.git(
         # Without --done, a stream that was cut short would still commit.
         ["fast-import", "--quiet", "--done", *options],
         work,
-        stdin=_chunks(_commands(plans, blobs, to_bytes(committer))),
+        stdin=_chunks(_commands(plans, crowded, blobs, to_bytes(committer))),
         config=_CONFIG,
     )
     for commit, commit_id in zip(commits, result.stdout.decode().split(), strict=True):
         commit.verdict.commit = commit_id
 
 
-def _commands(plans: Sequence[Plan], blobs: Blobs, committer: bytes) -> Iterator[bytes]:
+def _commands(
+    plans: Sequence[Plan],
+    crowded: Mapping[int, tuple[list[Change], list[Change]]],
+    blobs: Blobs,
+    committer: bytes,
+) -> Iterator[bytes]:
     mark = 0
     for plan in plans:
         yield b"reset %s\n" % _REF
         start = b"from %s\n" % plan.parent.encode() if plan.parent else b""
         for commit in plan.commits:
             mark += 1
+            changes, in_trees = crowded.get(mark) or (commit.changes, [])
+            for _, entry in in_trees:
+                if entry is not None and (content := _content(blobs, entry)) is not None:
+                    yield from (b"blob\ndata %d\n" % len(content), content, b"\n")
             date, message = commit.date.encode(), to_bytes(commit.message).rstrip(b"\n") + b"\n"
             yield b"commit %s\nmark :%d\nauthor %s %s\ncommitter %s %s\ndata %d\n%s%s" % (
                 _REF, mark, to_bytes(commit.author), date, committer, date,
@@ -59,19 +75,24 @@ def _commands(plans: Sequence[Plan], blobs: Blobs, committer: bytes) -> Iterator
             start = b""
             for parent in commit.merged_parents:
                 yield b"merge %s\n" % parent.encode()
-            for path, entry in commit.changes:
+            for path, entry in changes:
                 if entry is None:
                     yield b"D %s\n" % quote(path)
-                elif entry.mode == SUBMODULE or (source := blobs.sources.get(entry.oid)) is None:
+                elif (content := _content(blobs, entry)) is None:
                     yield b"M %o %s %s\n" % (entry.mode, entry.oid.encode(), quote(path))
                 else:
-                    content = blobs.content(source)
                     yield b"M %o inline %s\ndata %d\n" % (entry.mode, quote(path), len(content))
                     yield content
                     yield b"\n"
             yield b"\n"
     yield b"".join(b"get-mark :%d\n" % number for number in range(1, mark + 1))
     yield b"reset %s\ndone\n" % _REF
+
+
+def _content(blobs: Blobs, entry: Entry) -> bytes | None:
+    """None for what the repository has already, or never holds."""
+    source = None if entry.mode == SUBMODULE else blobs.sources.get(entry.oid)
+    return None if source is None else blobs.content(source)
 
 
 def _chunks(pieces: Iterator[bytes]) -> Iterator[bytes]:

@@ -26,6 +26,7 @@ from branchworker.events.paths import conflict_copy
 from branchworker.events.text import to_text
 from branchworker.workers.commits.blobs import Blobs
 from branchworker.workers.commits.changes import coalesce
+from branchworker.workers.commits.crowds import Crowd, find_crowds
 from branchworker.workers.commits.filters import ATTRIBUTES, FilterCheck, Rules
 from branchworker.workers.commits.tree import Entry, Tree
 from branchworker.workers.journal.attempts import Verdict
@@ -44,6 +45,7 @@ class PlannedCommit(NamedTuple):
     message: str
     changes: list[tuple[bytes, Entry | None]]  # deletions first
     merged_parents: tuple[str, ...]
+    crowds: list[Crowd]
 
 
 @dataclass(slots=True)
@@ -323,12 +325,14 @@ class Planner:
         policy = write.policy
         message = write.message or render(policy.template, touched, author, policy.target, moment)
         self._verdict.subject = message.partition("\n")[0][:200]
+        changes = deletions + additions
+        earlier = (change for commit in self.plan.commits for change in commit.changes)
+        crowds = find_crowds(self.tree, changes, earlier)
         self.plan.commits.append(
             PlannedCommit(
-                self._verdict, author, write.date, message,
-                deletions + additions, write.merged_parents,
+                self._verdict, author, write.date, message, changes, write.merged_parents, crowds
             )
-        )  # fmt: skip
+        )
 
 
 def _mode_for(edit: StoredEdit, current: Entry | None) -> int:

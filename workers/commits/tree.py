@@ -68,12 +68,16 @@ class Tree:
             return None
         return next((parent for parent in parents_of(path) if self.file(parent)), None)
 
+    def listing(self, path: bytes) -> list[tuple[bytes, Entry]]:
+        """A subdirectory has the id that it was read with, or none if it is new."""
+        directory = self._directory(path)
+        return [] if directory is None else directory.entries()
+
     def files_below(self, path: bytes) -> Iterator[tuple[bytes, Entry]]:
         unvisited = [path]
         while unvisited:
             parent = unvisited.pop()
-            directory = self._directory(parent)
-            for name, entry in directory.entries() if directory else ():
+            for name, entry in self.listing(parent):
                 child = parent + b"/" + name if parent else name
                 if entry.mode == DIRECTORY:
                     unvisited.append(child)
