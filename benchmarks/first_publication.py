@@ -1,5 +1,7 @@
 """`branchworker sync` of 50,000 new files, against `git add -A`, `commit` and `push`."""
 
+import shutil
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,6 +27,14 @@ def run(options: Options) -> Iterator[Result]:
     with scratch() as root:
         costs = compare(root, sample_folder(root / "folder", FILES), options.repeats)
         yield Ratio("First publication of 50,000 files", "s", *costs, 2)
+    with scratch() as root:
+        costs = compare(root, sample_folder(root / "folder", FILES, flat=True), options.repeats)
+        yield Ratio("First publication, all in one directory", "s", *costs, None)
+    with scratch() as root:
+        library, installed = sysconfig.get_path("stdlib"), shutil.ignore_patterns("site-packages")
+        folder = shutil.copytree(library, root / "folder", symlinks=True, ignore=installed)
+        costs = compare(root, folder, options.repeats)
+        yield Ratio("First publication of Python's standard library", "s", *costs, None)
 
 
 def compare(root: Path, folder: Path, repeats: int) -> tuple[float, float]:
