@@ -1,6 +1,6 @@
 """A local repository: Git commands to change it, and pygit2 to read it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from glob import escape
 from pathlib import Path
@@ -67,6 +67,9 @@ class Repository:
         entries = to_text(self.git(["config", "--list", "-z"], work).stdout).split("\0")
         pairs = (entry.partition("\n") for entry in entries if entry)
         return {key: value if has_value else "true" for key, has_value, value in pairs}
+
+    def may_have_attributes(self, paths: Collection[bytes]) -> bool:
+        return True
 
     def list_remote(
         self,

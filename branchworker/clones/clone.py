@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,8 +11,10 @@ from typing import NamedTuple
 import pygit2
 
 from branchworker.admission import Cancellation, Endpoint, WorkClass, run_git
+from branchworker.clones.git_files import outer_attribute_files, user_config_files
 from branchworker.events.edits import REGULAR
 from branchworker.events.errors import InvalidInput
+from branchworker.events.paths import parents_of
 from branchworker.events.text import to_text
 from branchworker.folders.reading import stamp_of
 from branchworker.workers.commits.tree import Entry
@@ -126,10 +128,18 @@ class Clone(Repository):
     def config(
         self, work: WorkClass = WorkClass.LIFECYCLE, *, fresh: bool = False
     ) -> dict[str, str]:
-        stamp = _stamp(self.common_dir / "config")
+        stamp = b"/".join(map(_stamp, [f"{self.common_dir}/config", *user_config_files()]))
         if fresh or stamp != self._config_stamp:
             self._cached_settings, self._config_stamp = self.settings(work), stamp
         return self._cached_settings
+
+    def may_have_attributes(self, paths: Collection[bytes]) -> bool:
+        """Most clones have no attribute file at all, and a save need not start Git to hear so."""
+        if (outer := outer_attribute_files(self.config())) is None:
+            return True
+        parents = {b".", *(parent for path in paths for parent in parents_of(path))}
+        inner = (f"{self.work_tree}/{os.fsdecode(parent)}/.gitattributes" for parent in parents)
+        return any(map(os.path.lexists, (*inner, f"{self.common_dir}/info/attributes", *outer)))
 
     def checked_out(self) -> str | None:
         head = to_text((self.git_dir / "HEAD").read_bytes()).strip()
@@ -310,8 +320,8 @@ def _moves(reflog: Path) -> list[Move]:
     return [Move(line[:40], line[41:81], line.partition("\t")[2]) for line in lines]
 
 
-def _stamp(path: Path) -> bytes:
+def _stamp(path: Path | str) -> bytes:
     try:
-        return stamp_of(path.stat())
+        return stamp_of(os.stat(path))
     except OSError:
         return b""

@@ -77,7 +77,9 @@ class Reader:
         if not files:
             return
         wanted = (*_LINE_ENDINGS, *_REWRITING)
-        attributes = attributes_of(self._repository, files, wanted, self._work)
+        attributes = {}
+        if self._repository.may_have_attributes(files):
+            attributes = attributes_of(self._repository, files, wanted, self._work)
         to_convert: dict[bytes, str | None] = {}
         for path, info in files.items():
             found = attributes.get(path)

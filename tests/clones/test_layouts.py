@@ -1,5 +1,7 @@
 """The many shapes of a clone."""
 
+from pathlib import Path
+
 import pytest
 
 from branchworker import InvalidInput
@@ -120,6 +122,22 @@ def test_a_submodule_comes_in_a_files_place_and_goes_again(user, remote):
         user.sync()
         user.assert_level(remote)
         assert remote.tip() == other.head
+
+
+@pytest.mark.parametrize(
+    "place", ["docs/.gitattributes", ".git/info/attributes", "~/.config/git/attributes", "~/named"]
+)
+def test_attributes_apply_as_soon_as_they_exist_anywhere(user, remote, tmp_path, place):
+    user.write("docs/before", "n\r\n")
+    user.sync()
+    file = tmp_path / "notes" / Path(place).expanduser()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("after text\n")
+    if place == "~/named":
+        user.git("config", "--global", "core.attributesFile", place)
+    user.write("docs/after", "n\r\n")
+    user.sync()
+    assert (remote.files()["docs/before"], remote.files()["docs/after"]) == (b"n\r\n", b"n\n")
 
 
 def test_line_endings_are_what_git_add_would_store(user, remote):
