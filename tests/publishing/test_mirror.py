@@ -207,3 +207,23 @@ def test_repacking_beside_fetches_imports_and_readers(start, remote, commands, m
     assert commands.count("pack-objects") > 2
     assert commands.count("init") == 1
     assert [len(remote.log(f"b{n}")) for n in range(3)] == [21] * 3
+
+
+BROKEN_OFF = "fatal: fetch-pack: invalid index-pack output"
+
+
+@pytest.mark.parametrize(
+    ("kind", "words", "earlier_failures", "rebuilds"),
+    [
+        (Failure.OTHER, "fatal: pack has 2 unresolved deltas", 0, True),
+        (Failure.NETWORK, "error: non-monotonic index m.git/objects/pack/pack-1.idx", 0, True),
+        (Failure.OTHER, "error: in words that Git has yet to use", 0, False),
+        (Failure.OTHER, "error: in words that Git has yet to use", 2, True),
+        (Failure.NETWORK, "fatal: early EOF", 9, False),
+        (Failure.NETWORK, "remote: error: r.git/objects/pack/pack-1.pack is corrupt", 9, False),
+        (Failure.OTHER, "fatal: write error: No space left on device", 9, False),
+    ],
+)
+def test_damage_is_found_behind_a_failed_download(kind, words, earlier_failures, rebuilds):
+    error = GitError(kind, f"{words}\n{BROKEN_OFF}")
+    assert suggests_damage(error, earlier_failures) is rebuilds

@@ -19,19 +19,26 @@ _LOCAL_DAMAGE = re.compile(
     re.MULTILINE | re.IGNORECASE,
 )
 # A download that breaks off is reported in the same words as a pack that has rotted.
-_ELSEWHERE = re.compile(
-    r"early eof|invalid index-pack output|on the remote side|broken pipe|repository .*not exist"
-    r"|no space left|quota exceeded|too many open files|cannot allocate|out of memory",
+_BROKEN_OFF = re.compile(
+    r"early eof|invalid index-pack output|on the remote side|broken pipe|repository .*not exist",
     re.IGNORECASE,
+)
+# But it never names a stored object file, or lacks the bases that we said we had.
+_STORED_DAMAGE = re.compile(
+    r"^(?!remote:).*(/objects/(pack/pack-|[0-9a-f]{2}/)|unresolved delta)", re.MULTILINE
+)
+_EXHAUSTED = re.compile(
+    r"no space left|quota exceeded|too many open files|cannot allocate|out of memory", re.IGNORECASE
 )
 
 
 def suggests_damage(error: Exception, earlier_failures: int) -> bool:
     """No list of Git's words is complete, so a failure with no known cause counts if it lasts."""
     if not isinstance(error, GitError):
-        return isinstance(error, READ_ERRORS) and not _ELSEWHERE.search(str(error))
+        return isinstance(error, READ_ERRORS) and not _EXHAUSTED.search(str(error))
     words = f"{error.detail}\n{error.stderr}"
-    if error.kind in _ANSWERS or _ELSEWHERE.search(words):
+    if error.kind in _ANSWERS or _EXHAUSTED.search(words):
         return False
     lasting = error.kind is Failure.OTHER and earlier_failures >= _FAILURES_BEFORE_A_GUESS
-    return lasting or bool(_LOCAL_DAMAGE.search(words))
+    evidence = _STORED_DAMAGE if _BROKEN_OFF.search(words) else _LOCAL_DAMAGE
+    return lasting or bool(evidence.search(words))
