@@ -217,8 +217,7 @@ BROKEN_OFF = "fatal: fetch-pack: invalid index-pack output"
     [
         (Failure.OTHER, "fatal: pack has 2 unresolved deltas", 0, True),
         (Failure.NETWORK, "error: non-monotonic index m.git/objects/pack/pack-1.idx", 0, True),
-        (Failure.OTHER, "error: in words that Git has yet to use", 0, False),
-        (Failure.OTHER, "error: in words that Git has yet to use", 2, True),
+        (Failure.OTHER, f"fatal: cannot read existing object {'a' * 40}", 0, True),
         (Failure.NETWORK, "fatal: early EOF", 9, False),
         (Failure.NETWORK, "remote: error: r.git/objects/pack/pack-1.pack is corrupt", 9, False),
         (Failure.OTHER, "fatal: write error: No space left on device", 9, False),

@@ -23,9 +23,11 @@ _BROKEN_OFF = re.compile(
     r"early eof|invalid index-pack output|on the remote side|broken pipe|repository .*not exist",
     re.IGNORECASE,
 )
-# But it never names a stored object file, or lacks the bases that we said we had.
+# But it never speaks of an object that was stored before it began.
 _STORED_DAMAGE = re.compile(
-    r"^(?!remote:).*(/objects/(pack/pack-|[0-9a-f]{2}/)|unresolved delta)", re.MULTILINE
+    r"^(?!remote:).*(/objects/(pack/pack-|[0-9a-f]{2}/)|unresolved delta|Could not read \w{40}"
+    r"|existing object|SHA1 COLLISION|local object \w{40} is corrupt)",
+    re.MULTILINE,
 )
 _EXHAUSTED = re.compile(
     r"no space left|quota exceeded|too many open files|cannot allocate|out of memory", re.IGNORECASE
@@ -39,6 +41,7 @@ def suggests_damage(error: Exception, earlier_failures: int) -> bool:
     words = f"{error.detail}\n{error.stderr}"
     if error.kind in _ANSWERS or _EXHAUSTED.search(words):
         return False
+    if _BROKEN_OFF.search(words):
+        return bool(_STORED_DAMAGE.search(words))
     lasting = error.kind is Failure.OTHER and earlier_failures >= _FAILURES_BEFORE_A_GUESS
-    evidence = _STORED_DAMAGE if _BROKEN_OFF.search(words) else _LOCAL_DAMAGE
-    return lasting or bool(evidence.search(words))
+    return lasting or bool(_LOCAL_DAMAGE.search(words))
