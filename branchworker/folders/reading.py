@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import stat
 import struct
 import time
@@ -29,6 +30,7 @@ from branchworker.workers.repository import Repository, is_true
 FINE_TICK = 0.02
 _COARSE_TICK = 2.0
 _TRIES = 3
+_ABSENT = re.compile("could not open .* for reading: (No such file|Not a directory)")
 _LINE_ENDINGS = (b"text", b"eol", b"crlf")
 _REWRITING = (b"filter", b"ident", b"working-tree-encoding")
 _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # a FIFO put in its place must not block
@@ -170,7 +172,10 @@ class Reader:
             if len(oids) < len(paths):  # Git stops at the first file that it cannot convert
                 failed = paths[len(oids)]
                 reason = f"Git could not convert it: {' '.join(result.error().detail.split())}"
-                yield Held(failed, reason if self._lstat(failed) else None)
+                # It is no fault of a file that was replaced meanwhile, or away for a moment.
+                old, new = before[len(oids)], self._lstat(failed)
+                steady = old and new and stamp_of(old) == stamp_of(new)
+                yield Held(failed, reason if steady and not _ABSENT.search(result.stderr) else None)
             paths = paths[len(oids) + 1 :]
 
     def _stored(
