@@ -5,7 +5,7 @@ from branchworker.admission.cancellation import AdmissionCancelled, Cancellation
 from branchworker.admission.endpoint import Endpoint
 from branchworker.admission.failures import Failure, GitError
 from branchworker.admission.ledger import ClassSnapshot, Snapshot
-from branchworker.admission.parallel import fan_out
+from branchworker.admission.parallel import Threads, fan_out
 from branchworker.admission.redaction import redact
 from branchworker.admission.result import GitResult
 from branchworker.admission.runner import require_git, run_git
@@ -21,6 +21,7 @@ __all__ = [
     "GitError",
     "GitResult",
     "Snapshot",
+    "Threads",
     "WorkClass",
     "capacity",
     "fan_out",

@@ -1,13 +1,70 @@
-"""The one policy for doing Git work on many repositories."""
+"""The one policy for doing Git work on many repositories, and the threads that do it."""
 
+import threading
+from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
 
 from branchworker.admission.actor import capacity
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+
+
+class Threads:
+    """Starts calls in order, on threads that last only while there is work.
+
+    A ThreadPoolExecutor takes no work once the main thread has ended, which is when a flush at
+    exit needs it.
+    """
+
+    def __init__(self, most: int, name: str) -> None:
+        self._most = most
+        self._name = name
+        self._changed = threading.Condition()
+        self._calls: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
+        self._running = 0
+        self._closed = False
+
+    def submit(
+        self,
+        function: Callable[Arguments, Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Future[Result]:
+        """Raises RuntimeError after `close`."""
+        future: Future[Result] = Future()
+        future.set_running_or_notify_cancel()
+        with self._changed:
+            if self._closed:
+                raise RuntimeError(f"{self._name} is closed")
+            if self._running < self._most:
+                threading.Thread(target=self._run, name=self._name, daemon=True).start()
+                self._running += 1
+            self._calls.append((future, partial(function, *args, **kwargs)))
+        return future
+
+    def close(self) -> None:
+        """Wait for what has been submitted."""
+        with self._changed:
+            self._closed = True
+            self._changed.wait_for(lambda: not self._running)
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                if not self._calls:
+                    self._running -= 1
+                    self._changed.notify_all()
+                    return
+                future, call = self._calls.popleft()
+            try:
+                future.set_result(call())
+            except BaseException as error:
+                future.set_exception(error)
 
 
 def fan_out(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result | Exception]:
@@ -25,5 +82,5 @@ def fan_out(function: Callable[[Item], Result], items: Iterable[Item]) -> list[R
     pending = list(items)
     if len(pending) <= 1:
         return [attempt(item) for item in pending]
-    with ThreadPoolExecutor(capacity(), thread_name_prefix="git-fan-out") as pool:
-        return list(pool.map(attempt, pending))
+    threads = Threads(capacity(), "git-fan-out")
+    return [future.result() for future in [threads.submit(attempt, item) for item in pending]]

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Sequence
 from concurrent.futures import Future
 from typing import Literal
 
+from branchworker.admission import WorkClass
 from branchworker.events.durations import Duration, seconds
 from branchworker.events.errors import Closed, InvalidInput
 from branchworker.events.paths import parse_path
@@ -136,5 +137,5 @@ class Target(Intake[Receipt]):
 
         self._journal.check_process()
         if submission.kind is Kind.SAVE and self.folder is not None:
-            await asyncio.to_thread(self.folder.scan)
+            await asyncio.wrap_future(self.folder.request_scan(WorkClass.INTERACTIVE))
         return await asyncio.wrap_future(self._begin(submission))

@@ -84,7 +84,7 @@ def blob_id(content: bytes) -> str:
 def check_edit(edit: Write | Delete, prefix: bytes, default_author: str) -> Edit:
     if not isinstance(edit, Write | Delete):
         raise InvalidInput(f"an edit is a Write or a Delete, not {type(edit).__name__}")
-    path = parse_path(edit.path, prefix)
+    path = parse_path(edit.path, prefix, writing=isinstance(edit, Write))
     author = parse_author(edit.author) or default_author
     base = None if edit.base is None else _checked_base(edit.base)
     if isinstance(edit, Delete):

@@ -8,6 +8,7 @@ from branchworker.events.errors import InvalidInput
 from branchworker.events.text import printable, to_bytes, to_text
 
 MAX_PATH_BYTES = 4096
+MAX_DEPTH = 256  # directories
 _LONGEST_NAME = 255
 
 # macOS skips some code points when it compares names, and Git ends a name at invalid UTF-8.
@@ -31,9 +32,25 @@ _BAD_BRANCH = re.compile(
 
 
 def path_problem(path: bytes, *, symlink: bool = False) -> str | None:
-    """Why Git would not take this path, or None."""
+    """Why no file may be published at this path, or None."""
+    return size_problem(path) or git_problem(path, symlink=symlink)
+
+
+def size_problem(path: bytes) -> str | None:
+    """Git stores such a path, so a branch may have it, but disks and tools fail on it."""
+    if len(path) <= _LONGEST_NAME:
+        return None
     if len(path) > MAX_PATH_BYTES:
         return f"is longer than {MAX_PATH_BYTES:,} bytes"
+    if path.count(b"/") > MAX_DEPTH:
+        return f"is more than {MAX_DEPTH} directories deep"
+    if max(map(len, path.split(b"/"))) > _LONGEST_NAME:
+        return f"has a name longer than {_LONGEST_NAME} bytes"
+    return None
+
+
+def git_problem(path: bytes, *, symlink: bool = False) -> str | None:
+    """Why Git would not take this path, or None."""
     if not _WORTH_A_LOOK.search(path):
         return None
     if b"\0" in path:
@@ -56,8 +73,11 @@ def _as_macos_sees_it(path: bytes) -> bytes:
     return path if path.isascii() else to_bytes(_INVISIBLE.sub("", to_text(path)))
 
 
-def parse_path(path: object, prefix: bytes = b"") -> bytes:
-    """The path in the repository. `prefix` is empty or ends with a slash."""
+def parse_path(path: object, prefix: bytes = b"", *, writing: bool = False) -> bytes:
+    """The path in the repository. `prefix` is empty or ends with a slash.
+
+    What is too deep or has too long a name for `writing` can still be read and deleted.
+    """
     if isinstance(path, os.PathLike):
         path = os.fspath(path)
     if not isinstance(path, str):
@@ -66,9 +86,11 @@ def parse_path(path: object, prefix: bytes = b"") -> bytes:
         raw = to_bytes(path)
     except UnicodeEncodeError:
         raise InvalidInput(f"path '{printable(path[:200])}' is not valid Unicode") from None
-    if problem := path_problem(raw) or (prefix and path_problem(prefix + raw)):
+    whole = prefix + raw
+    oversized = size_problem(whole) if writing or len(whole) > MAX_PATH_BYTES else None
+    if problem := oversized or git_problem(raw) or (prefix and git_problem(whole)):
         raise InvalidInput(f"path '{printable(path[:200])}' {problem}")
-    return prefix + raw
+    return whole
 
 
 def parse_prefix(path: str) -> bytes:

@@ -12,6 +12,7 @@ from branchworker.clones.clone import Clone
 from branchworker.clones.setup import check_is_part_of, own_remote
 from branchworker.events.errors import BranchworkerError
 from branchworker.folders.layout import existing
+from branchworker.folders.walking import walk
 from branchworker.locations import state_dir_for
 from branchworker.registry import stored_remote
 from branchworker.workers.journal import catalog
@@ -65,7 +66,7 @@ def examine(
 
 
 def inotify(folders: list[Path], limit: int) -> Check:
-    needed = sum(1 for folder in folders for _ in os.walk(folder))
+    needed = sum(1 for folder in folders for _ in walk(folder))
     detail = f"{needed:,} directories to watch, with a limit of {limit:,} for all your programs"
     if needed <= limit * 0.8:
         return Check("inotify", True, detail)

@@ -110,7 +110,12 @@ class CloneView:
         return self._facts.dropped
 
     def is_frozen(self, path: bytes) -> bool:
-        return path in self._facts.frozen
+        """A file that cannot be checked out has not been deleted."""
+        clone = self._ledger.clone
+        return path in self._facts.frozen or (
+            clone.unfit(path) is not None
+            and not os.path.lexists(clone.work_tree / os.fsdecode(path))
+        )
 
     def has_crlf(self, path: bytes) -> bool:
         entry = self._head.file(path)

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from branchworker.admission import Cancellation, Endpoint, WorkClass, run_git
 from branchworker.clones.git_files import outer_attribute_files, user_config_files
 from branchworker.events.edits import REGULAR
 from branchworker.events.errors import InvalidInput
-from branchworker.events.paths import parents_of
+from branchworker.events.paths import parents_of, size_problem
 from branchworker.events.text import to_text
 from branchworker.folders.reading import stamp_of
 from branchworker.workers.commits.tree import Entry
@@ -34,6 +35,7 @@ _INTERRUPTED_BRANCH = ("rebase-merge/head-name", "rebase-apply/head-name", "BISE
 # Git writes the index first and HEAD after it, and in between the files belong to neither.
 _INDEX_SETTLES = 0.1
 _REFLOG_TAIL = 4096
+_STAGING_ROOM = 32  # what the staging directory adds to a path
 _SWITCHED_FROM = re.compile(r"checkout: moving from (\S+) to ")
 _LOOSE_REF = re.compile(rb"([0-9a-f]{40})\n")
 _LOCAL_SETTINGS = {
@@ -140,6 +142,21 @@ class Clone(Repository):
         parents = {b".", *(parent for path in paths for parent in parents_of(path))}
         inner = (f"{self.work_tree}/{os.fsdecode(parent)}/.gitattributes" for parent in parents)
         return any(map(os.path.lexists, (*inner, f"{self.common_dir}/info/attributes", *outer)))
+
+    def unfit(self, path: bytes) -> str | None:
+        """Why a file cannot be checked out here, or None."""
+        if problem := size_problem(path):
+            return problem
+        longest_name, longest_path = self._room
+        if len(path) > longest_name and max(map(len, path.split(b"/"))) > longest_name:
+            return "has a name that is too long for this disk"
+        return "is too long for this disk" if len(path) > longest_path else None
+
+    @cached_property
+    def _room(self) -> tuple[int, int]:
+        used = max(len(os.fsencode(it)) for it in (self.work_tree, self.git_dir)) + _STAGING_ROOM
+        name, path = (os.pathconf(self.work_tree, it) for it in ("PC_NAME_MAX", "PC_PATH_MAX"))
+        return name, path - used
 
     def checked_out(self) -> str | None:
         head = to_text((self.git_dir / "HEAD").read_bytes()).strip()

@@ -1,10 +1,10 @@
 """A clone's side of the branch worker: commit locally, then exchange with the upstream."""
 
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
-from branchworker.admission import WorkClass
+from branchworker.admission import Threads, WorkClass
 from branchworker.clones.clone import Upstream
 from branchworker.clones.destination import Destination
 from branchworker.clones.exchange import Exchange
@@ -47,8 +47,8 @@ class ClonePublisher:
         self._through = 0  # the newest closed window
         self._interrupted = False  # by the user's Git
         # Two threads, so that windows are committed while a push hangs.
-        self._local = ThreadPoolExecutor(1, "branchworker-commit")
-        self._network = ThreadPoolExecutor(1, "branchworker-sync")
+        self._local = Threads(1, "branchworker-commit")
+        self._network = Threads(1, "branchworker-sync")
         self._upkeep = Upkeep(ledger.clone)
         self._has_published = False
         self._held = False  # the last publication failed for something that an edit may mend
@@ -67,13 +67,13 @@ class ClonePublisher:
                 self.record(self._through, None)
 
     def wait_until_idle(self) -> None:
-        for executor in (self._network, self._local):
-            executor.submit(lambda: None).result()
+        for thread in (self._network, self._local):
+            thread.submit(lambda: None).result()
         self._upkeep.request().result()
 
     def close(self) -> None:
-        self._network.shutdown()
-        self._local.shutdown()
+        self._network.close()
+        self._local.close()
         self._upkeep.close()
 
     def _record_early(self, through: int, stored: Future[None] | None) -> None:

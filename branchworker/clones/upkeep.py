@@ -1,12 +1,12 @@
 """Keeps a clone's packs and loose objects bounded. The runner turns Git's own upkeep off."""
 
 import os
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 
 from loguru import logger
 
-from branchworker.admission import AdmissionCancelled, WorkClass
+from branchworker.admission import AdmissionCancelled, Threads, WorkClass
 from branchworker.clones.clone import Clone
 from branchworker.events.errors import BranchworkerError
 
@@ -23,14 +23,14 @@ _GC = [
 class Upkeep:
     def __init__(self, clone: Clone) -> None:
         self._clone = clone
-        self._thread = ThreadPoolExecutor(1, "branchworker-upkeep")
+        self._thread = Threads(1, "branchworker-upkeep")
         self._left = 0.0  # by the last run, which another would not reduce
 
     def request(self) -> Future[None]:
         return self._thread.submit(self._run)
 
     def close(self) -> None:
-        self._thread.shutdown()
+        self._thread.close()
 
     def _run(self) -> None:
         clutter = self._clutter()

@@ -14,7 +14,7 @@ from branchworker.clones.ledger import NOTHING, Ledger
 from branchworker.clones.staging import Staging
 from branchworker.events.edits import DELETED, REGULAR, SUBMODULE
 from branchworker.events.errors import BranchworkerError
-from branchworker.events.paths import parents_of, path_problem
+from branchworker.events.paths import git_problem, parents_of
 from branchworker.events.text import listed, to_text
 from branchworker.folders.comparison import Source
 from branchworker.folders.layout import is_temporary
@@ -89,7 +89,7 @@ class WorkTree:
         with ledger.journal.read() as db:
             rows = baseline.below(db, ledger.folder, b"")
         old = {path: before or NOTHING for path, before, _ in changes}
-        if unsafe := [path for path in old if path_problem(path)]:
+        if unsafe := [path for path in old if git_problem(path)]:
             raise PullBlocked(f"the remote has paths that Git forbids: {_listed(unsafe)}")
         blobs = [after.oid for _, _, after in changes if after and after.mode != SUBMODULE]
         self._clone.fetch_missing(blobs, work)
@@ -203,6 +203,11 @@ class WorkTree:
         self, behind: Mapping[bytes, Entry], wanted: Mapping[bytes, Entry], work: WorkClass
     ) -> set[bytes]:
         """Replace the files that are still what their rows say. Return those now at HEAD."""
+        unfit = {path: why for path in behind if (why := self._clone.unfit(path))}
+        for path, why in unfit.items():
+            if wanted[path] != NOTHING:
+                self._stuck[path] = f"its path {why}; rename it on the remote"
+        behind = {path: entry for path, entry in behind.items() if path not in unfit}
         links = {path for path, entry in behind.items() if entry.mode == SUBMODULE}
         arrived = {path for path in links if self._has_followed(path, wanted[path], work)}
         vacated = {path for path in links - arrived if not os.path.lexists(self._file(path))}
@@ -225,7 +230,7 @@ class WorkTree:
         for path in arrived:
             if wanted[path].mode == SUBMODULE and self._make_parents(path):
                 self._file(path).mkdir(exist_ok=True)
-        return arrived
+        return arrived | (unfit.keys() - self._stuck.keys())
 
     def _has_followed(self, path: bytes, wanted: Entry, work: WorkClass) -> bool:
         """A submodule's checkout is the user's to update or remove; an empty directory is not."""
@@ -299,6 +304,8 @@ class WorkTree:
 
     def _is_reachable(self, path: bytes) -> bool:
         """Never through a symbolic link, which could lead out of the clone."""
+        if self._clone.unfit(path):
+            return False
         parents = map(self._file, parents_of(path))
         return all(parent.is_dir() and not parent.is_symlink() for parent in parents)
 
@@ -317,9 +324,14 @@ class WorkTree:
         file = self._file(path)
         if file.is_symlink() or not file.is_dir():
             return True
-        if any(files for _, _, files in os.walk(file)):
-            return False
-        for directory, _, _ in os.walk(file, topdown=False):
+        directories = [os.fspath(file)]
+        for directory in directories:  # os.walk recurses
+            with os.scandir(directory) as entries:
+                for entry in entries:
+                    if not entry.is_dir(follow_symlinks=False):
+                        return False
+                    directories.append(entry.path)
+        for directory in reversed(directories):
             os.rmdir(directory)
         return True
 

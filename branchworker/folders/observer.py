@@ -16,6 +16,7 @@ from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
 from branchworker.folders.layout import within
+from branchworker.folders.walking import bound_watchdog
 
 # Without a filter our own reads would be events. Watches of one directory must share it.
 _FILTER: list[type[events.FileSystemEvent]] = [
@@ -55,6 +56,7 @@ class SharedObserver(logging.Handler):
         super().__init__(logging.WARNING)
         # On Linux, full events tell what was moved out from what was deleted.
         options: dict[str, Any] = {"generate_full_events": True} if sys.platform == "linux" else {}
+        bound_watchdog()
         self._observer = Observer(**options)
         # It comes with a directory that is moved into a new one, after which `Watch` starts anew.
         warnings.filterwarnings("ignore", "Callback with id", RuntimeWarning, "watchdog")

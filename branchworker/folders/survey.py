@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from branchworker.admission import GitError, WorkClass
 from branchworker.events.edits import SUBMODULE
-from branchworker.events.paths import parents_of, path_problem
+from branchworker.events.paths import parents_of, path_problem, size_problem
 from branchworker.folders.baselines import NotNow, View
 from branchworker.folders.ignores import Ignores
 from branchworker.folders.layout import Layout, is_temporary, within
@@ -117,6 +117,9 @@ class Survey:
     def _list(self, directory: bytes) -> list[tuple[bytes, os.stat_result]]:
         prefix = directory + b"/" if directory else b""
         entries = []
+        if problem := size_problem(self._prefix + prefix):
+            self._found.problems[directory] = f"its path {problem}"
+            return []
         try:
             names = os.listdir(self._root + directory)
         except (FileNotFoundError, NotADirectoryError):

@@ -130,23 +130,26 @@ def differences(
     if old is None or new is None:
         files = Tree(objects, old or new).files_below(b"")
         return [(path, None, e) if old is None else (path, e, None) for path, e in files]
-    return _compared(objects, b"", commit_at(objects, old).tree, commit_at(objects, new).tree)
-
-
-def _compared(
-    objects: pygit2.Repository, prefix: bytes, old: pygit2.Tree | None, new: pygit2.Tree | None
-) -> list[tuple[bytes, Entry | None, Entry | None]]:
-    before, after = dict(_Directory(old).entries()), dict(_Directory(new).entries())
-    found = []
-    for name in sorted({name for name, _ in before.items() ^ after.items()}):
-        sides = (before.get(name), after.get(name))
-        files = [side if side and side.mode != DIRECTORY else None for side in sides]
-        trees = [
-            objects[side.oid].peel(pygit2.Tree) if side and side.mode == DIRECTORY else None
-            for side in sides
-        ]
-        if any(files):
-            found.append((prefix + name, files[0], files[1]))
-        if trees != [None, None]:
-            found += _compared(objects, prefix + name + b"/", trees[0], trees[1])
+    found: list[tuple[bytes, Entry | None, Entry | None]] = []
+    roots = [Entry(DIRECTORY, str(commit_at(objects, it).tree_id)) for it in (old, new)]
+    # A stack, because a branch may be deeper than Python can recurse.
+    unvisited: list[tuple[bytes, Entry | None, Entry | None]] = [(b"", roots[0], roots[1])]
+    while unvisited:
+        path, before, after = unvisited.pop()
+        was_tree = before is not None and before.mode == DIRECTORY
+        is_tree = after is not None and after.mode == DIRECTORY
+        sides = (None if was_tree else before, None if is_tree else after)
+        if sides != (None, None):
+            found.append((path, *sides))
+        if was_tree or is_tree:
+            prefix = path + b"/" if path else b""
+            olds, news = _children(objects, before), _children(objects, after)
+            names = sorted({name for name, _ in olds.items() ^ news.items()}, reverse=True)
+            unvisited += [(prefix + name, olds.get(name), news.get(name)) for name in names]
     return found
+
+
+def _children(objects: pygit2.Repository, entry: Entry | None) -> dict[bytes, Entry]:
+    if entry is None or entry.mode != DIRECTORY:
+        return {}
+    return dict(_Directory(objects[entry.oid].peel(pygit2.Tree)).entries())
