@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from glob import escape
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -123,10 +122,6 @@ def scratch_beside(path: Path) -> Iterator[Path]:
     prefix = path.name + _SCRATCH_MARK
     with TemporaryDirectory(prefix=prefix, dir=path.parent, ignore_cleanup_errors=True) as scratch:
         yield Path(scratch)
-
-
-def scratch_left_beside(path: Path) -> list[Path]:
-    return list(path.parent.glob(f"{escape(path.name)}{_SCRATCH_MARK}*"))
 
 
 def resolve(objects: pygit2.Repository, ref: str) -> str | None:

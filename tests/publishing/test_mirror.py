@@ -1,17 +1,26 @@
 """The mirror is a cache: damage costs one rebuild, and nothing else causes one."""
 
+import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
 from branchworker import GitTarget, NotPublished, Write, blob_id
-from branchworker.admission import Failure, GitError, require_git
+from branchworker.admission import Failure, GitError, WorkClass, require_git
 from branchworker.testing import settle
-from branchworker.workers.publishing import repack
+from branchworker.workers.publishing import fetching, repack
 from branchworker.workers.publishing.damage import suggests_damage
+from branchworker.workers.publishing.mirror import Mirror
+from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.publishing.upkeep import REBUILD_INTERVAL
 from fixtures.damage import DAMAGE, damage
+from fixtures.programs import wait_until
 from fixtures.services import mirror_of
+
+MAIN = "refs/heads/main"
+WORK = WorkClass.INTERACTIVE
 
 
 def publish(target, path, content, **options):
@@ -59,7 +68,7 @@ def test_locks_left_by_a_killed_run_cost_no_rebuild(start, remote, commands):
     with start() as service:
         publish(service.add_target(GitTarget("site", remote.url)), "a.md", "1")
     mirror = mirror_of(service)
-    damage(mirror, "refs/*/* locked")
+    (mirror / "tmp_fetch_abc").mkdir()
     (mirror / "shallow.lock").touch()
     (mirror / "objects/pack/tmp_pack_abc").touch()
     remote.commit({"b.md": "2"})
@@ -226,3 +235,144 @@ BROKEN_OFF = "fatal: fetch-pack: invalid index-pack output"
 def test_damage_is_found_behind_a_failed_download(kind, words, earlier_failures, rebuilds):
     error = GitError(kind, f"{words}\n{BROKEN_OFF}")
     assert suggests_damage(error, earlier_failures) is rebuilds
+
+
+@pytest.fixture
+def slowly(home, tmp_path):
+    """`with slowly(call) as result:` holds a local remote's next pack, after Git took its locks."""
+    armed, held, hook = (tmp_path / name for name in ("armed", "held", "hook"))
+    hook.write_text(
+        f"#!/bin/sh\nif mv {armed} {held} 2>/dev/null; then\n"
+        f'  while [ -e {held} ]; do sleep 0.01; done\nfi\nexec "$@"\n'
+    )
+    hook.chmod(0o755)
+    (home / ".gitconfig").write_text(f"[uploadpack]\npackObjectsHook = {hook}\n")
+
+    @contextmanager
+    def slowly(call):
+        armed.touch()
+        with ThreadPoolExecutor(1) as pool:
+            result = pool.submit(call)
+            wait_until(held.exists)
+            try:
+                yield result
+                assert not result.done()
+            finally:
+                held.unlink()
+
+    return slowly
+
+
+def visible_history(mirror, tip):
+    return mirror.git(["rev-list", tip], WORK).stdout.decode().split()
+
+
+@pytest.mark.parametrize("kind", ["blob", "ref", "first", "deepening"])
+def test_a_slow_fetch_holds_up_nobody(start, remote, slowly, commands, kind):
+    for number in range(4):
+        remote.commit({"a.md": str(number)})
+    service = start()
+    site = service.add_target(GitTarget("site", remote.url))
+    publish(site, "b.md", "1")
+    mirror, endpoint = site.worker.publisher.lane.mirror, Remote(remote.url).endpoint
+    known = remote.tip()
+    for text in "12":
+        remote.commit({"theirs.md": text})
+    slow = {
+        "blob": lambda: mirror.fetch_blobs(endpoint, {blob_id(b"3")}, set(), WORK),
+        "ref": lambda: mirror.fetch(endpoint, [MAIN], WORK, known=[known]),
+        "first": lambda: mirror.fetch(endpoint, [MAIN], WORK, depth=1),
+        "deepening": lambda: mirror.fetch(endpoint, [MAIN], WORK, depth=6),
+    }[kind]
+    asked_at = remote.tip()
+    with slowly(slow) as result:
+        remote.commit({"theirs.md": "3"})
+        site.write("b.md", "2")
+        service.flush(timeout=20)  # loses a race, and fetches the same ref
+        service.add_target(GitTarget("new", remote.url, "new")).write("c.md", "3")
+        service.flush(timeout=20)
+    assert result.result() == (None if kind == "blob" else {MAIN: asked_at})
+    assert mirror.has([blob_id(b"3")]) or kind != "blob"
+    everything = [commit.id for commit in reversed(remote.log("new"))]
+    assert (
+        visible_history(mirror, remote.tip("new")) == everything[: 9 if kind == "deepening" else 7]
+    )
+    assert commands.count("init") == 1
+    assert not list(mirror.git_dir.glob("tmp_*"))
+
+
+@pytest.fixture
+def mirror(tmp_path):
+    return Mirror(tmp_path / "state", "remote", None)
+
+
+def test_a_fetch_with_a_depth_hides_no_history(mirror, remote):
+    endpoint = Remote(remote.url).endpoint
+    commits = [remote.commit({"a.md": str(number)}) for number in range(5)]
+    for depth, visible in [(2, 2), (1, 2), (4, 4), (2, 4), (9, 5), (1, 5)]:
+        assert mirror.fetch(endpoint, [MAIN], WORK, depth=depth) == {MAIN: commits[-1]}
+        assert visible_history(mirror, commits[-1]) == commits[::-1][:visible]
+    newest = remote.commit({"a.md": "5"})
+    mirror.fetch(endpoint, [MAIN], WORK, depth=1)
+    assert len(visible_history(mirror, newest)) == 6
+
+
+def test_a_new_branch_does_not_download_its_parent_again(mirror, make_remote):
+    remote = make_remote("whole", allow_filters=False)
+    endpoint = Remote(remote.url).endpoint
+    remote.commit({"big.txt": "".join(blob_id(b"%d" % n) for n in range(5000))})
+    mirror.fetch(endpoint, ["HEAD"], WORK, depth=1)
+    remote.commit({"a.md": "1"})
+    mirror.fetch(endpoint, ["HEAD"], WORK, depth=1)
+    small, large = sorted(it.stat().st_size for it in mirror.git_dir.glob("objects/pack/*.pack"))
+    assert small < large / 10
+
+
+def test_a_fetch_that_was_killed_leaves_no_gap(mirror, remote, tmp_path, monkeypatch):
+    tip = [remote.commit({"a.md": text}) for text in "12"][-1]
+
+    def die(repository):
+        shutil.copytree(tmp_path / "state", tmp_path / "killed", symlinks=True)
+
+    monkeypatch.setattr(fetching, "merge_shallow", die)
+    mirror.fetch(Remote(remote.url).endpoint, [MAIN], WORK, depth=1)
+    restarted = Mirror(tmp_path / "killed", "remote", None)
+    restarted.prepare()
+    assert visible_history(restarted, tip) == [tip]
+
+
+@pytest.mark.parametrize("slow_user", ["reader", "round"])
+def test_a_rebuild_waits_for_nobody(start, remote, slowly, slow_user):
+    remote.commit({"a.md": "old"})
+    service = start()
+    site = service.add_target(GitTarget("site", remote.url))
+    publish(site, "b.md", "1")
+    remote.commit({"c.md": "0"}, branch="slow")
+    other = service.add_target(GitTarget("other", remote.url, "slow"))
+    mirror, endpoint = site.worker.publisher.lane.mirror, Remote(remote.url).endpoint
+    old = mirror_of(service)
+    slow = {
+        "reader": lambda: mirror.fetch(endpoint, ["refs/heads/slow"], WORK, depth=1),
+        "round": lambda: publish(other, "c.md", "1"),
+    }[slow_user]
+    with slowly(slow) as result:
+        with mirror.in_use() as condemned:
+            mirror.upkeep.discard(condemned.git_dir)
+        site.write("b.md", "2")
+        site.flush(timeout=20)
+        assert old.is_dir()
+    assert result.result()
+    assert remote.files()["b.md"] == b"2"
+    assert remote.files("slow")["c.md"] == (b"1" if slow_user == "round" else b"0")
+    assert slow_user == "round" or mirror.has([remote.tip("slow")])
+    assert not old.exists()
+
+
+def test_a_mirror_that_is_a_plain_directory_is_kept(start, remote, commands):
+    with start() as service:
+        publish(service.add_target(GitTarget("site", remote.url)), "a.md", "1")
+    (link,), directory = service.state_dir.glob("mirrors/*.git"), mirror_of(service)
+    link.unlink()
+    directory.rename(link)
+    publish(start().add_target(GitTarget("site", remote.url)), "a.md", "2")
+    assert commands.count("init") == commands.count("fetch") == 1

@@ -4,16 +4,14 @@ Parents are read from the commits themselves. A revision walk would stop at the 
 commits, which another branch's fetch may change at any moment, and so miss a push that landed.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import pygit2
 
 from branchworker.workers.journal.attempts import Attempt
+from branchworker.workers.publishing.fetching import parents_of
 from branchworker.workers.repository import Repository
-
-_PARENT = re.compile(rb"^parent ([0-9a-f]{40})$", re.MULTILINE)
 
 
 class HistoryTooShallow(KeyError):
@@ -56,8 +54,7 @@ def _ancestry(
     while unvisited:
         if (commit := unvisited.pop()) in stops:
             continue
-        header = objects[commit].read_raw().partition(b"\n\n")[0]
-        for parent in map(bytes.decode, _PARENT.findall(header)):
+        for parent in parents_of(objects, commit):
             if parent not in stops and parent not in objects:
                 ends.add(commit)
             elif parent not in seen:

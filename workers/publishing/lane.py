@@ -97,8 +97,7 @@ class Lane:
         return publication.is_first_contact and len(group) < _MOST_REFS_PER_FETCH
 
     def _tidy(self) -> None:
-        mirror = self.mirror
-        with mirror.upkeep.in_use():
+        with self.mirror.in_use() as mirror:
             if not mirror.repacking.acquire(blocking=False):
                 return
             try:
@@ -108,7 +107,7 @@ class Lane:
                 pass
             except Exception as error:
                 logger.warning("Could not repack {}, so it is rebuilt: {}", mirror.git_dir, error)
-                mirror.upkeep.discard()
+                mirror.upkeep.discard(mirror.git_dir)
             finally:
                 mirror.repacking.release()
 

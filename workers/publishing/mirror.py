@@ -1,12 +1,14 @@
 """A remote's bare mirror: shallow, blobless where the server allows it, and only ever a cache."""
 
+import copy
 import hashlib
 import os
 import re
 import threading
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 from branchworker.admission import (
     Budget,
@@ -18,10 +20,11 @@ from branchworker.admission import (
     WorkClass,
     require_git,
 )
+from branchworker.workers.publishing.fetching import private_git_dir, recent_tips, remember_tips
 from branchworker.workers.publishing.lfs import lfs_storage, take_back
 from branchworker.workers.publishing.push import Update, push
 from branchworker.workers.publishing.upkeep import Upkeep
-from branchworker.workers.repository import READ_ERRORS, Repository, resolve
+from branchworker.workers.repository import READ_ERRORS, Repository
 
 _REMOTE = "branchworker"
 _CONFIG = {
@@ -60,10 +63,24 @@ class Mirror(Repository):
         super().__init__(mirror_path(state_dir, canonical_url), cancel, config=_CONFIG)
         self.upkeep = Upkeep(self.git_dir, cancel, owned=owned)
         self.repacking = threading.Lock()
-        self._filter = "--filter=blob:none"
+        self._unfiltered = threading.Event()
+        self._pinned = False
+
+    @contextmanager
+    def in_use(self) -> Iterator[Self]:
+        """This mirror as it is now. A rebuild takes nothing from it until the block ends."""
+        if self._pinned:
+            yield self
+            return
+        with self.upkeep.in_use() as git_dir:
+            pinned = copy.copy(self)
+            Repository.__init__(pinned, git_dir, self.cancel, config=_CONFIG)
+            pinned._pinned = True
+            yield pinned
 
     def prepare(self) -> None:
-        self.upkeep.prepare()
+        with self.in_use() as mirror:
+            self.upkeep.prepare(mirror.git_dir)
 
     def has(self, commit_ids: Collection[str]) -> set[str]:
         try:
@@ -84,16 +101,18 @@ class Mirror(Repository):
         known: Collection[str] = (),
         depth: int | None = None,
     ) -> dict[str, str | None]:
-        """Where each of `HEAD` and `refs/heads/…` is now, or None if the remote lacks it."""
-        options = [f"--negotiation-tip={tip}" for tip in known]
+        """Where each of `HEAD` and `refs/heads/…` is now, or None if the remote lacks it.
+
+        It waits for no other fetch. `depth` bounds what is fetched, and hides nothing that is here.
+        """
         # Otherwise Git skips, with only a warning, the branches of a remote that is itself shallow.
-        options.append("--update-shallow" if depth is None else f"--depth={depth}")
-        return self._fetch_refs(endpoint, refs, options, work)
+        option = "--update-shallow" if depth is None else f"--depth={depth}"
+        return self._fetch_refs(endpoint, refs, option, work, known)
 
     def fetch_with_blobs(self, endpoint: Endpoint, refs: Collection[str], work: WorkClass) -> None:
         """For a server that filters blobs out but will not hand over single ones (protocol v0)."""
-        self._filter = "--no-filter"
-        self._fetch_refs(endpoint, refs, ["--refetch"], work)
+        self._unfiltered.set()
+        self._fetch_refs(endpoint, refs, "--refetch", work, ())
 
     def fetch_blobs(
         self, endpoint: Endpoint, needed: set[str], optional: set[str], work: WorkClass
@@ -161,42 +180,64 @@ class Mirror(Repository):
         }
 
     def _fetch_refs(
-        self, endpoint: Endpoint, refs: Collection[str], options: Sequence[str], work: WorkClass
+        self,
+        endpoint: Endpoint,
+        refs: Collection[str],
+        option: str,
+        work: WorkClass,
+        known: Collection[str],
     ) -> dict[str, str | None]:
-        with self.upkeep.fetching:
-            result = self._fetch(endpoint, [_refspec(ref) for ref in refs], options, work)
-            # A shallow fetch that matches nothing exits with 1, and has nothing to say.
-            if result.returncode and re.search("^(fatal|error)", result.stderr, re.MULTILINE):
-                raise result.error()
-            if result.returncode not in (0, 1):
-                raise result.error()
-            with self.objects() as objects:
-                return {ref: resolve(objects, _tracking(ref)) for ref in refs}
+        with self.in_use() as mirror:
+            self.upkeep.prepare(mirror.git_dir)
+            with private_git_dir(mirror, mirror.has(known or recent_tips(mirror.git_dir))) as own:
+                result = self._fetch(own, endpoint, [_refspec(it) for it in refs], [option], work)
+                # A shallow fetch that matches nothing exits with 1, and has nothing to say.
+                if result.returncode and re.search("^(fatal|error)", result.stderr, re.MULTILINE):
+                    raise result.error()
+                if result.returncode not in (0, 1):
+                    raise result.error()
+                tips = {ref: _fetched_tip(own, ref) for ref in refs}
+            remember_tips(mirror.git_dir, filter(None, tips.values()))
+        if self._was_rebuilt_since(mirror):
+            return self._fetch_refs(endpoint, refs, "--depth=1" if known else option, work, ())
+        return tips
 
     def _got(self, endpoint: Endpoint, oids: set[str], work: WorkClass) -> bool:
-        with self.upkeep.fetching:
-            result = self._fetch(endpoint, oids, [], work, {"fetch.negotiationAlgorithm": "noop"})
+        config = {"fetch.negotiationAlgorithm": "noop"}
+        with self.in_use() as mirror:
+            self.upkeep.prepare(mirror.git_dir)
+            with private_git_dir(mirror, ()) as own:
+                result = self._fetch(own, endpoint, oids, [], work, config)
         if result.returncode and not _NO_SUCH_OBJECT.search(result.stderr):
             error = result.error()
             if error.kind is not Failure.OTHER:
                 raise error
+        if self._was_rebuilt_since(mirror):
+            return self._got(endpoint, oids, work)
         return self.has(oids) == oids
+
+    def _was_rebuilt_since(self, used: Self) -> bool:
+        """Then a caller outside `in_use` would not find what was fetched."""
+        return not self._pinned and used.git_dir != self.upkeep.present()
 
     def _fetch(
         self,
+        git_dir: Path,
         endpoint: Endpoint,
         wanted: Collection[str],
         options: Sequence[str],
         work: WorkClass,
         config: dict[str, str] | None = None,
     ) -> GitResult:
+        blobs = "--no-filter" if self._unfiltered.is_set() else "--filter=blob:none"
         quiet = ["--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"]
         return self.git(
-            ["fetch", "--progress", self._filter, "--prune", *quiet, *options, "--stdin", _REMOTE],
+            ["fetch", "--progress", blobs, "--no-prune", *quiet, *options, "--stdin", _REMOTE],
             work,
             stdin="".join(f"{item}\n" for item in wanted).encode(),
             config=_addressed(endpoint) | _PARTIAL | {"fetch.pruneTags": "false"} | (config or {}),
-            env={"GIT_NO_LAZY_FETCH": "1"},  # even a fetch would start more fetches of its own
+            # Even a fetch would start more fetches of its own.
+            env={"GIT_DIR": str(git_dir), "GIT_NO_LAZY_FETCH": "1"},
             endpoint=endpoint,
             check=False,
         )
@@ -207,8 +248,14 @@ def _addressed(endpoint: Endpoint) -> dict[str, str]:
 
 
 def _tracking(ref: str) -> str:
-    """Hashed, so that a branch `a` which is gone cannot block a new `a/b`."""
+    """Hashed, so that any branch's name makes a file's."""
     return f"refs/fetched/{hashlib.sha256(ref.encode()).hexdigest()[:20]}"
+
+
+def _fetched_tip(git_dir: Path, ref: str) -> str | None:
+    with suppress(FileNotFoundError):
+        return (git_dir / _tracking(ref)).read_text().strip()
+    return None
 
 
 def _refspec(ref: str) -> str:

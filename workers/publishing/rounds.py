@@ -45,7 +45,7 @@ class Round:
 
     def run(self) -> list[Publication]:
         """Return the publications that need another round. Never raises."""
-        with self._mirror.upkeep.in_use():
+        with self._mirror.in_use() as self._mirror:
             try:
                 self._load()
                 self._mirror.prepare()
@@ -230,7 +230,8 @@ class Round:
                     publication.strayed()
             return True
         branches = [publication.backlog.id for publication in active]
-        return self._mirror.upkeep.rebuild_for(branches, self._context.clock.now())
+        mirror = self._mirror
+        return mirror.upkeep.rebuild_for(mirror.git_dir, branches, self._context.clock.now())
 
 
 def _split(publications: Sequence[Publication]) -> None:
