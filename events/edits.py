@@ -72,6 +72,7 @@ class Edit(NamedTuple):
     base: str | None
     flags: int
     content: bytes
+    expect: str | None = None
 
 
 def blob_id(content: bytes) -> str:

@@ -45,7 +45,6 @@ class Branch:
         self.health = Health()
         self._context = backlog.context
         self._gate = Gate(self._context.limits.backlog_budget, recovered.backlog)
-        self._last_seq = recovered.last_seq
         self._lock = threading.RLock()
         self._actor: pykka.ActorRef[BranchActor] | None = None
         self._requests: set[Flush | Sync | WhenIdle] = set()
@@ -74,12 +73,9 @@ class Branch:
         cost = submission.cost
 
         def store(db: Connection) -> Stored:
-            now = context.clock.wall()
-            stored = intake.store(db, self.backlog.id, submission, self._last_seq + 1, now)
-            if stored.events is not None:
-                self._last_seq += submission.items
-                if also is not None:
-                    also(db)
+            stored = intake.store(db, self.backlog.id, submission, context.clock.wall())
+            if stored.events is not None and also is not None:
+                also(db)
             return stored
 
         def acknowledge(result: Future[Stored]) -> None:
@@ -87,7 +83,7 @@ class Branch:
                 self._gate.release(cost)
                 receipt.set_exception(error)
                 return
-            number, tag, events = result.result()
+            number, public_id, events = result.result()
             if events is None:
                 self._gate.release(cost)
             else:
@@ -98,7 +94,7 @@ class Branch:
                         submission.unfinished,
                     )
                 )  # fmt: skip
-            receipt.set_result(context.receipts.issue(number, tag, submission.policy.target))
+            receipt.set_result(context.receipts.issue(number, public_id, submission.policy.target))
 
         def proceed() -> None:
             context.journal.write(store, then=acknowledge)
@@ -275,7 +271,7 @@ class Branch:
             with self._context.journal.read() as db:
                 if (earlier := intake.find_duplicate(db, submission)) is not None:
                     target = submission.policy.target
-                    return self._context.receipts.issue(earlier.receipt, earlier.tag, target)
+                    return self._context.receipts.issue(earlier.receipt, earlier.public_id, target)
         raise refusal
 
     def _paused(self) -> Paused:

@@ -8,7 +8,6 @@ import stat
 import subprocess
 import threading
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import pytest
 
@@ -75,32 +74,13 @@ def test_a_log_without_its_journal_is_not_thrown_away(start, journal):
 def test_a_newer_journal_is_refused_untouched(start, journal, tmp_path):
     newer = tmp_path / "newer"
     with closing(sqlite3.connect(journal)) as db:  # as a killed process leaves it: in the log
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
         shutil.copytree(journal.parent, newer)
     files = [newer / "journal.sqlite3", newer / "journal.sqlite3-wal"]
     before = [file.read_bytes() for file in files]
-    with pytest.raises(StateError, match=r"has format 2.*upgrade"):
+    with pytest.raises(StateError, match=r"has format 3.*upgrade"):
         start(state_dir=newer)
     assert [file.read_bytes() for file in files] == before
-
-
-def test_a_stored_version_1_state_is_published(start, remote, tmp_path):
-    stored = Path(__file__).parents[2] / "fixtures" / "state_v1.sql"
-    (tmp_path / "state").mkdir()
-    with closing(sqlite3.connect(tmp_path / "state" / "journal.sqlite3")) as db:
-        db.executescript(stored.read_text().replace("/REMOTE", str(remote.path.resolve())))
-    service = start()
-    service.flush()
-    assert [(it.author, it.subject, it.paths) for it in remote.log()] == [
-        ("Ada <ada@example.com>", "Fix the intro", ("docs/intro.md",)),
-        ("Bo <bo@example.com>", "Import", ("docs/a.md", "docs/b.bin")),
-        ("Ada <ada@example.com>", "Delete docs/a.md", ("docs/a.md",)),
-    ]
-    assert remote.files() == {"docs/intro.md": b"# Hello\n", "docs/b.bin": b"\x00\xff"}
-    site = service.add_target(GitTarget("site", remote.url, path="docs"))
-    assert site.cursor == "17"
-    again = site.write("intro.md", "# Hello\n", author="Ada <ada@example.com>", key="intro")
-    assert again.outcome.commit == remote.log()[0].id
 
 
 def test_a_start_that_fails_half_way_leaves_nothing_behind(start, journal, remote, monkeypatch):

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from branchworker.events.edits import blob_id
 from branchworker.events.errors import Closed, StateError
-from branchworker.workers.journal import ownership
+from branchworker.workers.journal import migration, ownership
+from branchworker.workers.journal.migration import FORMAT_VERSION
 
-FORMAT_VERSION = 1
 FILE_NAME = "journal.sqlite3"
 _LARGEST_GROUP = 512
 _IDLE_READERS = 4
@@ -63,7 +63,7 @@ class JournalReader:
             try:
                 connection = self._idle.pop()
             except IndexError:
-                connection = self._connect("rw")
+                connection = migration.as_present_format(self._connect("rw"))
                 connection.execute("PRAGMA query_only = ON")
             try:
                 if snapshot:
@@ -91,8 +91,7 @@ class JournalReader:
             check_same_thread=False,
         )
         try:
-            (version,) = connection.execute("PRAGMA user_version").fetchone()
-            if version < 1:
+            if (version := migration.format_of(connection)) < 1:
                 raise self._damaged("it has no format version")
             if version > FORMAT_VERSION:
                 raise StateError(
@@ -190,6 +189,7 @@ class Journal(JournalReader):
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
                 "PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 16777216;"
             )
+            migration.upgrade(connection)
         except sqlite3.Error as error:
             raise self._explained(error) from error
         except OSError as error:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Iterable
 from sqlite3 import Connection
 from typing import NamedTuple
@@ -17,7 +18,7 @@ _WINDOWED = (Kind.EDITS, Kind.SCAN)
 
 class Stored(NamedTuple):
     receipt: int
-    tag: str
+    public_id: str
     events: list[Event] | None  # None when the key had been seen, and nothing was stored
 
 
@@ -26,27 +27,26 @@ class Recovered(NamedTuple):
 
     closed_through: int
     settled_through: int
-    last_seq: int
     backlog: int
     paused: bool
     unclosed: list[Accepted]
 
 
-def store(
-    db: Connection, branch: int, submission: Submission, first: int, accepted_at: float
-) -> Stored:
-    """Store the edits from sequence number `first` on."""
+def store(db: Connection, branch: int, submission: Submission, accepted_at: float) -> Stored:
+    """Store the edits behind all others of the branch."""
     policy, edits, kind = submission.policy, submission.edits, submission.kind
     if (earlier := find_duplicate(db, submission)) is not None:
         return earlier
+    first = last_seq(db, branch) + 1
     last = first + submission.items - 1
-    tag = os.urandom(6).hex()
+    # With the time first, the index of these ids grows at one end.
+    public_id = f"{time.time_ns() >> 20:x}-{os.urandom(8).hex()}"
     receipt = db.execute(
-        "INSERT INTO receipts (tag, branch, policy, target, kind, author, message, prune, key,"
-        " digest, first, last, accepted_at, remaining)"
+        "INSERT INTO receipts (public_id, branch, policy, target, kind, author, message, prune,"
+        " key, digest, first, last, accepted_at, remaining)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
-            tag, branch, policy.id, policy.target, kind.value, submission.author,
+            public_id, branch, policy.id, policy.target, kind.value, submission.author,
             submission.message, submission.prune, submission.key,
             None if submission.key is None else _digest(submission),
             first, last, accepted_at, len(edits) + (kind not in _WINDOWED),
@@ -66,14 +66,23 @@ def store(
             "UPDATE targets SET cursor = ? WHERE name = ?", (submission.cursor, policy.target)
         )
     sizes = ((seq, e.author, len(e.path) + len(e.content)) for seq, e in enumerate(edits, first))
-    return Stored(receipt, tag, _events(kind, submission.author, first, last, sizes))
+    return Stored(receipt, public_id, _events(kind, submission.author, first, last, sizes))
+
+
+def last_seq(db: Connection, branch: int) -> int:
+    (last,) = db.execute(
+        "SELECT max(closed_through, ?, coalesce((SELECT max(last) FROM receipts"
+        "  WHERE branch = branches.id AND settled_at IS NULL), 0)) FROM branches WHERE id = ?",
+        (sequence_range(branch)[0], branch),
+    ).fetchone()
+    return int(last)
 
 
 def find_duplicate(db: Connection, submission: Submission) -> Stored | None:
     if submission.key is None:
         return None
     row = db.execute(
-        "SELECT id, tag, digest FROM receipts WHERE target = ? AND key = ?",
+        "SELECT id, public_id, digest FROM receipts WHERE target = ? AND key = ?",
         (submission.policy.target, submission.key),
     ).fetchone()
     if row is None:
@@ -97,12 +106,11 @@ def recover(db: Connection, branch: int, now: float, wall: float) -> Recovered:
     ).fetchone()
     policies = catalog.policies(db, branch)
     unclosed = []
-    last_seq = closed_through
     for receipt, policy, kind, author, message, prune, first, last, accepted_at in db.execute(
         "SELECT id, policy, kind, author, message, prune, first, last, accepted_at FROM receipts"
         " WHERE branch = :branch AND settled_at IS NULL AND CASE kind WHEN 'save' THEN id NOT IN"
         "  (SELECT request FROM pending WHERE last BETWEEN :low AND :high AND request NOT NULL)"
-        "  ELSE last > :closed END ORDER BY id",
+        "  ELSE last > :closed END ORDER BY first, id",
         {"branch": branch, "low": low, "high": high, "closed": closed_through},
     ).fetchall():
         sizes = db.execute(
@@ -115,11 +123,8 @@ def recover(db: Connection, branch: int, now: float, wall: float) -> Recovered:
         unclosed.append(
             Accepted(receipt, policies[policy], Kind(kind), author, message, prune, events, 0, at)
         )
-        last_seq = max(last_seq, last)
     settled = settled_through(db, branch)
-    return Recovered(
-        closed_through, settled, last_seq, int(backlog), record.health.paused, unclosed
-    )
+    return Recovered(closed_through, settled, int(backlog), record.health.paused, unclosed)
 
 
 def settled_through(db: Connection, branch: int) -> int:
@@ -157,6 +162,6 @@ def _digest(submission: Submission) -> str:
         submission.author,
         submission.message,
         submission.prune,
-        [edit[:-1] for edit in submission.edits],
+        [(*it[:6], it.expect) if it.expect else it[:6] for it in submission.edits],
     )
     return hashlib.sha256(ascii(described).encode()).hexdigest()[:32]

@@ -124,7 +124,7 @@ def of_target(db: Connection, branch: int, target: str) -> list[tuple[bool, list
     """Each unsettled submission in order: whether it prunes, and what is left of its edits."""
     rows = db.execute(
         "SELECT prune, first, last FROM receipts"
-        " WHERE branch = ? AND settled_at IS NULL AND target = ? ORDER BY id",
+        " WHERE branch = ? AND settled_at IS NULL AND target = ? ORDER BY first, id",
         (branch, target),
     ).fetchall()
     return [(bool(prune), stored_edits(db, first, last)) for prune, first, last in rows]

@@ -17,7 +17,7 @@ from branchworker.events.text import printable
 from branchworker.workers.journal.database import JournalReader
 
 RETENTION = 24 * 3600
-_PUBLIC_ID = re.compile(r"([0-9]{1,18})-([0-9a-f]{12})")
+_PUBLIC_ID = re.compile(r"[0-9a-f-]{1,64}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,14 +62,14 @@ class Receipts:
         self._waiting: dict[int, set[Future[Outcome]]] = {}
         self._closed = False
 
-    def issue(self, number: int, tag: str, target: str) -> Receipt:
-        return Receipt(f"{number}-{tag}", target, number, self)
+    def issue(self, number: int, public_id: str, target: str) -> Receipt:
+        return Receipt(public_id, target, number, self)
 
     def find(self, public_id: str) -> Receipt:
-        if found := _PUBLIC_ID.fullmatch(public_id):
+        if _PUBLIC_ID.fullmatch(public_id):
             with self._journal.read() as db:
-                query = "SELECT id, tag, target FROM receipts WHERE id = ? AND tag = ?"
-                if row := db.execute(query, (int(found[1]), found[2])).fetchone():
+                query = "SELECT id, public_id, target FROM receipts WHERE public_id = ?"
+                if row := db.execute(query, (public_id,)).fetchone():
                     return self.issue(*row)
         raise NotFound(f"no receipt '{printable(public_id[:64])}'; they are kept for 24 hours")
 

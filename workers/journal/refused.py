@@ -48,8 +48,8 @@ def set_aside(
         # later edits build on its earlier ones, or a retry would take them for rivals.
         db.execute(
             "INSERT INTO refused SELECT seq, ?, ?, ?, ?, ?, path, author, mode, oid,"
-            " coalesce(base, (SELECT oid FROM refused WHERE seq = ?), ?), flags, content"
-            " FROM edits WHERE seq = ?",
+            " coalesce(base, (SELECT oid FROM refused WHERE seq = ?), ?), flags, content,"
+            " expect FROM edits WHERE seq = ?",
             (shared_id, policy, message, printable(reason), now, previous.get(path), found, seq),
         )
         previous[path] = seq
@@ -68,7 +68,7 @@ def set_aside(
     if atomic and pruned:
         shared = (ids.setdefault(b"", newest + 1), policy, message)
         db.executemany(
-            "INSERT INTO refused VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, x'')",
+            "INSERT INTO refused VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, x'', NULL)",
             [
                 (seq, *shared, reason, now, path, author, DELETED, ABSENT, found)
                 for seq, (path, reason, found) in enumerate(pruned, _spare_seq(db, branch))
@@ -141,7 +141,7 @@ def load(db: Connection, refused_id: int) -> tuple[int, int, SetAside]:
     """The write, after the ids of its branch and its policy."""
     rows = db.execute(
         "SELECT branch, policy, target, message,"
-        " path, author, mode, oid, base, flags, content"
+        " path, author, mode, oid, base, flags, content, expect"
         " FROM refused JOIN policies ON policies.id = policy WHERE refused.id = ? ORDER BY seq",
         (refused_id,),
     ).fetchall()

@@ -1,4 +1,4 @@
--- Format 1. Paths are BLOBs, because a file name need not be UTF-8. Times are epoch seconds.
+-- Format 2. Paths are BLOBs, because a file name need not be UTF-8. Times are epoch seconds.
 -- A sequence number is (branch id << 40) + a counter, so a branch's rows are one range of rowids.
 
 CREATE TABLE branches (
@@ -16,6 +16,8 @@ CREATE TABLE branches (
     failures INTEGER NOT NULL DEFAULT 0,
     retry_at REAL,
     paused INTEGER NOT NULL DEFAULT 0,
+    suspended INTEGER NOT NULL DEFAULT 0,
+    restored_through INTEGER NOT NULL DEFAULT 0, -- edits up to here came back with a backup
     UNIQUE (remote, name, is_clone)
 );
 
@@ -31,18 +33,20 @@ CREATE TABLE policies (
     template TEXT NOT NULL,
     UNIQUE (branch, target, prefix, silence, max_window, on_conflict, template)
 );
+CREATE INDEX policies_by_target ON policies (target);
 
 CREATE TABLE targets (
     name TEXT PRIMARY KEY,
     policy INTEGER NOT NULL,
     cursor TEXT,
-    folder INTEGER
+    folder INTEGER,
+    since INTEGER NOT NULL DEFAULT 0       -- receipts up to here are an earlier target's of this name
 );
 
 -- One per submission. It settles when `remaining` reaches zero.
 CREATE TABLE receipts (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
-    tag TEXT NOT NULL,                     -- random, so that public ids cannot be guessed
+    public_id TEXT NOT NULL,               -- cannot be guessed, and counts nobody else's calls
     branch INTEGER NOT NULL,
     policy INTEGER NOT NULL,
     target TEXT NOT NULL,
@@ -60,10 +64,13 @@ CREATE TABLE receipts (
     commit_id TEXT,
     conflicts TEXT,
     reason TEXT,
-    settled_at REAL
+    settled_at REAL,
+    flags INTEGER NOT NULL DEFAULT 0       -- of a resync as a whole, with an edit's meanings
 );
+CREATE UNIQUE INDEX receipts_by_public_id ON receipts (public_id);
 CREATE UNIQUE INDEX receipts_by_key ON receipts (target, key) WHERE key IS NOT NULL;
-CREATE INDEX open_receipts ON receipts (branch) WHERE settled_at IS NULL;
+CREATE INDEX open_receipts ON receipts (branch, last) WHERE settled_at IS NULL;
+CREATE INDEX open_prunes ON receipts (branch) WHERE settled_at IS NULL AND prune;
 
 CREATE TABLE edits (
     seq INTEGER PRIMARY KEY,
@@ -74,8 +81,10 @@ CREATE TABLE edits (
     oid TEXT NOT NULL,
     base TEXT,
     flags INTEGER NOT NULL,
-    content BLOB NOT NULL
+    content BLOB NOT NULL,
+    expect TEXT
 );
+CREATE INDEX edits_by_path ON edits (path);
 
 -- Closed windows, atomic writes and resyncs: each is the edits from `first` to `last`.
 CREATE TABLE pending (
@@ -96,7 +105,8 @@ CREATE TABLE attempts (
     head TEXT,
     parent TEXT,
     verdicts TEXT NOT NULL,                -- JSON
-    in_clone INTEGER NOT NULL DEFAULT 0    -- the clone's own branch has taken it
+    in_clone INTEGER NOT NULL DEFAULT 0,   -- the clone's own branch has taken it
+    answered INTEGER NOT NULL DEFAULT 0    -- the remote said no, or was never reached
 );
 CREATE INDEX attempts_by_branch ON attempts (branch);
 
@@ -113,7 +123,8 @@ CREATE TABLE refused (
     oid TEXT NOT NULL,
     base TEXT,
     flags INTEGER NOT NULL,
-    content BLOB NOT NULL
+    content BLOB NOT NULL,
+    expect TEXT
 );
 CREATE INDEX refused_by_id ON refused (id);
 
@@ -132,6 +143,20 @@ CREATE TABLE detours (
     content BLOB,
     PRIMARY KEY (branch, path, oid)
 );
+
+-- Versions that a caller may name as a base for a day. `content` is NULL for one that Git has.
+CREATE TABLE versions (
+    branch INTEGER NOT NULL,
+    path BLOB NOT NULL,
+    oid TEXT NOT NULL,
+    kept_at REAL NOT NULL,
+    target TEXT,                           -- NULL if somebody has read it
+    position INTEGER,                      -- else the bytes of the target's unread ones up to here
+    content BLOB,
+    UNIQUE (branch, path, oid)
+);
+CREATE INDEX versions_by_age ON versions (kept_at);
+CREATE INDEX unread_versions ON versions (target, position) WHERE target IS NOT NULL;
 
 CREATE TABLE folders (
     id INTEGER PRIMARY KEY,
