@@ -6,6 +6,7 @@ tells of a neighbour's work, so a tenant gets the kind of a failure but not its 
 
 import re
 from dataclasses import asdict, replace
+from functools import cached_property
 from typing import Any
 
 from branchworker.admission import GitError
@@ -26,8 +27,11 @@ from branchworker.events.outcomes import Commit, Conflict, Outcome, RefusedWrite
 from branchworker.events.text import printable, to_text
 from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
 from branchworker.server.tenants import Tenant, Tenants
+from branchworker.server.verdicts import Masking
 from branchworker.workers.journal import catalog, refused
 
+_FROM_THE_REMOTE = "the remote refused it"
+_LONGEST_REASON = 4000
 _ASK = "; the admin can see the details"
 _UNREADABLE = f"the repository could not be read{_ASK}"
 _FOLDER_TROUBLE = f"the target's folder needs attention{_ASK}"
@@ -44,7 +48,7 @@ def error_text(error: Exception) -> str:
     if isinstance(error, Paused):
         return "the branch is failing, and takes no edits until its backlog is published"
     if isinstance(error, NotPublished):
-        return f"not everything is published yet, and nothing is lost{_ASK}"
+        return f"not everything is published yet{_ASK}"
     if isinstance(error, GitError):
         return _failure(error.kind)
     if isinstance(error, StateError):
@@ -61,6 +65,7 @@ class TenantView:
         self._tenant = tenant
         self._tenants = tenants
         self._prefix = to_text(tenant.target.policy.prefix)
+        self._reasons: dict[str, str] = {}  # thousands of writes may share one
 
     def status(self, status: TargetStatus) -> TargetStatus:
         """Blocks."""
@@ -141,10 +146,21 @@ class TenantView:
         return self.owns(conflict.path) and self.owns(conflict.copy or conflict.path)
 
     def _reason(self, words: str) -> str:
-        """A hook's verdict on this tenant's write, unless it speaks of others too."""
+        if words not in self._reasons:
+            self._reasons[words] = self._verdict(printable(words))
+        return self._reasons[words]
+
+    def _verdict(self, words: str) -> str:
+        """A hook's verdict on this tenant's write, unless it speaks of its neighbours too."""
+        if len(words) > _LONGEST_REASON:  # between words, since half of an address is not masked
+            words = words[:_LONGEST_REASON].rpartition(" ")[0] + " …"
         others = (it.target.policy.prefix for it in self._tenants.neighbours(self._tenant))
         own_path = rf"(?<![\w./-]){re.escape(printable(self._prefix))}[\w./-]*"
-        rest = re.sub(own_path, " ", printable(words))  # its own `docs/blog/a` is not in `blog/`
+        rest = re.sub(own_path, " ", words)  # its own `docs/blog/a` is not in `blog/`
         if any(printable(prefix) in rest for prefix in others):
-            return f"the remote refused it{_ASK}"
-        return words.replace(self._tenant.origin[0], "the remote")
+            return _FROM_THE_REMOTE + _ASK
+        return self._masking(words)
+
+    @cached_property
+    def _masking(self) -> Masking:
+        return Masking(self._tenant.remote.endpoint, self._tenant.origin[1], self._prefix)

@@ -18,6 +18,13 @@ from branchworker.settings import GitTarget
 from branchworker.target import Target
 from branchworker.workers.publishing.remote import Remote
 
+_REACH = {
+    "path": '"" for the root',
+    "branch": "the new branch",
+    "parent_branch": "null for the remote's HEAD",
+    "author": "null to let its token write as anyone",
+}
+
 
 class Configured(BranchworkerError):
     """The target belongs to the configuration file, which the API does not change."""
@@ -26,6 +33,7 @@ class Configured(BranchworkerError):
 @dataclass(frozen=True, slots=True, eq=False)
 class Tenant:
     target: Target
+    remote: Remote
     settings: TargetSettings
     token_digest: str | None
     folder: Path | None
@@ -81,6 +89,8 @@ class Tenants:
         with self._lock:
             self._check_is_changeable(name)
             before = self._stored.get(name)
+            if before is not None:
+                _check_reach_is_stated(before.settings, settings)
             token = kept = None
             if settings.token_env is None and settings.token_file is None:
                 kept = before.token_sha256 if before and not rotate else None
@@ -136,7 +146,9 @@ class Tenants:
         token = tokens.configured(config, settings)
         digest = tokens.digest(token) if token else generated
         self._check_is_unique(digest, previous)
-        secrets = [*_token_files(config, settings), *_secret_files(definition.remote)]
+        remote = definition.remote
+        assert isinstance(remote, Remote)
+        secrets = [*_token_files(config, settings), *_secret_files(remote)]
         folder = self._checked_folder(settings, secrets)
         if previous is not None and previous.settings == settings:
             self._list(replace(previous, token_digest=digest))
@@ -149,7 +161,7 @@ class Tenants:
             if previous is not None:
                 self._revive(previous)
             raise
-        self._list(Tenant(target, settings, digest, folder, secrets))
+        self._list(Tenant(target, remote, settings, digest, folder, secrets))
 
     def _add(self, definition: GitTarget, settings: TargetSettings, folder: Path | None) -> Target:
         target = self._service.add_target(definition)
@@ -219,6 +231,17 @@ class Tenants:
         return folder
 
 
+def _check_reach_is_stated(before: TargetSettings, after: TargetSettings) -> None:
+    """The token is kept, so a key that is merely left out must not take it somewhere else."""
+    for key, how_to_lift in _REACH.items():
+        present = getattr(before, key)
+        if key not in after.model_fields_set and present != getattr(after, key):
+            raise InvalidInput(
+                f"{key}: is missing, and the target has '{printable(present)}'; give that to keep"
+                f" it, or {how_to_lift}"
+            )
+
+
 def _secrets_of(config: Config) -> list[Path]:
     """The files that hold one, which includes the configuration if a URL in it has a password."""
     remotes = config.remotes().values()
@@ -233,6 +256,5 @@ def _token_files(config: Config, *owners: Settings | TargetSettings) -> list[Pat
     return [config.path(it.token_file) for it in owners if it.token_file is not None]
 
 
-def _secret_files(remote: object) -> list[Path]:
-    assert isinstance(remote, Remote)
+def _secret_files(remote: Remote) -> list[Path]:
     return [file for file in remote.local_files if not file.is_dir()]

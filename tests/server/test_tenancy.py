@@ -268,3 +268,19 @@ def test_stored_targets_that_cannot_be_read_are_left_alone(serve, tmp_path, cont
     with pytest.raises(StateError, match=re.escape(cause)):
         serve()
     assert file.read_text() == content
+
+
+@pytest.mark.parametrize("key", ["path", "branch", "parent_branch", "author"])
+def test_leaving_a_key_out_does_not_widen_a_tokens_reach(serve, remote, key):
+    remote.commit({"private": "p"})
+    narrow = {"path": "blog", "branch": "drafts", "parent_branch": "main", "author": ADA}
+    wide = {"path": "", "branch": "main", "parent_branch": None, "author": None}
+    definition, admin = {"remote": "origin", **narrow}, (served := serve({})).admin
+    blog = served.client(admin.put("/targets/blog", json=definition).json()["token"])
+    del definition[key]
+    refusal = admin.put("/targets/blog", json=definition)
+    assert refusal.status_code == 400
+    assert refusal.json()["message"].startswith(f"{key}: is missing")
+    assert blog.get("/targets/blog/files/private").status_code == 404
+    assert admin.put("/targets/blog", json=definition | {key: wide[key]}).status_code == 200
+    assert blog.get("/targets/blog/files/private").status_code == (200 if key == "path" else 404)

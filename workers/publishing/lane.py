@@ -9,6 +9,7 @@ from loguru import logger
 from branchworker.admission import AdmissionCancelled, capacity
 from branchworker.workers.backlog import Backlog, Job
 from branchworker.workers.context import Context
+from branchworker.workers.publishing.damage import suggests_exhaustion
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.publication import Position, Publication
 from branchworker.workers.publishing.remote import Remote
@@ -106,8 +107,11 @@ class Lane:
             except AdmissionCancelled:
                 pass
             except Exception as error:
-                logger.warning("Could not repack {}, so it is rebuilt: {}", mirror.git_dir, error)
-                mirror.upkeep.discard(mirror.git_dir)
+                logger.warning("Could not repack {}: {}", mirror.git_dir, error)
+                if suggests_exhaustion(error):
+                    mirror.upkeep.littered()
+                else:
+                    mirror.upkeep.discard(mirror.git_dir)
             finally:
                 mirror.repacking.release()
 

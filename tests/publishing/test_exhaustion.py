@@ -1,0 +1,88 @@
+"""A machine that runs out of something does not cost a sound mirror."""
+
+import os
+import resource
+from contextlib import ExitStack, contextmanager, suppress
+
+import pytest
+
+from branchworker import BranchworkerError, GitTarget
+from branchworker.admission import Failure, GitError
+from branchworker.testing import settle
+from branchworker.workers.publishing import lane
+from branchworker.workers.publishing.damage import suggests_damage
+from branchworker.workers.repository import READ_ERRORS
+from fixtures.services import mirror_of
+
+
+@contextmanager
+def descriptors_left(spare):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as taken:
+        taken.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        highest = max(map(int, os.listdir("/proc/self/fd")))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (highest + 20, limits[1]))
+        held = []
+        with suppress(OSError):
+            while True:
+                held.append(os.open(os.devnull, os.O_RDONLY))
+        for descriptor in held[spare:]:
+            taken.callback(os.close, descriptor)
+        for descriptor in held[:spare]:
+            os.close(descriptor)
+        yield
+
+
+@pytest.fixture
+def site(start, remote):
+    service = start()
+    target = service.add_target(GitTarget("site", remote.url))
+    target.write("a", "first")
+    service.flush()
+    settle(service)
+    (mirror_of(service) / "the-same").touch()
+    yield service, target
+    target.write("a", "last")
+    service.flush()
+    assert remote.files() == {"a": b"last"}
+    assert (mirror_of(service) / "the-same").exists()
+
+
+def test_without_descriptors(site):
+    service, target = site
+    for spare in range(8):
+        target.write("a", str(spare))
+        with descriptors_left(spare), suppress(BranchworkerError):
+            service.flush()
+            settle(service)
+
+
+def test_what_libgit2_says_without_descriptors(site, remote):
+    mirror, head, said = site[1].worker.publisher.lane.mirror, remote.log()[-1].id, []
+    for spare in range(3):
+        with ExitStack() as stack:
+            try:
+                objects = stack.enter_context(mirror.objects()) if spare else None
+                stack.enter_context(descriptors_left(max(spare - 1, 0)))
+                (objects or stack.enter_context(mirror.objects()))[head].tree["a"].read_raw()
+            except READ_ERRORS as error:
+                said.append(str(error))
+                assert not suggests_damage(error, earlier_failures=10)
+    print(said)
+    assert any("Too many" not in it for it in said)
+
+
+@pytest.mark.parametrize(
+    "cause",
+    ["No space left on device", "unable to create thread: Resource temporarily unavailable"],
+)
+def test_a_repack_that_lacks_room(site, monkeypatch, cause):
+    def repack(_):
+        raise GitError(Failure.OTHER, cause)
+
+    service, target = site
+    monkeypatch.setattr(lane, "needs_repack", lambda _: True)
+    monkeypatch.setattr(lane, "repack", repack)
+    target.write("a", "second")
+    service.flush()
+    target.worker.publisher.wait_until_idle()
