@@ -1,19 +1,16 @@
-"""Request bodies: read within their limit and their room, and parsed."""
+"""Request bodies: read within their limit and their room."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator
 from io import BytesIO
-from typing import Any, Self
+from typing import Self
 
 from starlette.requests import Request
 
 from branchworker.events.edits import MAX_REQUEST_BYTES
 from branchworker.events.errors import InvalidInput, TooLarge
-from branchworker.events.text import printable
 from branchworker.server.replies import Rejected
 from branchworker.server.room import Owner, Room
-from branchworker.server.validation import M, blaming, validated
 
 SMALL = 256 << 10
 """About what the HTTP server buffers for a connection before anybody reads from it."""
@@ -51,10 +48,6 @@ class Body:
     def __exit__(self, *_: object) -> None:
         self._keep(0)
 
-    @property
-    def is_large(self) -> bool:
-        return self._room is self._rooms.large
-
     async def read(self, limit: int, what: str) -> bytes:
         if (declared := _declared_size(self._request)) > limit:
             raise _too_large(limit, what)
@@ -79,22 +72,12 @@ class Body:
             self._held = size
 
 
-async def small_json(request: Request, model: type[M]) -> M:
+async def small_body(request: Request) -> bytes:
     """For a request that stores no edit. It takes no room, so a flush gets past waiting writes."""
     buffer = BytesIO()
     if _declared_size(request) > SMALL or not await _read_within(request.stream(), buffer, SMALL):
         raise _too_large(SMALL, "this route")
-    return parsed(buffer.getvalue(), model)
-
-
-def parsed(body: bytes, model: type[M]) -> M:
-    """Whatever the Content-Type says, since `curl -d` calls everything a form."""
-    with blaming("body"):
-        try:
-            data = json.loads(body or b"{}", object_pairs_hook=_without_repeats)
-        except (ValueError, RecursionError) as error:
-            raise InvalidInput(f"is not valid JSON: {error}") from None
-        return validated(model, data)
+    return buffer.getvalue()
 
 
 def _declared_size(request: Request) -> int:
@@ -134,12 +117,3 @@ async def _read_steadily(stream: AsyncIterator[bytes], buffer: BytesIO, limit: i
 def _too_large(limit: int, what: str) -> TooLarge:
     size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
     return TooLarge(f"the body is larger than the limit of {size} for {what}")
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in table:
-            raise ValueError(f"the key '{printable(key[:200])}' appears twice")
-        table[key] = value
-    return table

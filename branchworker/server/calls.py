@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar, get_origin
 from urllib.parse import parse_qsl, unquote
 from weakref import WeakValueDictionary
@@ -14,10 +15,11 @@ from branchworker.events.authors import parse_author
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import printable
 from branchworker.server import tokens
-from branchworker.server.bodies import Body, Rooms
+from branchworker.server.bodies import SMALL, Body, Rooms, small_body
 from branchworker.server.feed import Feed
 from branchworker.server.metrics import Metrics
 from branchworker.server.overview import Overviews
+from branchworker.server.parsing import parsed
 from branchworker.server.privacy import TenantView
 from branchworker.server.replies import Rejected, forbidden
 from branchworker.server.room import Owner
@@ -30,6 +32,8 @@ T = TypeVar("T")
 
 _THREADS_PER_TARGET = 4
 _THREADS_PER_REMOTE = 16
+_MOST_QUERY_VALUES = 1000
+_QUICK_JSON = 4 << 10  # parsed in about a millisecond at worst
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,8 @@ class Call:
         values: dict[str, Any] = {}
         text = self.request.scope["query_string"].decode(errors="surrogateescape")
         with blaming("query"):
+            if text.count("&") >= _MOST_QUERY_VALUES:
+                raise InvalidInput(f"has more than {_MOST_QUERY_VALUES:,} values")
             for name, value in parse_qsl(text, keep_blank_values=True, errors="surrogateescape"):
                 known = model.model_fields.get(name)
                 if known is not None and get_origin(known.annotation) is list:
@@ -120,19 +126,36 @@ class Call:
     def body(self, target: Target) -> Body:
         return Body(self.request, self.parts.rooms, Owner(target.name, target.worker.backlog.id))
 
+    async def small_json(self, model: type[M]) -> M:
+        return await self.digested(await small_body(self.request), partial(parsed, model=model))
+
+    async def digested(self, body: bytes, work: Callable[[bytes], T], *, raw: bool = False) -> T:
+        """What `work` makes of a JSON or `raw` body; off the event loop, unless that is quick.
+
+        A caller has one thread for a target: the work needs the GIL, so more would gain nothing.
+        """
+        self.authenticate()  # the token may have been revoked while the body arrived
+        if len(body) <= (SMALL if raw else _QUICK_JSON):
+            return work(body)
+        async with self._turn((self._caller, self.request.path_params["name"]), 1):
+            return await asyncio.wrap_future(self.parts.body_threads.submit(work, body))
+
     async def in_thread(self, work: Callable[[], T], *, remote: str | None = None) -> T:
         """Each caller has few threads for a target, so that a hung remote cannot take them all.
 
         Work that is sure to ask a `remote` leaves the caller's other threads free for its status,
         and counts against that remote too, which may have hundreds of targets.
         """
-        caller = self.tenant.name if self.tenant else ""
-        lane = caller, self.request.path_params.get("name", ""), remote
+        lane = self._caller, self.request.path_params.get("name", ""), remote
         async with self._turn(lane, _THREADS_PER_TARGET):
             if remote is None:
                 return await asyncio.to_thread(work)
             async with self._turn(remote, _THREADS_PER_REMOTE):
                 return await asyncio.to_thread(work)
+
+    @property
+    def _caller(self) -> str:
+        return self.tenant.name if self.tenant else ""
 
     def _turn(self, lane: object, threads: int) -> asyncio.Semaphore:
         return self.parts.turns.setdefault(lane, asyncio.Semaphore(threads))

@@ -8,7 +8,6 @@ from starlette.responses import Response, StreamingResponse
 
 from branchworker import admission
 from branchworker.reports.shapes import TargetStatus
-from branchworker.server.bodies import small_json
 from branchworker.server.calls import Call
 from branchworker.server.config import TargetSettings
 from branchworker.server.replies import INERT, reply
@@ -78,7 +77,7 @@ async def get_metrics(call: Call, _: Query) -> Response:
 
 async def put_target(call: Call, query: PutTargetQuery) -> Response:
     name = call.request.path_params["name"]
-    settings = await small_json(call.request, TargetSettings)
+    settings = await call.small_json(TargetSettings)
     put = partial(call.parts.tenants.put, name, settings, rotate=query.rotate_token)
     is_new, token = await asyncio.to_thread(put)
     call.parts.feed.targets_changed()

@@ -16,6 +16,7 @@ from branchworker.server.shapes import Problem
 from branchworker.server.tenants import Configured
 
 INERT = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+_LONGEST_MESSAGE = 5000  # it may quote the request
 
 
 class Rejected(errors.BranchworkerError):
@@ -69,6 +70,6 @@ def failure(error: Exception, *, for_admin: bool) -> Response:
             text = str(error) if for_admin else privacy.error_text(error)
             wait = error.retry_after if isinstance(error, errors.Paused) else 1
             headers = {"Retry-After": str(math.ceil(wait))} if status == 503 else {}
-            return reply(Problem(code, printable(redact(text))), status, headers)
+            return reply(Problem(code, printable(redact(text)[:_LONGEST_MESSAGE])), status, headers)
     logger.opt(exception=error).error("A request failed")
     return reply(Problem("internal", "the service failed; its log has the cause"), 500)

@@ -25,7 +25,7 @@ from branchworker.service import Service
 
 _BACKLOG = 4096
 _MOST_THREADS = 256  # made on demand, for reads and reports
-_BODY_THREADS = 2  # their work needs the GIL, so more would only slow the event loop
+_BODY_THREADS = 8  # their work needs the GIL, so more would only slow the event loop
 _KEEP_ALIVE = 75  # longer than a proxy's or a client's, so that they are the ones to hang up
 _LAST_REPLIES = 2.0
 

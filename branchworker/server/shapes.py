@@ -1,6 +1,7 @@
 """The queries and JSON bodies that the API takes, and the replies that are its own."""
 
 import base64
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
@@ -8,26 +9,44 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainValidator,
+    ValidateAs,
     WithJsonSchema,
     field_validator,
     model_validator,
 )
 
 from branchworker.events.edits import Delete, Write
+from branchworker.events.errors import InvalidInput
 from branchworker.events.outcomes import Conflict, Status
+from branchworker.events.text import printable
 from branchworker.server.validation import Model, Seconds
 
 State = Literal["paused", "failing", "held", "waiting", "healthy"]  # the worst first
+
+_BASE64_PIECE = 64 << 10
 
 
 def _decoded(text: object) -> bytes:
     """Line breaks are allowed, because the `base64` program writes them."""
     try:
         if isinstance(text, str):
-            return base64.b64decode("".join(text.split()), validate=True)
+            return b"".join(_decoded_pieces(text))
     except ValueError:
         pass
     raise ValueError("must be text in standard base64, with its padding")
+
+
+def _decoded_pieces(text: str) -> Iterator[bytes]:
+    """Other threads get the GIL between them."""
+    rest = ""
+    for start in range(0, len(text), _BASE64_PIECE):
+        rest += "".join(text[start : start + _BASE64_PIECE].split())
+        if (whole := len(rest) - len(rest) % 4 - 4) > 0:  # the last four may be padded
+            if rest[whole - 1] == "=":
+                raise ValueError
+            yield base64.b64decode(rest[:whole], validate=True)
+            rest = rest[whole:]
+    yield base64.b64decode(rest, validate=True)
 
 
 _Base64 = Annotated[
@@ -139,7 +158,8 @@ class SaveBody(Model):
 
 
 class EditsBody(SaveBody):
-    edits: list[EditBody]
+    # Each becomes an edit at once, since a model takes ten times the memory.
+    edits: list[Annotated[Write | Delete, ValidateAs(EditBody, EditBody.edit)]]
     atomic: bool = False
     """One commit of their own, all or nothing. Only then can they have a `message`."""
     cursor: str | None = None
@@ -163,11 +183,11 @@ class ResyncBody(SaveBody):
     def _is_a_snapshot(self) -> Self:
         if self.files is None and self.files_base64 is None:
             raise ValueError('give files or files_base64; an empty snapshot is "files": {}')
-        for path in (self.files or {}).keys() & (self.files_base64 or {}).keys():
-            raise ValueError(f"'{path[:200]}' is in both files and files_base64")
         return self
 
     def snapshot(self) -> dict[str, str | bytes]:
+        for path in (self.files or {}).keys() & (self.files_base64 or {}).keys():
+            raise InvalidInput(f"body: '{printable(path[:200])}' is in both files and files_base64")
         return {**(self.files or {}), **(self.files_base64 or {})}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WithJsonSchema
 
@@ -42,15 +42,29 @@ M = TypeVar("M", bound=Model)
 
 
 def validated(model: type[M], data: object) -> M:
-    """The error names the key but not pydantic's copy of the value, which may be a secret."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        # A misspelt key is also a missing one, and the misspelling is the cause.
-        first = min(error.errors(), key=lambda it: it["type"] != "extra_forbidden")
-        key = ".".join(str(part)[:200] for part in first["loc"])
-        problem = _problem(model, first)
-        raise InvalidInput(printable(f"{key}: {problem}" if key else problem)) from None
+        raise explained(error, model) from None
+
+
+def explained(
+    error: ValidationError, model: type[Model], *, field: str | None = None, first: int = 0
+) -> InvalidInput:
+    """Names the key but not pydantic's copy of the value, which may be a secret.
+
+    With `field`, the error is about that field's entries from number `first` on.
+    """
+    # A misspelt key is also a missing one, and the misspelling is the cause.
+    cause = min(
+        error.errors(include_url=False, include_input=False),
+        key=lambda it: (it["type"] != "extra_forbidden", it["type"] == "missing"),
+    )
+    if field is not None:
+        cause["loc"] = field, *(it + first if isinstance(it, int) else it for it in cause["loc"])
+    key = ".".join(str(part)[:200] for part in cause["loc"])
+    problem = _problem(model, cause)
+    return InvalidInput(printable(f"{key}: {problem}" if key else problem))
 
 
 @contextmanager
@@ -80,4 +94,6 @@ def _keys_at(model: type[Model], location: list[str | int]) -> list[str]:
     """Nested models sit in a list or a table, so a location alternates fields and indexes."""
     for name in location[::2]:
         model = get_args(model.model_fields[str(name)].annotation)[-1]
+        if get_origin(model) is Annotated:  # a model that is read, and turned into something else
+            model = get_args(model)[-1].from_type
     return list(model.model_fields)

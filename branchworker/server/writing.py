@@ -14,8 +14,8 @@ from branchworker.events.errors import InvalidInput, NotFound, NotPublished
 from branchworker.events.outcomes import Outcome, RefusedWrite
 from branchworker.events.paths import parse_path
 from branchworker.events.text import printable
-from branchworker.server.bodies import parsed, small_json
 from branchworker.server.calls import Call
+from branchworker.server.parsing import parsed
 from branchworker.server.replies import INERT, reply
 from branchworker.server.shapes import (
     DeleteQuery,
@@ -95,7 +95,7 @@ async def post_edits(call: Call, query: WaitQuery) -> Response:
         intake = target.aio
         submit = partial(intake.atomic, message=body.message) if body.atomic else intake.submit
         return submit(
-            [edit.edit() for edit in body.edits],
+            body.edits,
             author=call.author(body.author),
             key=call.key(body.key),
             cursor=body.cursor,
@@ -125,7 +125,7 @@ async def post_save(call: Call, query: WaitQuery) -> Response:
 
 async def post_flush(call: Call, query: FlushQuery) -> Response:
     target = call.target()
-    in_body = await small_json(call.request, FlushQuery)
+    in_body = await call.small_json(FlushQuery)
     await target.flush_async(query.timeout if in_body.timeout is None else in_body.timeout)
     return reply(Done("flushed"))
 
@@ -172,10 +172,7 @@ async def _store(
     """
     with call.body(target) as body:
         content = await body.read(limit, what)
-        if not body.is_large:
-            return await send(content)
-        stored = await asyncio.wrap_future(call.parts.body_threads.submit(send, content))
-        return await stored
+        return await (await call.digested(content, send, raw=call.request.method == "PUT"))
 
 
 async def _store_json(

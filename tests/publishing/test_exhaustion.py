@@ -6,12 +6,11 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
-from branchworker import BranchworkerError, GitTarget
-from branchworker.admission import Failure, GitError
+from branchworker import BranchworkerError, GitTarget, blob_id
+from branchworker.admission import Failure, GitError, WorkClass
 from branchworker.testing import settle
 from branchworker.workers.publishing import lane
 from branchworker.workers.publishing.damage import suggests_damage
-from branchworker.workers.repository import READ_ERRORS
 from fixtures.services import mirror_of
 
 
@@ -57,19 +56,22 @@ def test_without_descriptors(site):
             settle(service)
 
 
-def test_what_libgit2_says_without_descriptors(site, remote):
-    mirror, head, said = site[1].worker.publisher.lane.mirror, remote.log()[-1].id, []
-    for spare in range(3):
-        with ExitStack() as stack:
-            try:
-                objects = stack.enter_context(mirror.objects()) if spare else None
-                stack.enter_context(descriptors_left(max(spare - 1, 0)))
-                (objects or stack.enter_context(mirror.objects()))[head].tree["a"].read_raw()
-            except READ_ERRORS as error:
-                said.append(str(error))
-                assert not suggests_damage(error, earlier_failures=10)
-    print(said)
-    assert any("Too many" not in it for it in said)
+def test_libgit2_calls_an_object_missing_when_it_cannot_open_its_pack(site):
+    mirror, contents = site[1].worker.publisher.lane.mirror, [b"1", b"2", b"3", b"4"]
+    for content in contents:
+        stream, own_pack = b"blob\ndata 1\n%s\n" % content, {"fastimport.unpackLimit": "0"}
+        mirror.git(["fast-import", "--quiet"], WorkClass.LIFECYCLE, stdin=stream, config=own_pack)
+
+    def read():
+        with mirror.objects() as objects:
+            return [objects[blob_id(it)].data for it in contents]
+
+    assert read() == contents
+    with descriptors_left(2):
+        with pytest.raises(KeyError) as missing:
+            read()
+        assert not suggests_damage(missing.value, earlier_failures=10)
+    assert suggests_damage(missing.value, earlier_failures=0)
 
 
 @pytest.mark.parametrize(
