@@ -1,17 +1,19 @@
 """The ASGI application. A request is authorised, and its query checked, before its body is read."""
 
+import asyncio
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route, Router
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from branchworker.events.errors import NotFound
 from branchworker.server import openapi
+from branchworker.server.bodies import SMALL
 from branchworker.server.calls import Call, Parts
 from branchworker.server.replies import INERT, Rejected, failure, forbidden, to_json
 from branchworker.server.routes import OPERATIONS, Operation
@@ -56,12 +58,15 @@ class _Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call = Call(self._parts, Request(scope, receive))
         try:
-            response = await self._respond(call)
-        except ClientDisconnect:
-            return  # with half of a body, nothing is stored
-        except Exception as error:
-            response = failure(error, for_admin=call.is_admin)
-        await response(scope, receive, send)
+            try:
+                response = await self._respond(call)
+            except ClientDisconnect:
+                return  # with half of a body, nothing is stored
+            except Exception as error:
+                response = failure(error, for_admin=call.is_admin)
+            await response(scope, receive, partial(_send_in_pieces, send))
+        finally:
+            call.end()
 
     async def _respond(self, call: Call) -> Response:
         operation = self._operations.get(call.request.method)
@@ -72,7 +77,21 @@ class _Endpoint:
             call.authenticate()
             if operation.access == "admin" and not call.is_admin:
                 raise forbidden("only the admin's token reaches this")
-        return await operation.handler(call, operation.query and call.query(operation.query))
+        query = operation.query and call.query(operation.query)
+        if operation.access != "public":
+            is_stream = operation.replies.get(200) == "text/event-stream"
+            call.admit(lasting=is_stream or getattr(query, "wait", False))
+        return await operation.handler(call, query)
+
+
+async def _send_in_pieces(send: Send, message: Message) -> None:
+    """Each waits for the client, so a request lasts, and counts, until its reply has been taken."""
+    body, start = message.get("body", b""), 0
+    while len(body) - start > SMALL:
+        await send({**message, "body": body[start : start + SMALL], "more_body": True})
+        await asyncio.sleep(0)
+        start += SMALL
+    await send({**message, "body": body[start:]} if start else message)
 
 
 async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:

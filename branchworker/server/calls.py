@@ -1,7 +1,7 @@
 """One request: who makes it, what it may reach, its query and its body."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,19 +9,22 @@ from typing import Any, TypeVar, get_origin
 from urllib.parse import parse_qsl, unquote
 from weakref import WeakValueDictionary
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 
 from branchworker.events.authors import parse_author
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import printable
 from branchworker.server import tokens
 from branchworker.server.bodies import SMALL, Body, Rooms, small_body
+from branchworker.server.connections import Connections
 from branchworker.server.feed import Feed
 from branchworker.server.metrics import Metrics
 from branchworker.server.overview import Overviews
 from branchworker.server.parsing import parsed
 from branchworker.server.privacy import TenantView
-from branchworker.server.replies import Rejected, forbidden
+from branchworker.server.protocol import Http
+from branchworker.server.replies import Rejected, forbidden, reply
 from branchworker.server.room import Owner
 from branchworker.server.tenants import Tenant, Tenants
 from branchworker.server.validation import M, blaming, validated
@@ -46,6 +49,7 @@ class Parts:
     overviews: Overviews
     metrics: Metrics
     body_threads: Executor  # apart from the others, which may be waiting for a remote
+    connections: Connections
     rooms: Rooms = field(default_factory=Rooms)
     turns: WeakValueDictionary[Any, asyncio.Semaphore] = field(default_factory=WeakValueDictionary)
 
@@ -53,13 +57,40 @@ class Parts:
 class Call:
     """`tenant` is None for the admin."""
 
-    __slots__ = ("is_admin", "parts", "request", "tenant")
+    __slots__ = ("_endings", "is_admin", "parts", "request", "tenant")
 
     def __init__(self, parts: Parts, request: Request) -> None:
         self.parts = parts
         self.request = request
         self.is_admin = False
         self.tenant: Tenant | None = None
+        self._endings: list[Callable[[], None]] = []
+
+    def admit(self, *, lasting: bool) -> None:
+        """Counts the request against its caller's share of the connections, until `end`."""
+        connections, connection, caller = self.parts.connections, self._connection, self._caller
+        if connection.transport.is_closing():  # it may have been told to send this again
+            raise ClientDisconnect
+        connections.begin(connection, caller, lasting=lasting)
+        self._endings.append(partial(connections.end, connection, caller))
+
+    def end(self) -> None:
+        while self._endings:
+            self._endings.pop()()
+
+    async def while_connected(self, waiting: Awaitable[T]) -> T:
+        """A wait whose client has left would go on counting against its caller."""
+        connection = self._connection
+        try:
+            async with asyncio.timeout(0 if connection.transport.is_closing() else None) as limit:
+                connection.on_lost = lambda: None if limit.expired() else limit.reschedule(0)
+                return await waiting
+        except TimeoutError:
+            if limit.expired():
+                raise ClientDisconnect from None
+            raise
+        finally:
+            connection.on_lost = None
 
     def authenticate(self) -> None:
         scheme, _, token = self.request.headers.get("authorization", "").partition(" ")
@@ -137,25 +168,55 @@ class Call:
         self.authenticate()  # the token may have been revoked while the body arrived
         if len(body) <= (SMALL if raw else _QUICK_JSON):
             return work(body)
-        async with self._turn((self._caller, self.request.path_params["name"]), 1):
+        async with self._turn((self._lane, "bodies"), 1):
             return await asyncio.wrap_future(self.parts.body_threads.submit(work, body))
 
-    async def in_thread(self, work: Callable[[], T], *, remote: str | None = None) -> T:
-        """Each caller has few threads for a target, so that a hung remote cannot take them all.
+    async def in_thread(
+        self, work: Callable[[], T], *, remote: str | None = None, kind: str = ""
+    ) -> T:
+        """Each caller has few threads for a target and `kind`, so that none can take them all.
 
         Work that is sure to ask a `remote` leaves the caller's other threads free for its status,
         and counts against that remote too, which may have hundreds of targets.
         """
-        lane = self._caller, self.request.path_params.get("name", ""), remote
-        async with self._turn(lane, _THREADS_PER_TARGET):
+        async with self._turn((self._lane, remote, kind), _THREADS_PER_TARGET):
             if remote is None:
                 return await asyncio.to_thread(work)
             async with self._turn(remote, _THREADS_PER_REMOTE):
                 return await asyncio.to_thread(work)
 
+    async def report(
+        self,
+        make: Callable[[], object],
+        status: int = 200,
+        headers: dict[str, str] | None = None,
+        *,
+        kind: str = "",
+    ) -> Response:
+        """A reply of any size, made and encoded off the event loop.
+
+        A large one keeps its turn until it is sent, which bounds what a slow reader holds.
+        """
+        turn = self._turn(("reports", self._lane, kind), _THREADS_PER_TARGET)
+        await turn.acquire()
+        self._endings.append(turn.release)
+        response = await self.in_thread(lambda: reply(make(), status, headers), kind=kind)
+        if len(response.body) <= SMALL:
+            self._endings.pop()()
+        return response
+
+    @property
+    def _connection(self) -> Http:
+        connection: Http = self.request.scope["state"]["connection"]
+        return connection
+
     @property
     def _caller(self) -> str:
         return self.tenant.name if self.tenant else ""
+
+    @property
+    def _lane(self) -> tuple[str, str]:
+        return self._caller, self.request.path_params.get("name", "")
 
     def _turn(self, lane: object, threads: int) -> asyncio.Semaphore:
         return self.parts.turns.setdefault(lane, asyncio.Semaphore(threads))

@@ -1,27 +1,55 @@
-"""The service's notices as server-sent events."""
+"""The service's notices as server-sent events.
+
+An event is filtered and encoded on the notifier's thread, once for all who see it alike. The event
+loop only passes its bytes on, and a listener's queue holds nothing of its neighbours.
+"""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
 from branchworker.events.notices import Notice, Published
 from branchworker.events.signals import Signals
 from branchworker.server.privacy import TenantView
-from branchworker.server.replies import to_json
+from branchworker.server.replies import busy, to_json
+from branchworker.server.shapes import fields_of
 from branchworker.server.tenants import Tenant, Tenants
 
 MOST_UNSENT = 10_000
+MOST_UNSENT_BYTES = 32 << 20
+MOST_STREAMS = 100  # of one tenant, since each event is written once for each
 _KEEP_ALIVE = 15.0
+
+
+class _Audience(NamedTuple):
+    token_digest: str | None  # None for the admin
+    chosen: tuple[Tenant, ...]  # by the admin; none for all
 
 
 @dataclass(eq=False)
 class _Listener:
-    token_digest: str | None  # None for the admin
-    chosen: list[Tenant]
-    origins: set[tuple[str, str]]  # empty for all; spares it the waking for other branches
-    queue: asyncio.Queue[Notice | str] = field(default_factory=asyncio.Queue)  # text is the end
+    unsent: deque[bytes] = field(default_factory=deque)
+    unsent_bytes: int = 0
+    has_ended: bool = False
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def add(self, event: bytes) -> None:
+        if len(self.unsent) >= MOST_UNSENT or self.unsent_bytes >= MOST_UNSENT_BYTES:
+            self.end("too_slow")
+        elif not self.has_ended:
+            self.unsent.append(event)
+            self.unsent_bytes += len(event)
+            self.changed.set()
+
+    def end(self, reason: str) -> None:
+        if not self.has_ended:
+            self.has_ended = True
+            self.unsent.append(_event("end", {"reason": reason}))
+            self.changed.set()
 
 
 class Feed:
@@ -29,85 +57,91 @@ class Feed:
 
     def __init__(self, signals: Signals, tenants: Tenants) -> None:
         self._tenants = tenants
-        self._listeners: set[_Listener] = set()
+        self._listeners: dict[_Audience, set[_Listener]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closed = False
         for signal in signals:
             signal.connect(self._hear)
 
-    async def stream(self, caller: Tenant | None, chosen: list[Tenant]) -> AsyncIterator[str]:
-        listener = _Listener(
-            caller.token_digest if caller else None, chosen, {it.origin for it in chosen}
-        )
-        self._loop = asyncio.get_running_loop()
-        self._listeners.add(listener)
-        if self._closed:
-            self._end(listener, "shutdown")
-        try:
-            yield ": connected\n\n"
-            while True:
-                try:
-                    async with asyncio.timeout(_KEEP_ALIVE):
-                        item = await listener.queue.get()
-                except TimeoutError:
-                    yield ": still here\n\n"
-                    continue
-                if isinstance(item, str):
-                    yield _event("end", {"reason": item})
-                    return
-                if (fields := self._shown(listener, item)) is not None:
-                    yield _event(item.signal, fields)
-        finally:
-            self._listeners.discard(listener)
+    def stream(self, caller: Tenant | None, chosen: list[Tenant]) -> AsyncIterator[bytes]:
+        if caller is None:
+            return self._stream(_Audience(None, tuple(chosen)))
+        audience = _Audience(caller.token_digest, ())
+        if len(self._listeners.get(audience, ())) >= MOST_STREAMS:
+            raise busy(f"this token has {MOST_STREAMS} event streams open")
+        return self._stream(audience)
 
     def targets_changed(self) -> None:
-        for listener in [it for it in self._listeners if it.token_digest is not None]:
-            if (tenant := self._tenants.holding(str(listener.token_digest))) is None:
-                self._end(listener, "revoked")
-            else:
-                listener.origins = {tenant.origin}
+        for audience in self._listeners:
+            if audience.token_digest and self._tenants.holding(audience.token_digest) is None:
+                for listener in self._listeners[audience]:
+                    listener.end("revoked")
 
     def close(self) -> None:
         self._closed = True
         self._on_loop(self._end_all)
 
+    async def _stream(self, audience: _Audience) -> AsyncIterator[bytes]:
+        listener = _Listener()
+        self._loop = asyncio.get_running_loop()
+        self._listeners.setdefault(audience, set()).add(listener)
+        if self._closed:
+            listener.end("shutdown")
+        try:
+            yield b": connected\n\n"
+            while listener.unsent or not listener.has_ended:
+                if listener.unsent:
+                    listener.unsent_bytes -= len(listener.unsent[0])
+                    yield listener.unsent.popleft()
+                    await asyncio.sleep(0)
+                    continue
+                listener.changed.clear()
+                try:
+                    async with asyncio.timeout(_KEEP_ALIVE):
+                        await listener.changed.wait()
+                except TimeoutError:
+                    yield b": still here\n\n"
+        finally:
+            self._listeners[audience].remove(listener)
+            if not self._listeners[audience]:
+                del self._listeners[audience]
+
     def _hear(self, notice: Notice) -> None:
-        self._on_loop(lambda: self._spread(notice))
+        for audience in list(self._listeners):
+            if (fields := self._shown(audience, notice)) is not None:
+                self._on_loop(partial(self._spread, audience, _event(notice.signal, fields)))
 
     def _on_loop(self, work: Callable[[], None]) -> None:
-        if self._listeners and self._loop is not None:
+        if self._loop is not None:
             with suppress(RuntimeError):  # the last listener has just left, and the loop has ended
                 self._loop.call_soon_threadsafe(work)
 
-    def _spread(self, notice: Notice) -> None:
-        origin = notice.remote, notice.branch
-        for listener in [it for it in self._listeners if not it.origins or origin in it.origins]:
-            if listener.queue.qsize() >= MOST_UNSENT:
-                self._end(listener, "too_slow")
-            else:
-                listener.queue.put_nowait(notice)
+    def _spread(self, audience: _Audience, event: bytes) -> None:
+        for listener in self._listeners.get(audience, ()):
+            listener.add(event)
 
-    def _shown(self, listener: _Listener, notice: Notice) -> dict[str, Any] | None:
-        if listener.token_digest is not None:
+    def _shown(self, audience: _Audience, notice: Notice) -> dict[str, Any] | None:
+        if audience.token_digest is not None:
             # Looked up anew, because the target may have been moved or deleted.
-            tenant = self._tenants.holding(listener.token_digest)
-            return TenantView(tenant, self._tenants).event(notice) if tenant else None
-        views = [TenantView(it, self._tenants) for it in listener.chosen]
-        if views and not any(view.event(notice) for view in views):
+            tenant = self._tenants.holding(audience.token_digest)
+            return self._shown_to(tenant, notice) if tenant else None
+        if audience.chosen and not any(self._shown_to(it, notice) for it in audience.chosen):
             return None
-        fields = asdict(notice)
+        fields = fields_of(notice)
         if isinstance(notice, Published):
             del fields["latencies"]  # one for each call; the metrics have them
         return fields
 
+    def _shown_to(self, tenant: Tenant, notice: Notice) -> dict[str, Any] | None:
+        if (notice.remote, notice.branch) != tenant.origin:
+            return None
+        return TenantView(tenant, self._tenants).event(notice)
+
     def _end_all(self) -> None:
-        for listener in list(self._listeners):
-            self._end(listener, "shutdown")
-
-    def _end(self, listener: _Listener, reason: str) -> None:
-        self._listeners.discard(listener)
-        listener.queue.put_nowait(reason)
+        for listeners in self._listeners.values():
+            for listener in listeners:
+                listener.end("shutdown")
 
 
-def _event(name: str, fields: dict[str, Any]) -> str:
-    return f"event: {name}\ndata: {to_json(fields)}\n\n"
+def _event(name: str, fields: dict[str, Any]) -> bytes:
+    return f"event: {name}\ndata: {to_json(fields)}\n\n".encode()

@@ -5,7 +5,7 @@ tells of a neighbour's work, so a tenant gets the kind of a failure but not its 
 """
 
 import re
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,7 @@ from branchworker.events.notices import (
 from branchworker.events.outcomes import Commit, Conflict, Outcome, RefusedWrite
 from branchworker.events.text import printable, to_text
 from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
+from branchworker.server.shapes import fields_of
 from branchworker.server.tenants import Tenant, Tenants
 from branchworker.server.verdicts import Masking
 from branchworker.workers.journal import catalog, refused
@@ -107,16 +108,14 @@ class TenantView:
         return [replace(it, reason=self._reason(it.reason)) for it in own]
 
     def event(self, notice: Notice) -> dict[str, Any] | None:
-        """A kind of notice that is not named here is not shown."""
-        if (notice.remote, notice.branch) != self._tenant.origin:
-            return None
+        """For a notice of its branch. A kind that is not named here is not shown."""
         name, changes = self._tenant.name, dict[str, Any]()
         match notice:
             case Published():
-                own = [asdict(it) for it in notice.commits if self.made(it)]
+                own = [it for it in notice.commits if self.made(it)]
                 if not own:
                     return None
-                return {"branch": notice.branch, "head": own[-1]["id"], "commits": own}
+                return {"branch": notice.branch, "head": own[-1].id, "commits": own}
             case Failed():
                 changes = {"error": _failure(notice.kind)}
             case IntakePaused() | IntakeResumed():
@@ -131,9 +130,9 @@ class TenantView:
                 changes = {"message": _FOLDER_TROUBLE}
             case _:
                 return None
-        fields = asdict(notice) | changes
-        del fields["remote"]
-        return fields
+        shown = fields_of(notice) | changes
+        del shown["remote"]
+        return shown
 
     def owns(self, path: str) -> bool:
         return path.startswith(self._prefix)

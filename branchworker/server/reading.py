@@ -34,19 +34,19 @@ async def get_status(call: Call, query: StatusQuery) -> Response:
         return list(map(view.status, reports)) if view else reports
 
     names, view = call.names(query.target), call.view
-    return reply(await call.in_thread(ask))
+    return await call.report(ask)
 
 
 async def get_log(call: Call, query: LogQuery) -> Response:
     ask = partial(call.parts.service.log, call.names(query.target), limit=query.limit)
-    reports, view = await call.in_thread(ask), call.view
-    return reply(list(map(view.log, reports)) if view else reports)
+    view = call.view
+    return await call.report(lambda: list(map(view.log, ask())) if view else ask())
 
 
 async def get_diff(call: Call, query: DiffQuery) -> Response:
     ask = partial(call.parts.service.diff, call.names(query.target), patches=query.patches)
-    reports, view = await call.in_thread(ask), call.view
-    return reply(list(map(view.diff, reports)) if view else reports)
+    view = call.view
+    return await call.report(lambda: list(map(view.diff, ask())) if view else ask())
 
 
 async def get_events(call: Call, query: TargetsQuery) -> Response:
@@ -62,8 +62,8 @@ async def get_events(call: Call, query: TargetsQuery) -> Response:
 async def get_overview(call: Call, query: OverviewQuery) -> Response:
     overviews = call.parts.overviews
     if call.tenant is None:
-        return reply(await asyncio.to_thread(overviews.for_admin, query))
-    return reply(await call.in_thread(partial(overviews.for_tenant, call.tenant, query)))
+        return await asyncio.to_thread(lambda: reply(overviews.for_admin(query)))
+    return await call.report(partial(overviews.for_tenant, call.tenant, query))
 
 
 async def get_admission(_: Call, __: Query) -> Response:

@@ -2,8 +2,6 @@
 
 import json
 import math
-from dataclasses import fields
-from typing import Any
 
 from loguru import logger
 from starlette.responses import Response
@@ -12,7 +10,7 @@ from branchworker.admission import AdmissionCancelled, GitError, redact
 from branchworker.events import errors
 from branchworker.events.text import printable
 from branchworker.server import privacy
-from branchworker.server.shapes import Problem
+from branchworker.server.shapes import Problem, fields_of
 from branchworker.server.tenants import Configured
 
 INERT = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
@@ -33,6 +31,10 @@ def forbidden(message: str) -> Rejected:
     return Rejected(403, "forbidden", message)
 
 
+def busy(cause: str) -> Rejected:
+    return Rejected(503, "busy", f"{cause}; send this one again", {"Retry-After": "5"})
+
+
 # The first match decides.
 _STATUSES: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.TooLarge, 413, "too_large"),
@@ -50,12 +52,8 @@ _STATUSES: tuple[tuple[type[Exception], int, str], ...] = (
 )
 
 
-def _fields_of(record: Any) -> dict[str, Any]:
-    return {item.name: getattr(record, item.name) for item in fields(record)}
-
-
 # ASCII, because a path that is not UTF-8 can only be written with escapes.
-to_json = json.JSONEncoder(default=_fields_of, separators=(",", ":")).encode
+to_json = json.JSONEncoder(default=fields_of, separators=(",", ":")).encode
 
 
 def reply(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:

@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from branchworker.server.replies import Rejected
+from branchworker.server.replies import Rejected, busy
 
 
 class Owner(NamedTuple):
@@ -91,5 +91,4 @@ class Room:
 
 
 def _busy() -> Rejected:
-    message = "too many bodies are waiting to be stored; send this one again"
-    return Rejected(503, "busy", message, {"Retry-After": "5"})
+    return busy("too many bodies are waiting to be stored")

@@ -5,6 +5,7 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, Self
 
 import uvicorn
@@ -16,6 +17,7 @@ from branchworker.server.activity import Activity
 from branchworker.server.app import application
 from branchworker.server.calls import Parts
 from branchworker.server.config import Config, parse_listen
+from branchworker.server.connections import Connections, affordable
 from branchworker.server.feed import Feed
 from branchworker.server.metrics import Metrics
 from branchworker.server.overview import Overviews
@@ -48,14 +50,21 @@ class Server:
         overviews = Overviews(self.service, self.tenants, self._activity)
         metrics.follow(overviews)
         self._body_threads = ThreadPoolExecutor(_BODY_THREADS, "branchworker-body")
+        connections = Connections(affordable())
         parts = Parts(
-            self.service, self.tenants, self._feed, overviews, metrics, self._body_threads
+            self.service,
+            self.tenants,
+            self._feed,
+            overviews,
+            metrics,
+            self._body_threads,
+            connections,
         )
         self._http = uvicorn.Server(
             uvicorn.Config(
                 application(parts),
                 interface="asgi3",
-                http=Http,
+                http=partial(Http, connections),  # type: ignore[arg-type]
                 ws="none",
                 lifespan="off",
                 log_config=None,

@@ -2,8 +2,8 @@
 
 import base64
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     ConfigDict,
@@ -216,3 +216,8 @@ class Done:
 class Problem:
     error: str
     message: str
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    """Unlike `asdict`, it copies nothing."""
+    return {item.name: getattr(record, item.name) for item in fields(record)}

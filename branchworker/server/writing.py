@@ -33,6 +33,7 @@ from branchworker.server.validation import M
 from branchworker.target import Target
 from branchworker.workers.journal.receipts import Receipt
 
+_FEW_CONFLICTS = 100
 # A proxy that compresses a reply marks its tag as weak, but it still names the blob.
 _TAG = re.compile(r'(?:W/)?"?([0-9a-fA-F]{40})"?')
 # A tenant's HTML or SVG must never run on the origin that holds the status page's token.
@@ -126,19 +127,22 @@ async def post_save(call: Call, query: WaitQuery) -> Response:
 async def post_flush(call: Call, query: FlushQuery) -> Response:
     target = call.target()
     in_body = await call.small_json(FlushQuery)
-    await target.flush_async(query.timeout if in_body.timeout is None else in_body.timeout)
+    timeout = query.timeout if in_body.timeout is None else in_body.timeout
+    await call.while_connected(target.flush_async(timeout))
     return reply(Done("flushed"))
 
 
 async def get_receipt(call: Call, query: WaitQuery) -> Response:
     receipt = call.parts.service.receipt(call.request.path_params["id"])
     call.check_reaches(receipt.target)
-    outcome = await _settled(receipt, query) if query.wait else receipt.outcome
-    return reply(_described(call, receipt, outcome))
+    outcome = await call.in_thread(lambda: receipt.outcome, kind="receipts")  # it may be large
+    if outcome is None and query.wait:
+        outcome = await _settled(call, receipt, query)
+    return await _receipt_reply(call, receipt, outcome, 200)
 
 
 async def get_refused(call: Call, _: Query) -> Response:
-    return reply(await call.in_thread(partial(_refused_writes, call, call.target())))
+    return await call.report(partial(_refused_writes, call, call.target()))
 
 
 async def retry_refused(call: Call, query: WaitQuery) -> Response:
@@ -199,7 +203,7 @@ def _base(call: Call) -> str | None:
 
 
 async def _answer(call: Call, receipt: Receipt, query: WaitQuery) -> Response:
-    outcome = await _settled(receipt, query) if query.wait else None
+    outcome = await _settled(call, receipt, query) if query.wait else None
     if outcome is None:
         status = 202
     elif outcome.status != "refused":
@@ -207,14 +211,27 @@ async def _answer(call: Call, receipt: Receipt, query: WaitQuery) -> Response:
     else:
         status = 412 if any(it.resolution == "refused" for it in outcome.conflicts) else 422
     location = {"Location": f"/api/v1/receipts/{receipt.id}"}
-    return reply(_described(call, receipt, outcome), status, location)
+    return await _receipt_reply(call, receipt, outcome, status, location)
 
 
-async def _settled(receipt: Receipt, query: WaitQuery) -> Outcome | None:
+async def _receipt_reply(
+    call: Call,
+    receipt: Receipt,
+    outcome: Outcome | None,
+    status: int,
+    headers: dict[str, str] | None = None,
+) -> Response:
+    if outcome is not None and (len(outcome.conflicts) > _FEW_CONFLICTS or outcome.reason):
+        describe = partial(_described, call, receipt, outcome)
+        return await call.report(describe, status, headers, kind="receipts")
+    return reply(_described(call, receipt, outcome), status, headers)
+
+
+async def _settled(call: Call, receipt: Receipt, query: WaitQuery) -> Outcome | None:
     """None if the time ran out or the service stopped. The edits are durable all the same."""
     with suppress(TimeoutError, NotPublished):
         async with asyncio.timeout(query.timeout):
-            return await receipt
+            return await call.while_connected(receipt)
     return receipt.outcome
 
 
