@@ -2,21 +2,34 @@
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 
 from loguru import logger
 
 from branchworker.events.errors import BranchworkerError
 from branchworker.workers.clock import Timer
 from branchworker.workers.context import Context
-from branchworker.workers.journal import receipts
+from branchworker.workers.erasure import Erasure
+from branchworker.workers.journal import expiry
 from branchworker.workers.publishing import lfs
+from branchworker.workers.publishing.mirror import Mirror
 
 INTERVAL = 3600.0
+_PATIENCE_AT_CLOSE = 0.5  # so that a program which never runs for long gets its space back too
 
 
 class Housekeeping:
-    def __init__(self, context: Context, retire_idle_workers: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        retire_idle_workers: Callable[[], None],
+        mirror_of: Callable[[str], Mirror],
+    ) -> None:
         self._context = context
+        self.erasure = Erasure(context, mirror_of)
+        self._horizon = expiry.Horizon(context.clock)
+        self._expired = threading.Event()
+        self._expired.set()
         self._chores = (retire_idle_workers, lambda: lfs.prune(context.journal))
         self._lock = threading.Lock()
         self._stopped = False
@@ -30,14 +43,24 @@ class Housekeeping:
             if self._stopped:
                 return
             self._timer = clock.call_at(clock.now() + INTERVAL, self.run)
-            now = clock.wall()
-            self._context.journal.write(lambda db: receipts.trim(db, now), durable=False)
+            horizon = self._horizon.now()
+            if self._expired.is_set():
+                self._expired.clear()
+                self._expire(horizon, 0)
             if self._thread is None or not self._thread.is_alive():
                 thread = threading.Thread(
                     target=self._work, name="branchworker-chores", daemon=True
                 )
                 thread.start()
                 self._thread = thread
+
+    def erase(self, canonical_remote: str) -> None:
+        """Within a minute, remove what discarded edits for this remote have left on the disk.
+
+        Call it inside the journal's operation that discards them, after its checks. Then no kill
+        can come between the two. It may be called twice, and waits for nothing but the disk.
+        """
+        self.erasure.request(canonical_remote)
 
     def stop(self) -> None:
         with self._lock:
@@ -46,6 +69,21 @@ class Housekeeping:
             self._timer.cancel()
         if self._thread is not None:
             self._thread.join()
+        self.erasure.stop()
+        self._expired.wait(_PATIENCE_AT_CLOSE)
+
+    def _expire(self, horizon: float, after: int) -> None:
+        """Each step queues the next, behind the edits that have arrived meanwhile."""
+
+        def go_on(step: Future[int | None]) -> None:
+            if step.exception() is None and (reached := step.result()) is not None:
+                self._expire(horizon, reached)
+            else:
+                self._expired.set()
+
+        self._context.journal.write(
+            lambda db: expiry.step(db, horizon, after), then=go_on, durable=False
+        )
 
     def _work(self) -> None:
         for chore in self._chores:

@@ -47,6 +47,11 @@ class Registry:
         seat = self._by_id.get(branch_id)
         return None if seat is None else seat.worker
 
+    def mirror(self, canonical: str) -> Mirror:
+        """Safe on any thread."""
+        new = Mirror(self.context.journal.state_dir, canonical, self.context.stopping)
+        return self._mirrors.setdefault(canonical, new)
+
     def has_target(self, branch_id: int, name: str) -> bool:
         seat = self._by_id.get(branch_id)
         return seat is not None and name in seat.targets
@@ -150,11 +155,8 @@ class Registry:
 
     def _lane(self, remote: Remote) -> Lane:
         if remote.identity not in self._lanes:
-            canonical, context = remote.endpoint.canonical, self.context
-            if canonical not in self._mirrors:
-                state_dir = context.journal.state_dir
-                self._mirrors[canonical] = Mirror(state_dir, canonical, context.stopping)
-            self._lanes[remote.identity] = Lane(context, self._mirrors[canonical], remote)
+            mirror = self.mirror(remote.endpoint.canonical)
+            self._lanes[remote.identity] = Lane(self.context, mirror, remote)
         return self._lanes[remote.identity]
 
 

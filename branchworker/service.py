@@ -101,8 +101,11 @@ class Service:
         self._closed = False
         self._closing = threading.RLock()
         self._left_at_close = 0
-        self._housekeeping = Housekeeping(self.context, self._retire_idle_workers)
+        self._housekeeping = Housekeeping(
+            self.context, self._retire_idle_workers, self._registry.mirror
+        )
         try:
+            self._housekeeping.erasure.finish()
             if resume:
                 self._registry.resume()
             self._housekeeping.run()
@@ -117,8 +120,8 @@ class Service:
     def __exit__(self, *_: object) -> None:
         if not self._closed and (left := self.close()):
             warnings.warn(
-                f"{counted(left, 'edit')} could not be published before the service closed, and"
-                f" will be when it next runs on {self.state_dir}",
+                f"{counted(left, 'edit')} could not be published before the service closed."
+                f" {self.context.journal.fate_of_unpublished()}",
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -266,7 +269,11 @@ class Service:
         return stored.result()
 
     def discard_refused(self, refused_id: int) -> None:
-        self.context.journal.write(lambda db: refused.discard(db, refused_id)).result()
+        """Its content leaves the state directory within a minute, or at `close`."""
+        erase = self._housekeeping.erase
+        self.context.journal.write(
+            lambda db: erase(refused.discard_for_good(db, refused_id))
+        ).result()
 
     def close(self, *, flush: bool = True) -> int:
         """Flush for up to `shutdown_timeout`, then stop. Return how many edits are unpublished."""
@@ -294,6 +301,7 @@ class Service:
             last_to_first.callback(context.notifier.close)
             last_to_first.callback(context.receipts.close)
             last_to_first.callback(context.journal.close)
+            last_to_first.callback(self._housekeeping.erasure.finish)
             last_to_first.callback(self._count_what_is_left)
             last_to_first.callback(self._registry.stop)
             last_to_first.callback(self._folders.close)

@@ -101,6 +101,7 @@ def _sync(service: Service, target: Target, narrator: Narrator, confirm_deletion
             target.atomic([])  # nothing went out, so nothing has shown that the remote has it all
             target.flush()
     except NotPublished as error:
+        service.context.journal.check_in_place()
         cause = str(error).rstrip(".")
         raise NotPublished(f"{cause}. Nothing is lost: run this again to retry.") from None
     for problem in target.folder.problems:
@@ -123,15 +124,14 @@ def _sync(service: Service, target: Target, narrator: Narrator, confirm_deletion
 
 def _close(service: Service, target: Target) -> int:
     """Flush, and say what is left of this folder's edits."""
-    service.close()
-    with service.context.journal.read() as db:
-        branch = catalog.branch(db, target.worker.backlog.id)
-        edits = catalog.unpublished(db, branch, target.name).edits
+    journal, edits = service.context.journal, service.close()
+    if edits and not journal.was_displaced:  # some may be an earlier run's, for another branch
+        with journal.read() as db:
+            branch = catalog.branch(db, target.worker.backlog.id)
+            edits = catalog.unpublished(db, branch, target.name).edits
     if edits:
-        warn(
-            f"{counted(edits, 'edit')} could not be published yet. Nothing is lost: the next run"
-            f" takes them from the journal in {service.state_dir}"
-        )
+        fate = journal.fate_of_unpublished()
+        warn(f"{counted(edits, 'edit')} could not be published yet. {fate}")
     return 1 if edits else 0
 
 

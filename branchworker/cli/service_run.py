@@ -91,10 +91,9 @@ def serve(config: Config, *, as_json: bool, verbose: bool) -> int:
             logger.info("Stopped: nothing is left to publish")
             return 0
         logger.warning(
-            "{} could not be published yet. Nothing is lost: the next run takes them from the"
-            " journal in {}",
+            "{} could not be published yet. {}",
             counted(server.unpublished, "edit"),
-            config.state_dir,
+            server.service.context.journal.fate_of_unpublished(),
         )
         return 1
 

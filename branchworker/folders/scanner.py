@@ -17,6 +17,7 @@ from branchworker.folders.sender import Sender
 from branchworker.workers.branch import Branch
 from branchworker.workers.journal import baseline
 from branchworker.workers.journal.baseline import FolderRecord
+from branchworker.workers.publishing import lfs
 from branchworker.workers.submissions import Policy
 
 
@@ -60,7 +61,7 @@ class Scanner:
         root = self._guard.identify_root(confirmed=confirmed)
         if self.record.holding or root != self.record.inode:
             batch = batch._replace(paths={EVERYTHING})
-        with self.baseline.view(work) as view:
+        with self.baseline.view(work) as view, lfs.being_filled(self._context.journal.state_dir):
             first_attachment = self.record.inode is None and not self.source.in_clone
             comparison = Comparison(self.source, view, work, first_attachment)
             self._survey(comparison, batch)

@@ -7,10 +7,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.responses import Response, StreamingResponse
 
 from branchworker import admission
+from branchworker.events.errors import StateError
 from branchworker.reports.shapes import TargetStatus
 from branchworker.server.calls import Call
 from branchworker.server.config import TargetSettings
-from branchworker.server.replies import INERT, reply
+from branchworker.server.replies import INERT, Rejected, reply
 from branchworker.server.shapes import (
     DiffQuery,
     Done,
@@ -24,7 +25,11 @@ from branchworker.server.shapes import (
 )
 
 
-async def get_health(_: Call, __: None) -> Response:
+async def get_health(call: Call, _: None) -> Response:
+    try:
+        call.parts.service.context.journal.check_in_place()
+    except StateError:
+        raise Rejected(503, "storage_failed", "the service cannot use its storage") from None
     return reply(Done("ok"))
 
 

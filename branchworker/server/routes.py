@@ -84,6 +84,6 @@ OPERATIONS = (
               "Show the Git processes that run and wait", {200: Snapshot}, access="admin"),
     Operation("GET", "/metrics", reading.get_metrics, "Get Prometheus metrics",
               {200: "text/plain"}, access="admin"),
-    Operation("GET", "/healthz", reading.get_health, "See that the service is up", {200: Done},
-              access="public", query=None),
+    Operation("GET", "/healthz", reading.get_health, "See that the service can accept edits",
+              {200: Done, 503: shapes.Problem}, access="public", query=None),
 )  # fmt: skip

@@ -59,7 +59,8 @@ def test_moving_a_damaged_journal_away_starts_afresh(start, journal):
     with pytest.raises(StateError):
         start()
     journal.rename(journal.with_name("damaged"))
-    assert start().close() == 0
+    with pytest.warns(RuntimeWarning, match="is gone, with any edits"):
+        assert start().close() == 0
 
 
 def test_a_log_without_its_journal_is_not_thrown_away(start, journal):

@@ -1,32 +1,32 @@
-"""The journal's file: its format version, checks for damage, group commit and read connections."""
+"""The journal's file: opening and closing it, checks for damage, and read connections."""
 
 import os
 import sqlite3
-import threading
+import time
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
+
+from loguru import logger
 
 from branchworker.events.edits import blob_id
 from branchworker.events.errors import Closed, StateError
-from branchworker.workers.journal import migration, ownership
+from branchworker.events.text import counted
+from branchworker.workers.journal import migration, ownership, witness
 from branchworker.workers.journal.migration import FORMAT_VERSION
+from branchworker.workers.journal.placement import Placement
+from branchworker.workers.journal.writer import Operation, Writer
 
 FILE_NAME = "journal.sqlite3"
-_LARGEST_GROUP = 512
 _IDLE_READERS = 4
+_PATIENCE_MS = 30_000
+_PATIENCE_WITH_READERS_MS = 50  # acknowledgements wait meanwhile
 
 T = TypeVar("T")
-
-
-class _Operation(NamedTuple):
-    run: Callable[[sqlite3.Connection], Any]
-    done: Future[Any]
-    durable: bool
 
 
 def sequence_range(branch: int) -> tuple[int, int]:
@@ -55,16 +55,18 @@ class JournalReader:
                 " Service with a state directory of its own"
             )
 
-    @contextmanager
-    def read(self, *, snapshot: bool = True) -> Iterator[sqlite3.Connection]:
+    def read(self, *, snapshot: bool = True) -> AbstractContextManager[sqlite3.Connection]:
         """A connection that sees one moment of the journal, or else each statement's own."""
+        return self._reading(snapshot)
+
+    @contextmanager
+    def _reading(self, snapshot: bool) -> Iterator[sqlite3.Connection]:
         self.check_process()
         try:
             try:
                 connection = self._idle.pop()
             except IndexError:
-                connection = migration.as_present_format(self._connect("rw"))
-                connection.execute("PRAGMA query_only = ON")
+                connection = self._new_reader()
             try:
                 if snapshot:
                     connection.execute("BEGIN")
@@ -82,11 +84,16 @@ class JournalReader:
         """Whether a service is running on this state directory."""
         return ownership.is_owned(self.state_dir)
 
+    def _new_reader(self) -> sqlite3.Connection:
+        connection = migration.as_present_format(self._connect("rw"))
+        connection.execute("PRAGMA query_only = ON")
+        return connection
+
     def _connect(self, mode: str) -> sqlite3.Connection:
         connection = sqlite3.connect(
             f"{self.path.as_uri()}?mode={mode}",
             uri=True,
-            timeout=30,
+            timeout=_PATIENCE_MS / 1000,
             isolation_level=None,
             check_same_thread=False,
         )
@@ -122,19 +129,18 @@ class Journal(JournalReader):
 
     def __init__(self, state_dir: Path) -> None:
         super().__init__(state_dir)
-        self._lock_file = ownership.take(state_dir)
-        try:
-            self._connection = self._open()
-        except BaseException:
-            ownership.release(self._lock_file)
-            raise
-        self._keep_idle = _IDLE_READERS
-        self._durable = True
-        self._queue: SimpleQueue[_Operation | None] = SimpleQueue()
-        self._accepting = threading.Lock()
+        self._log = state_dir / f"{FILE_NAME}-wal"
         self._closed = False
-        self._writer = threading.Thread(target=self._run, name="branchworker-journal", daemon=True)
-        self._writer.start()
+        self._fate_at_close: str | None = None
+        with ExitStack() as held:
+            held.callback(ownership.release, ownership.take(state_dir))
+            try:
+                self._open(held)
+            except sqlite3.Error as error:
+                raise self._explained(error) from error
+            except OSError as error:
+                raise StateError(f"cannot use the journal {self.path}: {error.strerror}") from None
+            self._held = held.pop_all()
 
     def write(
         self,
@@ -143,7 +149,7 @@ class Journal(JournalReader):
         then: Callable[[Future[T]], None] | None = None,
         durable: bool = True,
     ) -> Future[T]:
-        """Queue a change. `run` may be called again after a rollback, so it only touches SQL.
+        """Queue a change. Unless it raised, `run` may be called again, so it only touches SQL.
 
         `then` runs on the writer's thread after the commit, in journal order, and must not
         block. A change that is not `durable` survives a crash of the process but maybe not of
@@ -154,52 +160,116 @@ class Journal(JournalReader):
         done.set_running_or_notify_cancel()  # a caller who leaves does not take it back
         if then is not None:
             done.add_done_callback(then)
-        with self._accepting:
-            if not self._closed:
-                self._queue.put(_Operation(run, done, durable))
-                return done
-        done.set_exception(Closed("the service is closed"))
+        self._writer.submit(Operation(run, done, durable))
         return done
+
+    def read(self, *, snapshot: bool = True) -> AbstractContextManager[sqlite3.Connection]:
+        if self._placement.overwritten:  # it could give any answer
+            raise self._placement.error()
+        return super().read(snapshot=snapshot)
 
     def catch_up(self) -> None:
         """Wait for every change that is queued, and for its `then`."""
         self.write(lambda _: None, durable=False).exception()
 
+    def check_in_place(self) -> None:
+        """Raise StateError if a restart would not find what is written now. It costs two stats."""
+        if not self._closed and not self._placement.holds():
+            raise self._placement.error()
+
+    @property
+    def was_displaced(self) -> bool:
+        """When it closed."""
+        return self._fate_at_close is not None
+
+    def fate_of_unpublished(self) -> str:
+        """A sentence for whoever is told that edits are left."""
+        if self._fate_at_close is not None:
+            return self._fate_at_close
+        if self._closed or self._placement.holds():
+            return f"Nothing is lost: the next run takes them from the journal in {self.state_dir}"
+        return f"They are at risk: {self._placement.error()}"
+
+    def bytes_in_use(self) -> int:
+        with self.read() as db:
+            pages, free, size = (
+                db.execute(f"PRAGMA {name}").fetchone()[0]
+                for name in ("page_count", "freelist_count", "page_size")
+            )
+        return int((pages - free) * size)
+
+    def rewrite(self) -> bool:
+        """Leave no trace of deleted rows. False if a reader kept the old pages from going.
+
+        Writes wait for as long as it takes to copy what is in use. `secure_delete` would instead
+        write all content a second time as it settles.
+        """
+        self._alone(lambda db: db.execute("VACUUM").close())
+        return self.empty_log()
+
+    def empty_log(self) -> bool:
+        """False if a reader still needs some of it."""
+        return self._alone(_empty_log)
+
     def close(self) -> None:
-        with self._accepting:
+        if self._closed:
+            return
+        in_place = self._writer.stop()
+        with self._held:
+            if not in_place:
+                self._fate_at_close = self._rescue()
             self._closed = True
-            self._queue.put(None)
-        self._writer.join()
+
+    def _alone(self, run: Callable[[sqlite3.Connection], T]) -> T:
+        done: Future[T] = Future()
+        self._writer.submit(Operation(run, done, durable=True, alone=True))
+        return done.result()
+
+    def _new_reader(self) -> sqlite3.Connection:
+        self.check_in_place()  # it would open other files than the writer has
+        return super()._new_reader()
+
+    def _close_readers(self) -> None:
         self._keep_idle = 0
         while self._idle:
             self._idle.pop().close()
-        self._connection.close()
-        ownership.release(self._lock_file)
 
-    def _open(self) -> sqlite3.Connection:
-        try:
-            if not self.path.exists():
-                self._create()
-            elif self.path.stat().st_size == 0:  # SQLite would delete the log and start afresh
-                raise self._damaged("it is empty")
-            else:
-                self._check()
-            connection = self._connect("rw")
-            connection.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-                "PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 16777216;"
-            )
-            migration.upgrade(connection)
-        except sqlite3.Error as error:
-            raise self._explained(error) from error
-        except OSError as error:
-            raise StateError(f"cannot use the journal {self.path}: {error.strerror}") from None
-        return connection
+    def _open(self, held: ExitStack) -> None:
+        noted, warning = witness.testimony(self.state_dir), None
+        if not self.path.exists():
+            self._create()
+            restored = False
+            if noted is not None and noted.progress.receipts:
+                warning = f"the journal {self.path} is gone, with any edits that were unpublished"
+        else:
+            restored, warning = self._check(noted)
+        db = self._connection = held.enter_context(closing(self._connect("rw")))
+        db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+            "PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 16777216;"
+        )
+        migration.upgrade(db)
+        if restored:
+            witness.mark_restored(db)
+        if warning is not None:
+            logger.warning("{}", warning)
+        progress = witness.progress_of(db)
+        gone_back = noted is not None and not noted.vouches_for(progress)
+        notes = witness.Witness(self.state_dir, progress, sync=gone_back)
+        held.callback(notes.close)
+        if warning is not None:  # only now: where warnings are errors, it must not stop each start
+            warnings.warn(warning, RuntimeWarning, stacklevel=4)
+        self._placement = Placement(self.path, self._log)
+        # Opened now, they can still read what has to be published if the files are deleted.
+        held.callback(self._close_readers)
+        self._keep_idle = _IDLE_READERS
+        for _ in range(_IDLE_READERS):
+            self._idle.append(self._new_reader())
+        self._writer = Writer(db, self._placement, notes, self._explained)
 
     def _create(self) -> None:
         """Whole or not at all, so that a journal without tables can only be a damaged one."""
-        log = self.path.with_name(f"{FILE_NAME}-wal")
-        if log.exists() and log.stat().st_size:
+        if self._has_log():
             raise self._damaged("only its -wal file is there")
         unfinished = self.path.with_suffix(".new")
         unfinished.unlink(missing_ok=True)
@@ -213,8 +283,16 @@ class Journal(JournalReader):
             )
         unfinished.rename(self.path)
 
-    def _check(self) -> None:
-        """Read-only, since a connection that may write folds the log into the file as it closes."""
+    def _has_log(self) -> bool:
+        return self._log.exists() and self._log.stat().st_size > 0
+
+    def _check(self, noted: witness.Testimony | None) -> tuple[bool, str | None]:
+        """Whether it is a restored backup, and what to warn of.
+
+        Read-only, since a connection that may write folds the log into the file as it closes.
+        """
+        if self.path.stat().st_size == 0:  # SQLite would delete the log and start afresh
+            raise self._damaged("it is empty")
         with closing(self._connect("ro")) as connection:
             (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
             if verdict != "ok":
@@ -223,42 +301,48 @@ class Journal(JournalReader):
             edits = connection.execute("SELECT oid, content FROM edits WHERE length(content)")
             if any(blob_id(content) != oid for oid, content in edits):
                 raise self._damaged("an edit's content has changed")
+            if noted is None:
+                return migration.format_of(connection) > 1, None  # format 1 had no witness
+            found = witness.progress_of(connection)
+        if (missing := noted.progress.receipts - found.receipts) <= 0:
+            return not noted.vouches_for(found), None
+        loss = f"the journal {self.path} lacks the last {counted(missing, 'acknowledged call')}"
+        if not noted.closed and self._has_log():
+            raise StateError(
+                f"{loss}: the -wal file that a crash left is damaged. All was left as it is; to go"
+                f" on without what is missing, delete {self.state_dir / witness.FILE_NAME}"
+            )
+        return True, f"{loss}, as a restored backup does; send again any that were unpublished"
 
-    def _run(self) -> None:
-        while (first := self._queue.get()) is not None:
-            group = [first]
-            try:
-                while len(group) < _LARGEST_GROUP:
-                    if (operation := self._queue.get_nowait()) is None:
-                        self._queue.put(None)
-                        break
-                    group.append(operation)
-            except Empty:
-                pass
-            self._commit(group)
-            del first, group  # their edits would stay in memory while the journal is idle
-            operation = None
-
-    def _commit(self, group: list[_Operation]) -> None:
+    def _rescue(self) -> str:
+        """Save what only this process can still read, and say what became of it."""
+        trouble = f"The journal {self.path} was deleted, moved or replaced while in use"
+        if self._placement.overwritten:
+            return f"{trouble}, so they may be lost"
+        db = self._connection
+        with suppress(sqlite3.Error):
+            _empty_log(db)  # a journal that was moved becomes whole, and its log fits no other
+        rescued = self.state_dir / f"rescued-{time.strftime('%Y%m%d-%H%M%S')}.sqlite3"
         try:
-            results = self._transact(group)
-        except Exception as error:
-            if len(group) > 1:
-                for operation in group:
-                    self._commit([operation])
-            else:
-                cause = self._explained(error) if isinstance(error, sqlite3.Error) else error
-                group[0].done.set_exception(cause)
-        else:
-            for operation, result in zip(group, results, strict=True):
-                operation.done.set_result(result)
+            (is_needed,) = db.execute(
+                "SELECT EXISTS (SELECT * FROM receipts WHERE settled_at IS NULL)"
+                " OR EXISTS (SELECT * FROM refused)"
+            ).fetchone()
+            if not is_needed:
+                return trouble
+            self.state_dir.mkdir(mode=0o700, exist_ok=True)
+            rescued.touch(mode=0o600, exist_ok=False)
+            with closing(sqlite3.connect(rescued)) as copy:
+                db.backup(copy)
+        except (sqlite3.Error, OSError) as error:
+            return f"{trouble}, and they could not be saved: {error}"
+        logger.warning("The journal's unpublished and refused edits are saved in {}", rescued)
+        return f"{trouble}. They are saved in {rescued}; restore that as a backup to publish them"
 
-    def _transact(self, group: list[_Operation]) -> list[Any]:
-        connection = self._connection
-        durable = any(operation.durable for operation in group)
-        if durable != self._durable:
-            connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._durable = durable
-        connection.execute("BEGIN IMMEDIATE")
-        with connection:
-            return [operation.run(connection) for operation in group]
+
+def _empty_log(db: sqlite3.Connection) -> bool:
+    db.execute(f"PRAGMA busy_timeout = {_PATIENCE_WITH_READERS_MS}")
+    try:
+        return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {_PATIENCE_MS}")

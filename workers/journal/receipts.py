@@ -16,7 +16,6 @@ from branchworker.events.outcomes import Conflict, Outcome
 from branchworker.events.text import printable
 from branchworker.workers.journal.database import JournalReader
 
-RETENTION = 24 * 3600
 _PUBLIC_ID = re.compile(r"[0-9a-f-]{1,64}")
 
 
@@ -42,7 +41,7 @@ class Receipt:
             return settled.result(patience)
         except TimeoutError:
             raise WaitTimeout(
-                f"receipt {self.id} is not settled yet; its edits are safe in the journal"
+                f"receipt {self.id} is not settled yet; the wait has ended, not the work"
             ) from None
         finally:
             settled.cancel()
@@ -95,7 +94,7 @@ class Receipts:
                 if (outcome := self.outcome(number)) is not None:
                     settled.set_result(outcome)
                 elif closed:
-                    settled.set_exception(_still_in_journal())
+                    settled.set_exception(_closed_first())
             except Exception as error:
                 settled.set_exception(error)
         return settled
@@ -115,7 +114,7 @@ class Receipts:
             waiting = [settled for group in self._waiting.values() for settled in group]
         for settled in waiting:
             with suppress(InvalidStateError):
-                settled.set_exception(_still_in_journal())
+                settled.set_exception(_closed_first())
 
     def _forget(self, number: int, settled: Future[Outcome]) -> None:
         with self._lock:
@@ -139,13 +138,5 @@ def settle_without_window(db: Connection, saves: list[int], now: float) -> None:
     )
 
 
-def trim(db: Connection, now: float) -> None:
-    """Drop expired receipts, and their keys with them, and hand free pages back to the disk."""
-    db.execute("DELETE FROM receipts WHERE settled_at < ?", (now - RETENTION,))
-    (free_pages,) = db.execute("PRAGMA freelist_count").fetchone()
-    for _ in range(free_pages):  # Python steps a pragma once, which frees one page
-        db.execute("PRAGMA incremental_vacuum(1)")
-
-
-def _still_in_journal() -> NotPublished:
-    return NotPublished("the service closed first; the edits go out when it next starts")
+def _closed_first() -> NotPublished:
+    return NotPublished("the service closed before the edits were published")

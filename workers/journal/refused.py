@@ -161,6 +161,18 @@ def take_back(db: Connection, refused_id: int) -> None:
     discard(db, refused_id)
 
 
+def discard_for_good(db: Connection, refused_id: int) -> str:
+    """With the copies that were kept as bases. Return the remote that it was meant for."""
+    its = "FROM refused JOIN policies ON policies.id = policy WHERE refused.id = ?"
+    query = f"SELECT remote FROM branches WHERE id IN (SELECT branch {its})"
+    if (row := db.execute(query, (refused_id,)).fetchone()) is None:
+        raise _unknown(refused_id)
+    copies = f"(branch, path, oid) IN (SELECT branch, path, oid {its}) AND content NOT NULL"
+    db.execute(f"DELETE FROM versions WHERE {copies}", (refused_id,))
+    discard(db, refused_id)
+    return str(row[0])
+
+
 def discard(db: Connection, refused_id: int) -> None:
     if db.execute("DELETE FROM refused WHERE id = ?", (refused_id,)).rowcount == 0:
         raise _unknown(refused_id)

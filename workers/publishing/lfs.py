@@ -7,15 +7,16 @@ name is first moved aside, from where an upload takes it back, and removed only 
 import os
 import re
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from branchworker.events.edits import IN_LFS
-from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.journal.database import Journal, JournalReader
 
 GRACE = 24 * 3600
 _POINTER = re.compile(rb"^oid sha256:([0-9a-f]{64})$", re.MULTILINE)
+_scans: list[Path] = []
 
 
 def lfs_storage(state_dir: Path) -> Path:
@@ -35,25 +36,59 @@ def take_back(storage: Path, objects: Iterable[str]) -> None:
             aside.replace(place)
 
 
+@contextmanager
+def being_filled(state_dir: Path) -> Iterator[None]:
+    """Around a scan, until its pointers are in the journal."""
+    _scans.append(state_dir)
+    try:
+        yield
+    finally:
+        _scans.remove(state_dir)
+
+
 def prune(journal: JournalReader) -> None:
+    for file in _set_aside(journal):
+        with suppress(OSError):
+            if file.stat().st_mtime < time.time() - GRACE:
+                file.unlink()
+
+
+def erase_unneeded(journal: Journal) -> bool:
+    """Without the day's grace. False if a scan is under way, which may need what it has stored."""
+    if not (files := _set_aside(journal)):
+        return True
+    if journal.state_dir in _scans:
+        return False
+    journal.catch_up()
+    needed = _needed(journal)  # by now also for a scan that has just ended
+    for file in files:
+        if file.name not in needed:
+            file.unlink(missing_ok=True)
+    return True
+
+
+def _set_aside(journal: JournalReader) -> list[Path]:
+    """Return all that the journal does not name."""
     storage = lfs_storage(journal.state_dir)
     stored = list(storage.glob("objects/*/*/*"))
-    retired = [*storage.glob("retired/*"), *storage.glob("tmp/*")]
-    if not stored and not retired:
-        return
+    aside = [*storage.glob("retired/*"), *storage.glob("tmp/*")]
+    if not stored and not aside:
+        return []
+    needed = _needed(journal)
+    (storage / "retired").mkdir(exist_ok=True)
+    for file in stored:
+        if file.name not in needed:
+            with suppress(FileNotFoundError):
+                os.utime(file)
+                aside.append(file.replace(storage / "retired" / file.name))
+    return [file for file in aside if file.name not in needed]
+
+
+def _needed(journal: JournalReader) -> set[str | None]:
     with journal.read() as db:
         pointers = db.execute(
             "SELECT content FROM edits WHERE flags & :lfs"
             " UNION SELECT content FROM refused WHERE flags & :lfs",
             {"lfs": IN_LFS},
         )
-        needed = {object_named_by(pointer) for (pointer,) in pointers}
-    for file in retired:
-        with suppress(OSError):
-            if file.name not in needed and file.stat().st_mtime < time.time() - GRACE:
-                file.unlink()
-    (storage / "retired").mkdir(exist_ok=True)
-    for file in stored:
-        if file.name not in needed:
-            os.utime(file)
-            file.replace(storage / "retired" / file.name)
+        return {object_named_by(pointer) for (pointer,) in pointers}

@@ -10,7 +10,6 @@ import threading
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from glob import escape
 from pathlib import Path
 
 from branchworker.admission import Cancellation
@@ -23,9 +22,20 @@ REBUILD_INTERVAL = 15 * 60
 _LEFTOVERS = ("*.lock", "objects/pack/tmp_*", "objects/pack/*.keep", "fast_import_crash_*")
 
 
-def generations(link: Path) -> list[Path]:
-    """All of a mirror's directories, with those that were never finished."""
-    return list(link.parent.glob(f"{escape(link.name)}.*"))
+def retire(link: Path) -> None:
+    """Give up a mirror that nobody is using. `remove_outdated` does the rest."""
+    if link.is_symlink():
+        link.unlink()
+    elif link.exists():
+        link.rename(_new_generation(link))
+
+
+def remove_outdated(mirrors: Path) -> None:
+    """Generations that were replaced or never finished. Only while nobody is using any."""
+    present = {os.readlink(link) for link in mirrors.glob("*.git") if link.is_symlink()}
+    for generation in mirrors.glob("*.git.*"):
+        if generation.name not in present:
+            shutil.rmtree(generation, ignore_errors=True)
 
 
 class Upkeep:
@@ -38,7 +48,7 @@ class Upkeep:
         self._lock = threading.Lock()
         self._creating = threading.Lock()
         self._users: Counter[Path] = Counter()
-        self._next = self._new_generation()
+        self._next = _new_generation(link)
         self._owned = self._inherited = owned
         self._littered = False
         self._rebuilt_at = 0.0
@@ -99,12 +109,9 @@ class Upkeep:
     def published(self, branch: int) -> None:
         self._uncured.discard(branch)
 
-    def _new_generation(self) -> Path:
-        return self._link.with_name(f"{self._link.name}.{os.urandom(4).hex()}")
-
     def _discard(self, git_dir: Path) -> None:
         if git_dir == self.present():
-            self._next = self._new_generation()
+            self._next = _new_generation(self._link)
             with suppress(OSError):
                 self._link.unlink()
 
@@ -127,13 +134,15 @@ class Upkeep:
             self._link.rename(self._next)
             self._link.symlink_to(self._next.name)
         git_dir = self.present()
-        for other in set(generations(self._link)) - {git_dir}:
-            shutil.rmtree(other, ignore_errors=True)
         _sweep(git_dir)
         if unfinished := list(git_dir.glob("tmp_*")):
             merge_shallow(Repository(git_dir, None))
             for path in unfinished:
                 shutil.rmtree(path, ignore_errors=True)
+
+
+def _new_generation(link: Path) -> Path:
+    return link.with_name(f"{link.name}.{os.urandom(4).hex()}")
 
 
 def _sweep(git_dir: Path) -> None:
