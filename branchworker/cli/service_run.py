@@ -2,6 +2,7 @@
 
 import resource
 import shlex
+import sys
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +27,8 @@ from branchworker.workers.publishing.remote import Remote
 _BUILT_IN = "the built-in configuration"
 _BUILT_IN_TARGET = "default"
 _OPEN_FILES = 65536
+# A request needs the GIL some ten times, and each time waits this long for a busy thread.
+_SWITCH_INTERVAL = 0.001
 
 
 def configuration(file: Path | None, listen: str | None, state_dir: Path | None) -> Config:
@@ -76,6 +79,7 @@ def _check_reachable(remote: Remote) -> None:
 def serve(config: Config, *, as_json: bool, verbose: bool) -> int:
     logs.start(as_json=as_json, level="DEBUG" if verbose else "INFO")
     _allow_many_connections()
+    sys.setswitchinterval(_SWITCH_INTERVAL)
     if config.source == _BUILT_IN:
         config.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         destination.embedded_remote(config.state_dir)

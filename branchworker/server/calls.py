@@ -105,7 +105,7 @@ class Call:
 
     @property
     def view(self) -> TenantView | None:
-        return TenantView(self.tenant, self.parts.tenants) if self.tenant else None
+        return TenantView(self.tenant) if self.tenant else None
 
     def check_reaches(self, name: str) -> None:
         """The answer is the same whether or not that other target exists."""

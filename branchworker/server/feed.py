@@ -135,7 +135,7 @@ class Feed:
     def _shown_to(self, tenant: Tenant, notice: Notice) -> dict[str, Any] | None:
         if (notice.remote, notice.branch) != tenant.origin:
             return None
-        return TenantView(tenant, self._tenants).event(notice)
+        return TenantView(tenant).event(notice)
 
     def _end_all(self) -> None:
         for listeners in self._listeners.values():

@@ -78,7 +78,7 @@ class Overviews:
         )
 
     def for_tenant(self, tenant: Tenant, query: OverviewQuery) -> Overview:
-        view = TenantView(tenant, self._tenants)
+        view = TenantView(tenant)
         lines = _lines([view.status(it) for it in self._service.status([tenant.name])])
         commits = [
             replace(it, remote="")

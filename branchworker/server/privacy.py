@@ -4,7 +4,6 @@ Git's messages can quote the remote's URL and a neighbour's paths, and a shared 
 tells of a neighbour's work, so a tenant gets the kind of a failure but not its words.
 """
 
-import re
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -24,15 +23,14 @@ from branchworker.events.notices import (
     WindowClosed,
 )
 from branchworker.events.outcomes import Commit, Conflict, Outcome, RefusedWrite
-from branchworker.events.text import printable, to_text
+from branchworker.events.text import to_text
 from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
 from branchworker.server.shapes import fields_of
-from branchworker.server.tenants import Tenant, Tenants
+from branchworker.server.tenants import Tenant
 from branchworker.server.verdicts import Masking
 from branchworker.workers.journal import catalog, refused
 
-_FROM_THE_REMOTE = "the remote refused it"
-_LONGEST_REASON = 4000
+_A_VERDICT = "the remote refused"
 _ASK = "; the admin can see the details"
 _UNREADABLE = f"the repository could not be read{_ASK}"
 _FOLDER_TROUBLE = f"the target's folder needs attention{_ASK}"
@@ -62,9 +60,8 @@ def _failure(kind: str | None) -> str:
 
 
 class TenantView:
-    def __init__(self, tenant: Tenant, tenants: Tenants) -> None:
+    def __init__(self, tenant: Tenant) -> None:
         self._tenant = tenant
-        self._tenants = tenants
         self._prefix = to_text(tenant.target.policy.prefix)
         self._reasons: dict[str, str] = {}  # thousands of writes may share one
 
@@ -145,20 +142,10 @@ class TenantView:
         return self.owns(conflict.path) and self.owns(conflict.copy or conflict.path)
 
     def _reason(self, words: str) -> str:
+        """The service's own reasons name no other path, but may quote a program's error."""
         if words not in self._reasons:
-            self._reasons[words] = self._verdict(printable(words))
+            self._reasons[words] = self._masking(words, hide_paths=words.startswith(_A_VERDICT))
         return self._reasons[words]
-
-    def _verdict(self, words: str) -> str:
-        """A hook's verdict on this tenant's write, unless it speaks of its neighbours too."""
-        if len(words) > _LONGEST_REASON:  # between words, since half of an address is not masked
-            words = words[:_LONGEST_REASON].rpartition(" ")[0] + " …"
-        others = (it.target.policy.prefix for it in self._tenants.neighbours(self._tenant))
-        own_path = rf"(?<![\w./-]){re.escape(printable(self._prefix))}[\w./-]*"
-        rest = re.sub(own_path, " ", words)  # its own `docs/blog/a` is not in `blog/`
-        if any(printable(prefix) in rest for prefix in others):
-            return _FROM_THE_REMOTE + _ASK
-        return self._masking(words)
 
     @cached_property
     def _masking(self) -> Masking:

@@ -58,7 +58,7 @@ OPERATIONS = (
     Operation("POST", _TARGET + "/flush", writing.post_flush, "Publish the branch now",
               {200: Done}, query=shapes.FlushQuery, body=shapes.FlushQuery),
     Operation("GET", _TARGET + "/refused", writing.get_refused, "List writes that were set aside",
-              {200: list[RefusedWrite]}),
+              {200: list[RefusedWrite]}, query=shapes.RefusedQuery),
     Operation("POST", _TARGET + "/refused/{id}/retry", writing.retry_refused,
               "Submit a refused write again", _RECEIPTS, query=WaitQuery),
     Operation("DELETE", _TARGET + "/refused/{id}", writing.discard_refused,

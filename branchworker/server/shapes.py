@@ -92,6 +92,13 @@ class FlushQuery(Query):
     """Wait this long, through retries. Without it, the first failure ends the wait."""
 
 
+class RefusedQuery(Query):
+    after: int = 0
+    """Only writes with a greater id."""
+    limit: int = Field(10_000, ge=1, le=10_000)
+    """If there are more, the `Link` header names the next page."""
+
+
 class TargetsQuery(Query):
     target: list[str] = Field(default_factory=list)
     """Only these targets."""

@@ -80,10 +80,6 @@ class Tenants:
     def holding(self, token_digest: str) -> Tenant | None:
         return self._by_token.get(token_digest)
 
-    def neighbours(self, tenant: Tenant) -> list[Tenant]:
-        everyone = list(self._by_name.values())
-        return [it for it in everyone if it.target.worker is tenant.target.worker and it != tenant]
-
     def put(self, name: str, settings: TargetSettings, *, rotate: bool) -> tuple[bool, str | None]:
         """Whether the target is new, and its token if one was generated, never to be seen again."""
         with self._lock:

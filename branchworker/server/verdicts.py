@@ -1,4 +1,8 @@
-"""A remote's words about a tenant's write, without the repository's address or others' paths."""
+"""A remote's words about a tenant's write, without the repository's address or others' paths.
+
+What is hidden does not depend on who the neighbours are. If it did, a tenant could have its guesses
+quoted, as the names of its files, and see which of them disappear.
+"""
 
 import re
 from urllib.parse import quote, unquote
@@ -8,18 +12,20 @@ from branchworker.events.text import printable
 
 _REMOTE = "[the remote]"
 _ELSEWHERE = "[elsewhere]"
+_LONGEST = 4000
 
-# Text arrives through `printable`, which spells a line break or a colour as an escape.
+# `printable` spells a line break or a colour as an escape.
+_CLAUSE_END = re.compile(r"([,;:.] +|\\[nr])")
 _PIECE = re.compile(r"\\x1b\[[\d;]*m|\\[nrt]|(?P<word>(?:[^\s'\"`<>(),;\\]|\\(?![nrt]|x1b))+)")
+_LABEL = re.compile(r"^(?:\w+=|[0-9a-f]{7,40}:|[\[*]+|\./)")
 _ON_A_SERVER = re.compile(
     r"(?:^|[=:\[])(?:~[\w.-]*|\.\.)?/[^/]+/"  # an absolute path, which no tenant's is
     r"|\w\.git(?![\w-])"
     r"|^[\w.-]+@[\w.-]+:\S"  # as ssh has it
-    r"|://[^/:]*(?::[^/]*)?@|\b(?:ssh|git|file)://",
+    r"|://[^/]*@|\b(?:ssh|git|file)://",
     re.IGNORECASE,
 )
-_FILE = re.compile(r"/[^/]*\.[^\W\d]|\w/[^/]+/")  # unlike and/or, or 3/10
-_ABOUT = re.compile(r"^(?:\w+=|[0-9a-f]{7,40}:|[\[*]+|\./)")
+_NO_PATH = re.compile(r"[^/]*|.*://.*|/|\d+/\d+|and/or|i/o|n/a|[kmg]i?b/s", re.IGNORECASE)
 
 
 class Masking:
@@ -27,40 +33,52 @@ class Masking:
 
     def __init__(self, endpoint: Endpoint, branch: str, prefix: str) -> None:
         self._prefix = printable(prefix)
-        self._ref = f"refs/heads/{branch}"
-        self._literals = {printable(it) for it in (endpoint.url, endpoint.canonical)}
+        self._branch = branch
         if endpoint.is_local:
-            places = ["/".join(endpoint.canonical.removesuffix(".git").split("/")[-2:])]
-            hosts = []
+            path, hosts = endpoint.canonical.removesuffix(".git"), []
         else:
             path = unquote(endpoint.canonical.split("/", 3)[3])
-            tail = "/".join(path.split("/")[-2:])  # its owner and name
-            # One name alone could be any word, and counts only with a host or with `.git`.
-            places = [tail, quote(tail), quote(tail, safe="")] if "/" in tail else []
             host = re.escape(endpoint.host.rpartition(":")[0].strip("[]"))
             is_a_word = host.isalnum()
             hosts = [rf"(?<=[/@]){host}|{host}(?=[:/]\w)" if is_a_word else host]
-        self._literals.update(printable(it) for it in places if " " in it)
-        names = "|".join([*hosts, *(re.escape(printable(it)) for it in places)])
+        # Its owner and name. The name alone could be any word.
+        tail = "/".join(path.split("/")[-2:])
+        places = [printable(tail), quote(tail, errors="replace")] if "/" in tail else []
+        places += [it.replace("/", "%2F") for it in places]
+        names = "|".join([*hosts, *map(re.escape, places)])
         self._address = re.compile(rf"(?<![\w.-])(?:{names})(?![\w-])", re.IGNORECASE)
+        spellings = [printable(endpoint.url), printable(endpoint.canonical), *places]
+        self._several_words = [it for it in spellings if not _PIECE.fullmatch(it)]
 
-    def __call__(self, words: str) -> str:
-        for literal in sorted(self._literals, key=len, reverse=True):
-            if not _PIECE.fullmatch(literal):  # it would fall into several words
-                words = words.replace(literal, "/a/repository.git")
-        return _PIECE.sub(self._piece, words)
+    def __call__(self, words: str, *, hide_paths: bool) -> str:
+        words = printable(words)
+        for spelling in self._several_words:
+            words = words.replace(spelling, "a.git")
+        if len(words) > _LONGEST:  # between words, since half of an address would not be known
+            words = words[:_LONGEST].rpartition(" ")[0] + " …"
+        return "".join(self._clause(it, hide_paths) for it in _CLAUSE_END.split(words))
 
-    def _piece(self, found: re.Match[str]) -> str:
-        if not (word := (found["word"] or "").rstrip(".:!?")):
+    def _clause(self, clause: str, hide_paths: bool) -> str:
+        """One that names only others' files goes whole, since a name may hold spaces."""
+        names_own = names_foreign = False
+
+        def masked(found: re.Match[str]) -> str:
+            nonlocal names_own, names_foreign
+            word = (found["word"] or "").rstrip(".:!?")
+            subject, ending = _LABEL.sub("", word).rstrip("]"), found[0][len(word) :]
+            if self._prefix and f"{subject}/".startswith(self._prefix):
+                names_own = True
+            elif not word or subject.removeprefix("refs/heads/") == self._branch:
+                pass
+            elif self._address.search(word) or _ON_A_SERVER.search(word):
+                return _REMOTE + ending
+            elif hide_paths and self._is_foreign(subject):
+                names_foreign = True
+                return _ELSEWHERE + ending
             return found[0]
-        return (self._mask(word) or word) + found[0][len(word) :]
 
-    def _mask(self, word: str) -> str | None:
-        subject = _ABOUT.sub("", word)
-        is_own_path = bool(self._prefix) and f"{subject}/".startswith(self._prefix)
-        if is_own_path or subject.rstrip("]") in (self._ref, self._ref.removeprefix("refs/heads/")):
-            return None
-        if self._address.search(word) or _ON_A_SERVER.search(word):
-            return _REMOTE
-        is_foreign_file = self._prefix and "://" not in word and _FILE.search(word)
-        return _ELSEWHERE if is_foreign_file or subject.startswith("refs/heads/") else None
+        shown = _PIECE.sub(masked, clause)
+        return _ELSEWHERE if names_foreign and not names_own else shown
+
+    def _is_foreign(self, word: str) -> bool:
+        return not _NO_PATH.fullmatch(word) if self._prefix else word.startswith("refs/heads/")

@@ -24,6 +24,7 @@ from branchworker.server.shapes import (
     FlushQuery,
     Query,
     ReceiptReply,
+    RefusedQuery,
     ResyncBody,
     SaveBody,
     WaitQuery,
@@ -141,8 +142,16 @@ async def get_receipt(call: Call, query: WaitQuery) -> Response:
     return await _receipt_reply(call, receipt, outcome, 200)
 
 
-async def get_refused(call: Call, _: Query) -> Response:
-    return await call.report(partial(_refused_writes, call, call.target()))
+async def get_refused(call: Call, query: RefusedQuery) -> Response:
+    def page() -> list[RefusedWrite]:
+        writes = [it for it in _refused_writes(call, target) if it.id > query.after]
+        if len(writes) > query.limit:
+            last = writes[query.limit - 1].id
+            headers["Link"] = f'<?after={last}&limit={query.limit}>; rel="next"'
+        return writes[: query.limit]
+
+    target, headers = call.target(), dict[str, str]()
+    return await call.report(page, headers=headers)
 
 
 async def retry_refused(call: Call, query: WaitQuery) -> Response:

@@ -183,3 +183,14 @@ def test_a_reply_that_is_not_read_loses_its_connection(large_diff, held, monkeyp
     monkeypatch.setattr(protocol, "_STALL", 0)
     readers = [held(raw_request(large_diff.url, "GET /api/v1/diff", AS_SITE)) for _ in range(5)]
     wait_until(lambda: all(map(is_answered, readers)))
+
+
+def test_refused_writes_come_in_pages(serve, remote):
+    remote.commit({f"docs/{name}/x": "x" for name in "abc"})
+    site = serve().tenant("site")
+    edits = [{"path": name, "delete": True} for name in "abc"]
+    site.post("/targets/site/edits?wait=true", json={"edits": edits})
+    first = site.get("/targets/site/refused?limit=2")
+    second = site.get(first.url.join(first.links["next"]["url"]))
+    assert [it["paths"] for it in first.json() + second.json()] == [[f"docs/{n}"] for n in "abc"]
+    assert (len(first.json()), second.links) == (2, {})

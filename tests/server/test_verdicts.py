@@ -13,7 +13,7 @@ REMOTES = ["https://me:hunter22@git.corp.test:8443/acme/vault.git", "git@git.cor
 
 
 def shown(url, words):
-    return Masking(Endpoint.parse(url), "main", "docs/")(printable(words))
+    return Masking(Endpoint.parse(url), "main", "docs/")(words, hide_paths=True)
 
 
 @pytest.mark.parametrize("url", REMOTES)
@@ -51,9 +51,8 @@ def test_the_rest_of_a_verdict_is_kept(url):
 
 
 def test_other_files_and_branches_and_odd_directories_are_masked():
-    assert shown(REMOTES[0], "like old/plan.md on refs/heads/deal") == (
-        "like [elsewhere] on [elsewhere]"
-    )
+    words = "docs/a is as large as old/b, like our plans/big deal.md; not on refs/heads/deal"
+    assert shown(REMOTES[0], words) == "docs/a is as large as [elsewhere], [elsewhere]; [elsewhere]"
     assert shown("/srv/big (acme) vault", "in /srv/big (acme) vault!") == "in [the remote]!"
 
 
@@ -71,3 +70,19 @@ def test_receipts_refused_lists_and_events_are_masked(serve, http_remote):
     for text in (answer.text, receipt.text, listing.text, json.dumps(event)):
         assert "docs/a.md is too large for [the remote] in [the remote]" in text
     assert page in served.admin.get("/targets/site/refused").text
+
+
+def test_a_tenant_cannot_guess_its_neighbours_from_what_is_hidden(serve, remote):
+    site = serve({"site": {"path": "docs"}, "rival": {"path": "right"}}).tenant("site")
+
+    def reasons(guess):
+        path = f"/targets/site/files/is it {guess}/a"
+        remote.hook("pre-receive", "exit 0")
+        site.put(f"{path}/b?wait=true")
+        ours = site.delete(f"{path}?wait=true").json()["reason"]
+        remote.hook("pre-receive", f"echo 'docs/is it {guess}/a.md is too large' >&2; exit 1")
+        theirs = site.put(f"{path}.md?wait=true").json()["reason"]
+        assert f"docs/is it {guess}/a is a directory" in ours and "too large" in theirs
+        return (ours + theirs).replace(guess, "")
+
+    assert reasons("right") == reasons("wrong")
