@@ -55,6 +55,7 @@ OTHER = "«1|1|3|3»"
         ("yaml", f"metadata:\n  name: x{ONE}\n  namespace: y{OTHER}\n"),
         ("yaml", f"l:\n- name: x\n  a: {ONE}\n  b: {OTHER}\n«|- name: y\n||- name: y\n»"),
         ("yaml", f"l:\n  - «a: 1\n    ||a: 1\n    |»b: {OTHER}\n  - c: 1\n"),
+        ("yaml", "- name: «a|c|a|c»\n- name: «b|b|d|d»\n"),
         ("yaml", f"d: &d\n  a: {ONE}\n  b: {OTHER}\np:\n  <<: *d\n  c: 1\n"),
         ("yaml", f"a: !Ref x{ONE}\nb: !!python/object/apply:os.getcwd []\nc: {OTHER}\n"),
         ("yaml", f"s: [a: 1, b]\nt:\n-\n- - x\na: {ONE}\nb: {OTHER}\n"),
@@ -85,6 +86,7 @@ def test_changes_to_different_keys_merge(suffix, text):
         ("json", f'{{"a": {ONE}, "b": {OTHER}, "c": 1, "c": 2}}'),
         ("json", f'{{"a": {ONE}, "b": {OTHER}'),
         ("yaml", "l:\n- name: a\n«|- name: b\n|- name: c\n»"),
+        ("yaml", "- name: «a|c|a»\n- name: «b|b|c»\n"),
         ("yaml", "- name: «a|b|a»\n  port: «1|1|2»\n"),
         ("yaml", "- a: «1|2|1»\n  b: «0|0|9»\n- a: «2|1|2»\n  b: 0\n"),
         ("yaml", f"# «a|b|c»\na: {ONE}\n"),
@@ -112,6 +114,10 @@ def test_two_new_files_conflict():
     assert resolve(b"a.json", None, b'{"a": 1}', b'{"b": 1}') is None
 
 
+def directives(number):
+    return "".join(f"%TAG !t{n}! x\n" for n in range(number))
+
+
 def aliases(levels):
     rows = (f"l{n + 1}: &l{n + 1} [*l{n}, *l{n}, *l{n}]\n" for n in range(levels))
     return "l0: &l0 x\n" + "".join(rows)
@@ -124,11 +130,12 @@ def aliases(levels):
         ("yaml", "a: A\nb: B\nc: C\n", "[" * 60 + "]" * 60, "[" * 10**5 + "]" * 10**5),
         ("yaml", "a: A\nb: B\nc:\nC\n", "- " * 60, "- " * 10**5),
         ("yaml", "a: A\nb: B\nC", aliases(5), aliases(50)),
+        ("yaml", "C---\na: A\nb: B\n", directives(1), directives(101)),
         ("toml", "a = A\nb = B\nc = C\n", "[" * 60 + "]" * 60, "[" * 10**5 + "]" * 10**5),
         ("toml", "a = A\nb = B\nC = 1\n", "c." * 60 + "c", "c." * 10**5 + "c"),
         ("toml", "a = A\nb = B\n#C\n", "x" * 1000, "x" * formats.MAX_STRUCTURED_BYTES),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_past_a_limit_there_is_only_the_line_merge(suffix, template, within, past):
     text = template.replace("A", ONE).replace("B", OTHER)

@@ -1,4 +1,6 @@
 import random
+import re
+import subprocess
 from itertools import count
 
 import pytest
@@ -102,6 +104,31 @@ def test_no_inserted_line_is_lost_or_parted_from_its_block():
         assert sorted(merged) == sorted(frame(b"".join(base + added))), seed
         text = merged.replace(b"\r\n", b"\n")
         assert all(it in text for it in base + added if b"```" in it), seed
+
+
+def test_other_edits_merge_as_in_git_with_the_union_driver(tmp_path):
+    merges = 0
+    for seed in range(150):
+        rng, numbers = random.Random(seed), count(100)
+        base = [b"%d\n" % number for number in range(15)]
+        texts = [list(base), base, list(base)]
+        for side in texts[::2]:
+            for at in sorted(rng.sample(range(13), 2), reverse=True):
+                side[at : at + rng.randint(0, 1)] = [b"%d\n" % next(numbers)] * rng.randint(0, 1)
+            side.append(b"%d\n" % next(numbers))
+        for name, lines in zip("pbo", texts, strict=True):
+            (tmp_path / name).write_bytes(b"".join(lines))
+        marked, union = (
+            subprocess.run(
+                ["git", "merge-file", "-p", option, *"pbo"], cwd=tmp_path, capture_output=True
+            ).stdout
+            for option in ("--diff3", "--union")
+        )
+        only_insertions = not re.search(rb"\|{7} b\n(?!={7})", marked)
+        merged = merge(*((tmp_path / name).read_bytes() for name in "bpo"))
+        assert merged == (union if only_insertions else None), seed
+        merges += only_insertions
+    assert 30 < merges < 150
 
 
 def test_clones_that_keep_appending_converge_with_each_line_once():

@@ -99,6 +99,8 @@ def _starts_line(text: str, position: int) -> bool:
 
 def _cut(text: str, start: int, stop: int) -> tuple[str, list[str], str]:
     """The rest of the line at `start`, the whole lines after it, and the start of the last."""
+    if start > stop:  # YAML also breaks lines at characters that Git does not
+        raise ValueError("entries overlap")
     gap = text[start:stop]
     lines = split_lines(gap)
     rest = lines.pop(0) if lines and not _starts_line(text, start) else ""

@@ -57,10 +57,8 @@ def identify(versions: Sequence[list[Any]], *, documents: bool) -> list[list[Has
         raise Conflict
     names = [[_name(item) for item in items] for items in versions]
     base, *sides = versions
-    # An item under a new name is another item, but a document's name is a key like any other.
-    if (documents or names[0] == names[1] == names[2]) and all(
-        _in_place(base, side) for side in sides
-    ):
+    # A document's name is a key like any other.
+    if all(_in_place(base, side) for side in sides) and (documents or _replaced_apart(versions)):
         return [list(range(len(base)))] * 3
     if all(None not in each and len(set(each)) == len(each) for each in names):
         return names
@@ -90,6 +88,16 @@ def _in_place(base: list[Any], side: list[Any]) -> bool:
         if not telling or not telling <= _traits(old):
             return False
     return True
+
+
+def _replaced_apart(versions: Sequence[list[Any]]) -> bool:
+    """A renamed item may be another item, so it takes no edit that was meant for the old one."""
+    given = []
+    for base, published, ours in zip(*versions, strict=True):
+        if not _name(base) == _name(published) == _name(ours):
+            given.append(_name(pick(base, published, ours)))
+    names = list(filter(None, given))
+    return len(set(names)) == len(names)  # or both sides gave one name to different items
 
 
 def _traits(item: Any) -> set[Hashable]:

@@ -30,6 +30,8 @@ from branchworker.workers.merging.values import MAX_DEPTH, Documents
 
 # Comparing values follows aliases, so this bounds what they stand for, all told.
 MAX_ALIASED = 1_000_000
+# libyaml compares each directive with all the others, and holds the GIL meanwhile.
+MAX_DIRECTIVES = 100
 
 _COLON = re.compile(r"[ \t]*:")
 _DASH = re.compile(r"(?:\s++|#.*+|[&!]\S*+)*+-")
@@ -52,6 +54,8 @@ def _end(event: Any) -> int:
 
 def _check(text: str) -> None:
     """One loop without calls, as it runs after every clean merge."""
+    if text.count("%TAG") > MAX_DIRECTIVES:
+        raise ValueError("too many directives")
     outer: list[tuple[set[str] | None, bool]] = []
     keys: set[str] | None = None  # those of the mapping being read
     at_key = False
