@@ -10,6 +10,7 @@ from benchmarks import (
     first_publication,
     footprint,
     http_writes,
+    pull,
     saves,
 )
 from benchmarks.measure import Options, Ratio
@@ -19,6 +20,7 @@ ROWS = {
     "saves": saves.run,
     "branches": branches.run,
     "first-publication": first_publication.run,
+    "pull": pull.run,
     "first-edit": first_edit.run,
     "http": http_writes.run,
     "idle": footprint.idle,

@@ -11,6 +11,7 @@ from branchworker.clones.clone import IndexFacts
 from branchworker.clones.ledger import Ledger
 from branchworker.clones.publisher import ClonePublisher
 from branchworker.events.edits import DELETED, SUBMODULE
+from branchworker.events.paths import git_problem
 from branchworker.folders.baselines import NotNow, View
 from branchworker.folders.layout import within
 from branchworker.workers.branch import Branch
@@ -29,6 +30,7 @@ class CloneBaseline:
         self._branch = branch
         self._scope = scope
         self._was_suspended = False
+        self._holds: list[str] = []  # as last handed out
 
     @contextmanager
     def view(self, work: WorkClass) -> Iterator[View]:
@@ -58,7 +60,7 @@ class CloneBaseline:
             stirred, staged = (False, False) if suspended else ledger.stirrings()
         except READ_ERRORS:
             suspended, stirred, staged = True, False, False
-        if stirred or staged or suspended != self._was_suspended:
+        if stirred or staged or suspended != self._was_suspended or self._holds_changed():
             paths.add(b"")
         if not suspended and (stirred or ledger.user_moved):
             ledger.user_moved = False
@@ -68,7 +70,15 @@ class CloneBaseline:
         return paths
 
     def has_suggestions(self) -> bool:
-        return any(within(path, self._scope) for path in list(self._ledger.suggestions))
+        suggested = any(within(path, self._scope) for path in list(self._ledger.suggestions))
+        return suggested or self._holds_changed()
+
+    def holds(self) -> list[str]:
+        self._holds = self._publisher.holds()
+        return self._holds
+
+    def _holds_changed(self) -> bool:
+        return self._holds != self._publisher.holds()
 
 
 class CloneView:
@@ -81,6 +91,7 @@ class CloneView:
         self._db = db
         self._head = head
         self._facts = facts
+        self._awaited: set[bytes] = set()  # pulled, but something else may be in their place
         self._scope = scope
 
     def at(self, path: bytes) -> Seen | None:
@@ -104,18 +115,16 @@ class CloneView:
         pathspec = f":(literal){os.fsdecode(self._scope) or '.'}"
         listing = clone.git(["status", *options, "--ignore-submodules=dirty", "--", pathspec], work)
         changed = {entry[3:].rstrip(b"/") for entry in listing.stdout.split(b"\0") if entry}
-        return changed | set(baseline.below(self._db, self._ledger.folder, b""))
+        rows = baseline.below(self._db, self._ledger.folder, b"")
+        if absent := {path for path, row in rows.items() if row.mode == DELETED}:
+            self._awaited = absent - self._ledger.busy(self._db)
+        return {path for path in changed | rows.keys() if not self._cannot_exist(path)}
 
     def dropped(self) -> frozenset[bytes]:
-        return self._facts.dropped
+        return self._facts.dropped | self._awaited
 
     def is_frozen(self, path: bytes) -> bool:
-        """A file that cannot be checked out has not been deleted."""
-        clone = self._ledger.clone
-        return path in self._facts.frozen or (
-            clone.unfit(path) is not None
-            and not os.path.lexists(clone.work_tree / os.fsdecode(path))
-        )
+        return path in self._facts.frozen or self._cannot_exist(path)
 
     def has_crlf(self, path: bytes) -> bool:
         entry = self._head.file(path)
@@ -130,6 +139,13 @@ class CloneView:
             or clone.tip(ledger.ref) != ledger.head
         ):
             raise NotNow("a Git command is changing the clone", passing=True)
+
+    def _cannot_exist(self, path: bytes) -> bool:
+        """A file that could not be checked out has not been deleted."""
+        clone = self._ledger.clone
+        if clone.unfit(path) is None:
+            return False
+        return bool(git_problem(path)) or not os.path.lexists(clone.work_tree / os.fsdecode(path))
 
     def _seen(self, path: bytes, row: Seen) -> Seen:
         """A submodule cannot be merged, so only a step on from HEAD's commit counts as an edit."""

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from branchworker.admission import Cancellation, Endpoint, WorkClass, run_git
 from branchworker.clones.git_files import outer_attribute_files, user_config_files
 from branchworker.events.edits import REGULAR
 from branchworker.events.errors import InvalidInput
-from branchworker.events.paths import parents_of, size_problem
+from branchworker.events.paths import parents_of, path_problem
 from branchworker.events.text import to_text
 from branchworker.folders.reading import stamp_of
 from branchworker.workers.commits.tree import Entry
@@ -34,6 +34,7 @@ _OPERATIONS = {
 _INTERRUPTED_BRANCH = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
 # Git writes the index first and HEAD after it, and in between the files belong to neither.
 _INDEX_SETTLES = 0.1
+_MARKS = {ord("h"): "assume-unchanged", ord("S"): "skip-worktree", ord("s"): "skip-worktree"}
 _REFLOG_TAIL = 4096
 _STAGING_ROOM = 32  # what the staging directory adds to a path
 _SWITCHED_FROM = re.compile(r"checkout: moving from (\S+) to ")
@@ -57,7 +58,7 @@ class Upstream(NamedTuple):
 
 class IndexFacts(NamedTuple):
     stamp: bytes
-    frozen: frozenset[bytes]  # assume-unchanged or skip-worktree
+    frozen: Mapping[bytes, str]  # each with its mark
     unmerged: frozenset[bytes]
     resolved: frozenset[bytes]  # unmerged until lately
     dropped: frozenset[bytes]  # in HEAD only, as after `git rm --cached`
@@ -139,13 +140,14 @@ class Clone(Repository):
         """Most clones have no attribute file at all, and a save need not start Git to hear so."""
         if (outer := outer_attribute_files(self.config())) is None:
             return True
-        parents = {b".", *(parent for path in paths for parent in parents_of(path))}
+        directories = {path.rpartition(b"/")[0] + b"/" for path in paths} - {b"/"}
+        parents = {b".", *(parent for it in directories for parent in parents_of(it))}
         inner = (f"{self.work_tree}/{os.fsdecode(parent)}/.gitattributes" for parent in parents)
         return any(map(os.path.lexists, (*inner, f"{self.common_dir}/info/attributes", *outer)))
 
     def unfit(self, path: bytes) -> str | None:
         """Why a file cannot be checked out here, or None."""
-        if problem := size_problem(path):
+        if problem := path_problem(path):
             return problem
         longest_name, longest_path = self._room
         if len(path) > longest_name and max(map(len, path.split(b"/"))) > longest_name:
@@ -295,7 +297,7 @@ class Clone(Repository):
             dropped = self.git(command, work).stdout.split(b"\0")[:-1]
             self._index = IndexFacts(
                 stamp,
-                frozenset(path for tag, path in marked if tag in b"hSs"),
+                {path: _MARKS[tag] for tag, path in marked if tag in _MARKS},
                 frozenset(path for tag, path in marked if tag in b"Mm"),
                 frozenset(rest.partition(b"\t")[2] for tag, rest in marked if tag == ord("U")),
                 frozenset(dropped),
@@ -306,11 +308,14 @@ class Clone(Repository):
         """Since it was last listed, and other than by us."""
         return self._index is not None and self._index.stamp != self.index_stamp()
 
-    def index_rewritten(self, stamp_before: bytes, paths: Iterable[bytes]) -> None:
+    def index_rewritten(self, stamp_before: bytes, paths: Collection[bytes]) -> None:
         """We know what our own updates change, so a save does not list a large index."""
         if self._index is not None and self._index.stamp == stamp_before:
-            dropped = self._index.dropped.difference(paths)
-            self._index = self._index._replace(stamp=self.index_stamp(), dropped=dropped)
+            self._index = self._index._replace(
+                stamp=self.index_stamp(),
+                dropped=self._index.dropped.difference(paths),
+                frozen={path: it for path, it in self._index.frozen.items() if path not in paths},
+            )
 
     def _hook(self, name: str) -> Path:
         configured = self.config().get("core.hookspath")

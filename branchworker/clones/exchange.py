@@ -4,7 +4,7 @@ import time
 from sqlite3 import Connection
 
 from branchworker.admission import Failure, GitError, WorkClass
-from branchworker.clones import amending, folding, replay
+from branchworker.clones import amending, folding, replay, untracking
 from branchworker.clones.clone import FETCH, Upstream
 from branchworker.clones.hooks import HookRefused
 from branchworker.clones.ledger import Ledger
@@ -14,6 +14,7 @@ from branchworker.clones.worktree import PullBlocked, WorkTree
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Fetched, Pulled
 from branchworker.events.outcomes import Commit
+from branchworker.events.text import listed, to_text
 from branchworker.workers.journal import attempts
 from branchworker.workers.journal.attempts import Attempt, Verdict
 from branchworker.workers.journal.pending import git_date
@@ -189,7 +190,7 @@ class Exchange:
     def _integrate(self) -> tuple[str | None, Standing]:
         """Put the unpublished commits on top of the upstream, and update the files."""
         ledger, work = self._ledger, self._work
-        with ledger.exclusive(work) as facts:
+        with ledger.exclusive(work):
             self.covered_through = ledger.recorded_through
             old, state = ledger.head, self._standing(ledger.head)
             if self.tip is None or not (state.behind or state.withdrawn):
@@ -197,15 +198,18 @@ class Exchange:
             renamed = self._folded_away(self.tip, state.unpublished)
             state = self._standing(old) if renamed else state
             head, verdicts = self._replayed(self.tip, state)
-            behind, files = self._work_tree.lagging_after(head, facts, work)
+            pull = self._work_tree.prepare_pull(head, work)
             if state.withdrawn and old is not None:
                 self._back_up(old)
-            ledger.move(Attempt(head, old, []), "pull", work, behind=behind)
+            attempt = Attempt(head, old, [])
+            ledger.move(attempt, "pull", work, behind=pull.behind, released=pull.untracked)
+            if names := listed([to_text(path) for path in sorted(pull.untracked)]):
+                ledger.tell(f"The remote now ignores {names}: kept here, and no longer synced")
             report_conflicts(ledger, self._policy, verdicts.values())
             self._rename(renamed | {was: verdict.commit for was, verdict in verdicts.items()})
             self._work_tree.update(work)
-            if files:
-                self._notify(Pulled(*self._origin, self.tip, files))
+            if pull.changed:
+                self._notify(Pulled(*self._origin, self.tip, pull.changed))
             return head, self._standing(head)
 
     def _folded_away(self, tip: str, unpublished: list[str]) -> dict[str, str | None]:
@@ -235,6 +239,7 @@ class Exchange:
             former_heads = self._clone.recent_tips(ledger.ref)
             if dropped := amending.taken_back(objects, head, tip, former_heads):
                 amending.supersede(objects, head, dropped, list(writes.values()))
+        untracking.drop_edits(self._clone, tip, writes.values(), self._work)
         attempt = build_on(ledger, tip, list(writes.values()), self._work).attempt
         for verdict in attempt.verdicts:
             for reason, _ in verdict.refused.values():

@@ -1,34 +1,64 @@
-"""Writes to a clone's index, which the user's own commands may want at the same moment."""
+"""A clone's index, which the user's own commands may want to write at the same moment."""
 
+import os
 import time
 from collections.abc import Collection, Mapping
 
-from branchworker.admission import WorkClass
+from branchworker.admission import GitError, WorkClass
+from branchworker.clones.clone import Clone
 from branchworker.clones.ledger import Ledger
 from branchworker.events.edits import DELETED
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.repository import nul_separated
 
 SET_ENTRIES = ["update-index", "-z", "--index-info"]
-_ADD_FILES = ["update-index", "--add", "--remove", "--replace", "--ignore-skip-worktree-entries"]
+_ADD = ["update-index", "--add", "--replace"]
+# Our paths are exact, and a mark that Git added by itself would hide the file's later edits.
+_SETTINGS = {"core.ignoreCase": "false", "core.ignoreStat": "false"}
 _LOCK_TRIES = 100
+_MARKED_AT_ONCE = 100  # they go in the arguments
 
 
 def index_info(entries: Mapping[bytes, Entry]) -> bytes:
     """The input of SET_ENTRIES, deletions first."""
-    ordered = sorted(entries.items(), key=lambda item: (item[1].mode != DELETED, item[0]))
-    return b"".join(b"%o %s\t%s\0" % (mode, oid.encode(), path) for path, (mode, oid) in ordered)
+    ordered = sorted(sorted(entries), key=lambda path: entries[path].mode != DELETED)
+    return b"".join(
+        b"%o %s\t%s\0" % (entries[path].mode, entries[path].oid.encode(), path) for path in ordered
+    )
 
 
 def set_entries(ledger: Ledger, entries: Mapping[bytes, Entry], work: WorkClass) -> None:
-    if entries:
-        _write(ledger, SET_ENTRIES, entries, index_info(entries), work)
+    """An entry that is marked, as skip-worktree for one, stays so."""
+    marks = {p: mark for p, mark in ledger.frozen.items() if p in entries and entries[p].mode}
+    if plain := {path: entry for path, entry in entries.items() if path not in marks}:
+        _write(ledger, SET_ENTRIES, plain, index_info(plain), work)
+    for mark in set(marks.values()):
+        paths = [path for path in marks if marks[path] == mark]
+        for start in range(0, len(paths), _MARKED_AT_ONCE):
+            some = {os.fsdecode(p): entries[p] for p in paths[start : start + _MARKED_AT_ONCE]}
+            infos = [
+                ("--cacheinfo", f"{mode:o},{oid},{name}") for name, (mode, oid) in some.items()
+            ]
+            # One command, so that no crash can leave an entry without its mark.
+            command = [*_ADD, *(word for info in infos for word in info), f"--{mark}", "--", *some]
+            _write(ledger, command, (), b"", work)
 
 
-def add_files(ledger: Ledger, paths: Collection[bytes], work: WorkClass) -> None:
+def add_files(ledger: Ledger, entries: Mapping[bytes, Entry], work: WorkClass) -> None:
     """This gives the index their stamps too, so `git status` need not read them."""
-    if paths:
-        _write(ledger, [*_ADD_FILES, "-z", "--stdin"], paths, nul_separated(sorted(paths)), work)
+    if entries:
+        try:
+            _write(ledger, [*_ADD, "-z", "--stdin"], entries, nul_separated(sorted(entries)), work)
+        except GitError:  # one is away, if only for the moment of a save
+            set_entries(ledger, entries, work)
+
+
+def unlike_head(clone: Clone, work: WorkClass) -> dict[bytes, Entry]:
+    """The index's entries for the paths where it differs from HEAD."""
+    command = ["diff-index", "--cached", "--raw", "-z", "--no-renames", "HEAD", "--"]
+    fields = iter(clone.git(command, work).stdout.split(b"\0"))
+    changes = ((facts.split(), path) for facts, path in zip(fields, fields, strict=False))
+    return {path: Entry(int(facts[1], 8), facts[3].decode()) for facts, path in changes}
 
 
 def _write(
@@ -38,7 +68,7 @@ def _write(
     for _ in range(_LOCK_TRIES):
         ledger.check_unmoved()  # whoever held the lock may have switched branches
         before = clone.index_stamp()
-        result = clone.git(command, work, stdin=stdin, check=False)
+        result = clone.git(command, work, stdin=stdin, config=_SETTINGS, check=False)
         if result.returncode == 0:
             clone.index_rewritten(before, paths)
             return

@@ -10,7 +10,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from sqlite3 import Connection
 from typing import NamedTuple
@@ -18,10 +18,13 @@ from typing import NamedTuple
 import pygit2
 
 from branchworker.admission import WorkClass
+from branchworker.clones import laggards
 from branchworker.clones.clone import Clone, IndexFacts
+from branchworker.clones.swap import NOTHING
 from branchworker.events.edits import ABSENT, DELETED, FILE, REGULAR
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Attention
+from branchworker.events.paths import git_problem
 from branchworker.events.text import to_text
 from branchworker.folders.baselines import NotNow
 from branchworker.workers.backlog import Backlog
@@ -33,7 +36,6 @@ from branchworker.workers.journal.database import sequence_range
 from branchworker.workers.journal.pending import StoredEdit
 from branchworker.workers.repository import contains
 
-NOTHING = Entry(DELETED, ABSENT)
 _LOCK_PATIENCE = 3.0
 _LOCK_WORTH_A_MESSAGE = 10.0
 _MARKERS = re.compile(rb"^<{7} .*?^={7}\r?$.*?^>{7} ", re.MULTILINE | re.DOTALL)
@@ -66,6 +68,7 @@ class Ledger:
         self.small_commits: set[str | None] = set()  # ours, in which a delta would save little
         self._target = target
         self.dropped: frozenset[bytes] = frozenset()  # from the index, by the user
+        self.frozen: Mapping[bytes, str] = {}  # marked in the index, by the user
         self._stamp_checked = b""  # of the index, for markers
         self._lock = threading.RLock()
         with self.journal.read() as db:
@@ -96,6 +99,7 @@ class Ledger:
                 self._stamp_checked = facts.stamp
                 self.suggestions |= facts.dropped - self.dropped
                 self.dropped = facts.dropped
+            self.frozen = facts.frozen
             yield facts
 
     def stirrings(self) -> tuple[bool, bool]:
@@ -147,6 +151,10 @@ class Ledger:
     def unrecorded(self, db: Connection) -> list[StoredEdit]:
         return pending.stored_edits(db, *self._range_after(self.recorded_through))
 
+    def busy(self, db: Connection) -> set[bytes]:
+        """The paths that have an edit which is yet to be committed."""
+        return {edit.path for edit in self.unrecorded(db) if not edit.is_void}
+
     def move(
         self,
         attempt: Attempt,
@@ -158,14 +166,15 @@ class Ledger:
     ) -> None:
         """Move the branch from the attempt's parent to its head, the journal first.
 
-        Files that will lag `behind` get rows, and `released` ones derive from the new head.
+        `released` files derive from the new head, and those that will lag `behind` get rows.
         """
 
         def announce(db: Connection) -> None:
             attempt.id = attempts.record(db, self.backlog.id, attempt)
-            baseline.remember(db, self.folder, behind or {})
             if released:
-                self.suggestions |= self._release(db, released, attempt.verdicts[-1].last)
+                last = attempt.verdicts[-1].last if attempt.verdicts else self.recorded_through
+                self.suggestions |= self._release(db, released, last)
+            baseline.remember(db, self.folder, behind or {})
 
         self.journal.write(announce).result()
         self._doubtful = attempt
@@ -256,9 +265,11 @@ class Ledger:
             if moved and known:
                 moved &= {path for path, _, _ in differences(objects, self.head, head)}
         undone = self._undone_by_commit(head) if moved and known else {}
+        left_behind = self._left_behind(head, known, rows.keys() - moved)
 
         def store(db: Connection) -> None:
             self._release(db, moved, self.recorded_through)
+            baseline.remember(db, self.folder, left_behind)
             baseline.set_clone_head(db, self.folder, head)
 
         self.journal.write(store).result()
@@ -266,6 +277,21 @@ class Ledger:
         self.undone |= undone
         self.suggestions |= moved
         self.user_moved = True
+
+    def _left_behind(self, head: str | None, known: bool, listed: Set[bytes]) -> dict[bytes, Seen]:
+        """Rows for the files that lag because the move was a pull by another run."""
+        if not (notes := laggards.read_all(self.clone.git_dir)):
+            return {}
+        with self.clone.objects() as objects:
+            before, after = Tree(objects, self.head if known else None), Tree(objects, head)
+            return {
+                path: Seen(*origin, b"")
+                for note in notes
+                for path, (origin, wanted) in note.items()
+                if path not in listed
+                and wanted == (after.file(path) or NOTHING)
+                and (self.head is None or before.file(path) != after.file(path))
+            }
 
     def _undone_by_commit(self, head: str | None) -> dict[bytes, Undone]:
         moves = reversed(self.clone.recent_moves(self.ref))
@@ -279,7 +305,7 @@ class Ledger:
             return {
                 path: Undone(lagging[path], before or NOTHING)
                 for path, before, _ in differences(objects, move.old, move.new)
-                if path in lagging
+                if path in lagging and not git_problem(path)  # which no index can hold
             }
 
 

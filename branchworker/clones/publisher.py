@@ -66,6 +66,9 @@ class ClonePublisher:
             with suppress(RuntimeError):  # closed meanwhile
                 self.record(self._through, None)
 
+    def holds(self) -> list[str]:
+        return self._work_tree.holds()
+
     def wait_until_idle(self) -> None:
         for thread in (self._network, self._local):
             thread.submit(lambda: None).result()

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from branchworker.admission import WorkClass
 from branchworker.clones.hooks import HookRefused, Hooks
-from branchworker.clones.ledger import NOTHING, Ledger
+from branchworker.clones.ledger import Ledger
 from branchworker.clones.replay import as_edit
+from branchworker.clones.swap import NOTHING
 from branchworker.clones.worktree import WorkTree
 from branchworker.events.notices import Conflicted
 from branchworker.events.text import listed, to_bytes, to_text
@@ -203,7 +204,9 @@ class Recorder:
         refused = {to_bytes(path) for verdict in attempt.verdicts for path in verdict.refused}
         behind = self._yet_to_come(changed - {edit.path for edit in edits})
         self._keep_merged(attempt, edits, work)
-        self._ledger.move(attempt, "commit", work, behind=behind, released=altered | refused)
+        released = altered | refused
+        behind = {path: row for path, row in behind.items() if path not in released}
+        self._ledger.move(attempt, "commit", work, behind=behind, released=released)
         if attempt.head != attempt.parent:
             self._made_commits = True
             self._new_commits += filter(None, (it.verdict.commit for it in built.plan.commits))

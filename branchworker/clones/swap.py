@@ -2,6 +2,8 @@
 
 No check before a rename can be enough. So the old file is taken out first, whole, and examined
 where no new writer can reach it. If it is not the one expected, it goes back.
+
+Paths are bytes, since pathlib would cost a large pull more than its system calls do.
 """
 
 import ctypes
@@ -12,77 +14,116 @@ import os
 import signal
 import stat
 from contextlib import suppress
-from pathlib import Path
+
+from branchworker.events.edits import ABSENT, DELETED, DIRECTORY, EXECUTABLE, FILE, SYMLINK, blob_id
+from branchworker.events.paths import conflict_copy
+from branchworker.workers.commits.tree import Entry
+
+NOTHING = Entry(DELETED, ABSENT)
+A_DIRECTORY = Entry(DIRECTORY, "")
+UNKNOWN = Entry(-1, "")
 
 _AT_CWD = -100
 _NO_REPLACE, _EXCHANGE = 1, 2
+_OPEN = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+_CHUNK = 2**20
+_HAS_LEASES = hasattr(fcntl, "F_SETLEASE")
 _renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
 
 
-def fingerprint(path: Path) -> str | None:
-    """None if there is nothing at the path."""
+def fingerprint(path: bytes) -> Entry:
+    """What Git would store for it, if nothing were converted."""
+    return examine(path, for_writers=False)[0]
+
+
+def examine(path: bytes, *, for_writers: bool = True) -> tuple[Entry, bool]:
+    """Its fingerprint, and whether a program has it open for writing."""
     try:
-        mode = path.lstat().st_mode
-        if stat.S_ISLNK(mode):
-            return f"link {os.readlink(path)}"
+        info = os.lstat(path)
+        if stat.S_ISLNK(mode := info.st_mode):
+            return Entry(SYMLINK, blob_id(os.readlink(path))), False
         if not stat.S_ISREG(mode):
-            return "other"
-        with path.open("rb") as file:
-            return f"{mode & stat.S_IXUSR} {hashlib.file_digest(file, 'sha256').hexdigest()}"
+            return A_DIRECTORY if stat.S_ISDIR(mode) else UNKNOWN, False
+        descriptor = os.open(path, _OPEN)
+        try:
+            is_open = for_writers and _has_writer(descriptor)
+            return _hashed(descriptor, info), is_open
+        finally:
+            os.close(descriptor)
     except (FileNotFoundError, NotADirectoryError):
-        return None
-    except PermissionError:
-        return "unreadable"
+        return NOTHING, False
+    except OSError:
+        return UNKNOWN, False
 
 
-def replace(path: Path, expected: str | None, new: Path | None, aside: Path) -> bool:
-    """Put `new`, or nothing, at the path if what is there has the expected fingerprint.
+def replace(path: bytes, expected: Entry, new: bytes, ours: Entry) -> bool:
+    """Put the file `new`, whose fingerprint is `ours`, in the place of the one expected.
 
-    `aside` is a free name on the same filesystem.
+    On success the old file may be left at `new`, for the caller to remove.
     """
-    if expected is None:
-        return new is None or _move_unless_taken(new, path)
-    ours = None if new is None else fingerprint(new)
+    if expected == NOTHING:
+        return _move_unless_taken(new, path)
     try:
-        if new is not None and _rename(new, path, _EXCHANGE):
-            new.rename(aside)
+        if _rename(new, path, _EXCHANGE):
+            taken = new
         else:
-            path.rename(aside)
-            if new is not None:
-                _move_unless_taken(new, path)
+            os.rename(path, taken := aside_of(new))
+            _move_unless_taken(new, path)
+    except FileNotFoundError:
+        return False
+    if _is_abandoned(taken, expected):
+        return True
+    if _rename(taken, path, _EXCHANGE):
+        if _is_abandoned(taken, ours):
+            return False
+    elif fingerprint(path) == ours:
+        os.unlink(path)
+    put_back(taken, path)
+    return False
+
+
+def remove(path: bytes, expected: Entry, aside: bytes) -> bool:
+    """Move the expected file to `aside`, a free name on the same filesystem."""
+    try:
+        os.rename(path, aside)
     except FileNotFoundError:
         return False
     if _is_abandoned(aside, expected):
-        aside.unlink()
         return True
-    if new is not None and _rename(aside, path, _EXCHANGE):
-        if _is_abandoned(aside, ours):
-            aside.unlink()
-            return False
-    elif ours is not None and fingerprint(path) == ours:
-        path.unlink()
     put_back(aside, path)
     return False
 
 
-def put_back(taken: Path, path: Path) -> None:
+def aside_of(new: bytes) -> bytes:
+    """Where the old file goes if the two cannot be exchanged."""
+    directory, _, name = new.rpartition(b"/")
+    return b"%s/.%s" % (directory, blob_id(name)[:16].encode())
+
+
+def put_back(taken: bytes, path: bytes) -> None:
     """If another version has the place by now, this one stays beside it."""
     if not _move_unless_taken(taken, path):
-        stem = os.fsdecode(os.fsencode(path.stem)[:160])
-        taken.rename(path.with_name(f"{stem}.conflict-{os.urandom(4).hex()}{path.suffix[:16]}"))
+        os.rename(taken, conflict_copy(path, os.urandom(4).hex()))
 
 
-def _is_abandoned(path: Path, expected: str | None) -> bool:
-    return not is_open_for_writing(path) and fingerprint(path) == expected
-
-
-def is_open_for_writing(path: Path) -> bool:
-    """Linux refuses a read lease on such a file. Elsewhere there is no way to tell."""
-    if not hasattr(fcntl, "F_SETLEASE"):
+def is_open_for_writing(path: bytes) -> bool:
+    try:
+        descriptor = os.open(path, _OPEN)
+    except OSError:
         return False
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-    except OSError:
+        return _has_writer(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _is_abandoned(path: bytes, expected: Entry) -> bool:
+    return examine(path) == (expected, False)
+
+
+def _has_writer(descriptor: int) -> bool:
+    """Linux refuses a read lease on such a file. Elsewhere there is no way to tell."""
+    if not _HAS_LEASES:
         return False
     try:
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # the default, SIGIO, would kill us
@@ -90,26 +131,36 @@ def is_open_for_writing(path: Path) -> bool:
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     except OSError as error:
         return error.errno == errno.EAGAIN
-    finally:
-        os.close(descriptor)
     return False
 
 
-def _move_unless_taken(source: Path, destination: Path) -> bool:
+def _hashed(descriptor: int, info: os.stat_result) -> Entry:
+    """A file that changes its size meanwhile gets an id that no blob has."""
+    digest = hashlib.sha1(b"blob %d\0" % info.st_size, usedforsecurity=False)
+    left = info.st_size + 1
+    while True:
+        chunk = os.read(descriptor, asked := min(left, _CHUNK))
+        digest.update(chunk)
+        left -= len(chunk)
+        if not left or (left == 1 and len(chunk) < asked) or not chunk:
+            return Entry(EXECUTABLE if info.st_mode & stat.S_IXUSR else FILE, digest.hexdigest())
+
+
+def _move_unless_taken(source: bytes, destination: bytes) -> bool:
     with suppress(FileExistsError):
         if not _rename(source, destination, _NO_REPLACE):
             os.link(source, destination, follow_symlinks=False)
-            source.unlink()
+            os.unlink(source)
         return True
     return False
 
 
-def _rename(source: Path, destination: Path, flag: int) -> bool:
+def _rename(source: bytes, destination: bytes, flag: int) -> bool:
     """False where the system or the filesystem has no such rename."""
     if _renameat2 is None:
         return False
-    if _renameat2(_AT_CWD, os.fsencode(source), _AT_CWD, os.fsencode(destination), flag) == 0:
+    if _renameat2(_AT_CWD, source, _AT_CWD, destination, flag) == 0:
         return True
     if (code := ctypes.get_errno()) in (errno.EINVAL, errno.ENOSYS):
         return False
-    raise OSError(code, os.strerror(code), str(destination))
+    raise OSError(code, os.strerror(code), os.fsdecode(destination))

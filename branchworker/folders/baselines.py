@@ -55,6 +55,9 @@ class Baseline(Protocol):
     def has_suggestions(self) -> bool:
         """Whether the next heartbeat has any."""
 
+    def holds(self) -> list[str]:
+        """What cannot come down, one line each. The user has been told."""
+
 
 class StoredView:
     keeps_stamps = True
@@ -105,3 +108,6 @@ class StoredBaseline:
 
     def has_suggestions(self) -> bool:
         return False
+
+    def holds(self) -> list[str]:
+        return []

@@ -184,6 +184,7 @@ class Scanner:
     def _save(self) -> None:
         held = [_held(path, reason) for path, reason in sorted(self._problems.items())]
         problems = [printable(line) for line in (*self._troubles.values(), *held)]
+        problems += map(printable, self.baseline.holds())
         self.record = record = self.record._replace(problems=problems)
         if problems != self._saved.problems:
             self._saved = record

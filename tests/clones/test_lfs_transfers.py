@@ -9,7 +9,7 @@ import pytest
 
 from branchworker import NotPublished
 from branchworker.admission import Budget
-from branchworker.clones import worktree
+from branchworker.clones import checkout
 from fixtures.git import git
 from fixtures.programs import require
 
@@ -57,7 +57,7 @@ class Download(BaseHTTPRequestHandler):
 def lfs_server(user, remote, monkeypatch):
     require("git-lfs")
     git("lfs", "install", "--skip-repo")
-    monkeypatch.setattr(worktree, "_DOWNLOAD_BUDGET", Budget(idle=IDLE))
+    monkeypatch.setattr(checkout, "_DOWNLOAD_BUDGET", Budget(idle=IDLE))
     remote.commit({".gitattributes": "*.mp3 filter=lfs -text\n", "song.mp3": POINTER})
     with LfsServer() as server:
         threading.Thread(target=server.serve_forever).start()

@@ -73,14 +73,15 @@ def test_saves_from_a_stale_editor_keep_merging_before_any_push(user, remote):
 @pytest.mark.parametrize("theirs", [changed(20), None])
 @pytest.mark.parametrize("has_exchange", [True, False])
 def test_a_save_at_the_last_instant_survives(user, remote, monkeypatch, theirs, has_exchange):
-    replace = swap.replace
+    step = "replace" if theirs else "remove"
+    replace = getattr(swap, step)
 
     def save_first(*args):
-        monkeypatch.setattr(swap, "replace", replace)
+        monkeypatch.setattr(swap, step, replace)
         user.write("a.md", changed(1))
         return replace(*args)
 
-    monkeypatch.setattr(swap, "replace", save_first)
+    monkeypatch.setattr(swap, step, save_first)
     if not has_exchange:
         monkeypatch.setattr(swap, "_renameat2", None)
     remote.commit({"a.md": theirs})
@@ -126,16 +127,35 @@ def test_an_untracked_file_in_the_way_is_kept_with_the_remotes(user, remote, min
     user.assert_level(remote)
 
 
-def test_an_ignored_file_in_the_way_holds_the_pull(user, remote):
-    user.write(".git/info/exclude", "local.env\n")
-    user.write("local.env", "mine")
-    tip = remote.commit({"local.env": "theirs"})
-    with pytest.raises(NotPublished, match=r"local\.env"):
-        user.sync()
-    assert user.read("local.env") == "mine"
-    (user.folder / "local.env").unlink()
+@pytest.mark.parametrize("attributes", ["", "* text eol=crlf\n"])
+def test_saves_all_through_a_large_pull_survive(user, remote, monkeypatch, attributes):
+    paths = [f"{number % 7}/{number}.md" for number in range(600)]
+    rules = {".gitattributes": attributes} if attributes else {}
+    remote.commit(dict.fromkeys(paths, LINES) | rules)
     user.sync()
-    assert user.read("local.env") == "theirs" and remote.tip() == tip
+    remote.commit(dict.fromkeys(paths, changed(20)))
+    user.write(paths[0], changed(1))
+    plan, replace = Staging.plan, Staging.replace
+
+    def save_once_judged(staging, *args):
+        monkeypatch.setattr(Staging, "plan", plan)
+        user.write(paths[1], changed(1))
+        plan(staging, *args)
+
+    def save_once_replaced(staging, path):
+        done = replace(staging, path)
+        if path == paths[2].encode():
+            user.write(paths[2], changed(1, 20))
+        return done
+
+    monkeypatch.setattr(Staging, "plan", save_once_judged)
+    monkeypatch.setattr(Staging, "replace", save_once_replaced)
+    user.pull()
+    user.sync()
+    expected = dict.fromkeys(paths, changed(20)) | dict.fromkeys(paths[:3], changed(1, 20))
+    assert {path: user.read(path).replace("\r", "") for path in paths} == expected
+    assert user.files().keys() == remote.files().keys() == {*paths, *rules, "a.md", "docs/b.md"}
+    user.assert_level(remote)
 
 
 def test_ignored_files_keep_their_directory_and_delete_nothing_upstream(user, remote):
@@ -156,16 +176,6 @@ def test_nothing_is_written_through_a_link(user, remote, tmp_path):
     user.sync()
     assert list(outside.iterdir()) == [] and b"theirs" in remote.files().values()
     user.assert_level(remote)
-
-
-def test_a_skip_worktree_file_is_neither_published_nor_replaced(user, remote):
-    user.git("update-index", "--skip-worktree", "a.md")
-    user.write("a.md", "private")
-    user.sync()
-    tip = remote.commit({"a.md": changed(1)})
-    with pytest.raises(NotPublished, match="skip-worktree"):
-        user.sync()
-    assert user.read("a.md") == "private" and remote.tip() == tip and len(remote.log()) == 2
 
 
 class Crash(Exception):
@@ -207,7 +217,9 @@ def test_a_save_that_a_crash_left_in_staging_is_put_back(tmp_path):
     for name in ("saved", "untouched"):
         (tmp_path / name).write_text("old")
         (staging.new / name).write_text("pulled")
-    staging.plan({name: swap.fingerprint(tmp_path / name) for name in ("saved", "untouched")})
+    staging.plan(
+        dict.fromkeys((b"saved", b"untouched"), swap.fingerprint(bytes(tmp_path / "saved"))), {}
+    )
     for name, swapped_out in (("saved", "the user's"), ("untouched", "old")):
         (tmp_path / name).write_text("pulled")
         (staging.new / name).write_text(swapped_out)

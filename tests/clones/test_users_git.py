@@ -244,9 +244,14 @@ def test_what_is_staged_outside_the_watched_folder_stays_staged(user, remote):
     assert remote.files() == {"a.md": LINES.encode(), "docs/b.md": b"new", "other.md": b"o"}
     assert user.status() == "M  a.md"
     remote.commit({"a.md": changed(1)})
-    with pytest.raises(NotPublished, match="outside the watched folder"):
-        user.sync()
+    user.write("docs/b.md", "newer")
+    user.sync()
+    assert user.held("a.md", "staged changes") and remote.files()["docs/b.md"] == b"newer"
     assert user.git("show", ":a.md") == "staged"
+    user.commit({"a.md": changed(20)}, "Mine")
+    user.sync()
+    assert user.read("a.md") == changed(1, 20)
+    user.assert_level(remote)
 
 
 @pytest.mark.parametrize("hook", [False, True])

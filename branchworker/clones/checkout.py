@@ -1,0 +1,69 @@
+"""Has Git write files into the staging directory, with line endings and smudge filters applied."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from branchworker.admission import Budget, WorkClass
+from branchworker.clones import index
+from branchworker.clones.clone import Clone
+from branchworker.clones.staging import Staging
+from branchworker.events.edits import REGULAR
+from branchworker.events.text import to_bytes
+from branchworker.workers.commits.filters import ATTRIBUTES
+from branchworker.workers.commits.tree import Entry
+from branchworker.workers.publishing.lfs import object_named_by
+from branchworker.workers.repository import is_true
+
+_DOWNLOAD_BUDGET = Budget()
+_FILTER_FAILED = re.compile(
+    r"^fatal: (.*): smudge filter .* failed$|^error: '(.*)' was not filtered properly$",
+    re.MULTILINE,
+)
+_MOST_TRIES = 8  # past that, the filter is at fault and not a file
+_LONGEST_REASON = 300
+
+
+def check_out(
+    clone: Clone, staging: Staging, entries: Mapping[bytes, Entry], work: WorkClass
+) -> dict[bytes, str]:
+    """Return the files that their filter could not deliver, with what it said."""
+    failed: dict[bytes, str] = {}
+    env = {"GIT_INDEX_FILE": str(staging.directory / "index")}
+    config = {"core.splitIndex": "false", "core.fsmonitor": "false", "core.ignoreCase": "false"}
+    budget = None
+    if _any_in_lfs(clone, entries.values()):
+        env["GIT_LFS_PROGRESS"] = "/dev/stderr"  # which tells a slow download from a hung one
+        budget = _DOWNLOAD_BUDGET
+    for tries_left in reversed(range(_MOST_TRIES)):
+        staging.begin()
+        rest = index.index_info({path: it for path, it in entries.items() if path not in failed})
+        clone.git(index.SET_ENTRIES, work, stdin=rest, env=env, config=config)
+        command = ["checkout-index", "--all", f"--prefix={staging.new}/"]
+        result = clone.git(command, work, env=env, config=config, budget=budget, check=False)
+        if result.returncode == 0:
+            break
+        named = {to_bytes("".join(it)) for it in _FILTER_FAILED.findall(result.stderr)}
+        if not tries_left or not (culprits := named & entries.keys()):
+            raise result.error()
+        failed |= dict.fromkeys(culprits, " ".join(result.error().detail.split())[:_LONGEST_REASON])
+    return failed
+
+
+def unconverted(clone: Clone, entries: Mapping[bytes, Entry]) -> dict[bytes, Entry]:
+    """Those that Git is sure to write as they are, which spares reading them back."""
+    config = clone.config()
+    if (
+        is_true(config.get("core.autocrlf", ""))
+        or not is_true(config.get("core.filemode", "true"))
+        or any(path.endswith(ATTRIBUTES) for path in entries)
+        or clone.may_have_attributes(entries)
+    ):
+        return {}
+    return {path: entry for path, entry in entries.items() if entry.mode in REGULAR}
+
+
+def _any_in_lfs(clone: Clone, entries: Collection[Entry]) -> bool:
+    if "filter.lfs.smudge" not in clone.config():
+        return False
+    with clone.objects() as objects:
+        return any(object_named_by(objects[it.oid].read_raw()) for it in entries)

@@ -1,0 +1,63 @@
+"""Files that somebody has ignored and untracked. They leave the branch, and stay on every disk."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from branchworker.admission import WorkClass
+from branchworker.clones.clone import Clone
+from branchworker.events.edits import ABSENT, REGULAR
+from branchworker.events.paths import parents_of
+from branchworker.workers.commits.tree import Tree
+from branchworker.workers.journal.pending import PendingWrite
+from branchworker.workers.repository import Repository, nul_separated
+
+IGNORE_FILE = b".gitignore"
+
+
+def untracked_at(
+    clone: Clone, commit: str | None, paths: Collection[bytes], work: WorkClass
+) -> set[bytes]:
+    """Those that the commit lacks and its own rules ignore, whatever the rules on disk are."""
+    if not paths:
+        return set()
+    with clone.objects() as objects:
+        tree = Tree(objects, commit)
+        paths = [path for path in paths if tree.entry(path) is None and not clone.unfit(path)]
+        directories = {parent + b"/" for path in paths for parent in parents_of(path)}
+        found = {it + IGNORE_FILE: tree.file(it + IGNORE_FILE) for it in {b"", *directories}}
+    rules = {file: it.oid for file, it in found.items() if it and it.mode in REGULAR}
+    if not paths or not rules:
+        return set()
+    clone.fetch_missing(rules.values(), work)
+    with TemporaryDirectory(prefix="tmp_", dir=clone.git_dir) as temporary:
+        with clone.objects() as objects:
+            for file, oid in rules.items():
+                copy = Path(temporary, os.fsdecode(file))
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(objects[oid].read_raw())
+        result = Repository(clone.git_dir, clone.cancel, work_tree=Path(temporary)).git(
+            ["check-ignore", "-z", "--stdin", "--no-index", "--verbose"],
+            work,
+            stdin=nul_separated(b"./" + path for path in paths),  # a leading colon would be magic
+            check=False,
+        )
+    if result.returncode not in (0, 1):
+        raise result.error()
+    fields = iter(result.stdout.split(b"\0"))
+    # Where everything is ignored and files are added by force, a deletion is only a deletion.
+    return {
+        path[2:]
+        for source, _, pattern, path in zip(fields, fields, fields, fields, strict=False)
+        if source in rules and not pattern.startswith(b"!") and pattern.strip(b"/*")
+    }
+
+
+def drop_edits(clone: Clone, tip: str, writes: Collection[PendingWrite], work: WorkClass) -> None:
+    """Replayed on `tip`, an edit would bring such a file back."""
+    first_bases = {edit.path: edit.base for write in reversed([*writes]) for edit in write.edits}
+    tracked = [path for path, base in first_bases.items() if base != ABSENT]
+    if untracked := untracked_at(clone, tip, tracked, work):
+        for write in writes:
+            write.edits = [edit for edit in write.edits if edit.path not in untracked]
