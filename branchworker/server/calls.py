@@ -24,7 +24,7 @@ from branchworker.server.overview import Overviews
 from branchworker.server.parsing import parsed
 from branchworker.server.privacy import TenantView
 from branchworker.server.protocol import Http
-from branchworker.server.replies import Rejected, forbidden, reply
+from branchworker.server.replies import Rejected, busy, forbidden, reply
 from branchworker.server.room import Owner
 from branchworker.server.tenants import Tenant, Tenants
 from branchworker.server.validation import M, blaming, validated
@@ -35,6 +35,7 @@ T = TypeVar("T")
 
 _THREADS_PER_TARGET = 4
 _THREADS_PER_REMOTE = 16
+_MOST_STREAMS = 100
 _MOST_QUERY_VALUES = 1000
 _QUICK_JSON = 4 << 10  # parsed in about a millisecond at worst
 
@@ -73,6 +74,14 @@ class Call:
             raise ClientDisconnect
         connections.begin(connection, caller, lasting=lasting)
         self._endings.append(partial(connections.end, connection, caller))
+
+    async def admit_stream(self) -> None:
+        """A tenant has few, since each event is written once for each."""
+        if self.tenant is not None:
+            if (turn := self._turn(("streams", self._caller), _MOST_STREAMS)).locked():
+                raise busy(f"this token has {_MOST_STREAMS} event streams open")
+            await turn.acquire()
+            self._endings.append(turn.release)
 
     def end(self) -> None:
         while self._endings:

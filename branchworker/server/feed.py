@@ -15,13 +15,12 @@ from typing import Any, NamedTuple
 from branchworker.events.notices import Notice, Published
 from branchworker.events.signals import Signals
 from branchworker.server.privacy import TenantView
-from branchworker.server.replies import busy, to_json
+from branchworker.server.replies import to_json
 from branchworker.server.shapes import fields_of
 from branchworker.server.tenants import Tenant, Tenants
 
 MOST_UNSENT = 10_000
 MOST_UNSENT_BYTES = 32 << 20
-MOST_STREAMS = 100  # of one tenant, since each event is written once for each
 _KEEP_ALIVE = 15.0
 
 
@@ -64,11 +63,7 @@ class Feed:
             signal.connect(self._hear)
 
     def stream(self, caller: Tenant | None, chosen: list[Tenant]) -> AsyncIterator[bytes]:
-        if caller is None:
-            return self._stream(_Audience(None, tuple(chosen)))
-        audience = _Audience(caller.token_digest, ())
-        if len(self._listeners.get(audience, ())) >= MOST_STREAMS:
-            raise busy(f"this token has {MOST_STREAMS} event streams open")
+        audience = _Audience(caller.token_digest, ()) if caller else _Audience(None, tuple(chosen))
         return self._stream(audience)
 
     def targets_changed(self) -> None:

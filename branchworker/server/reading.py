@@ -57,6 +57,7 @@ async def get_diff(call: Call, query: DiffQuery) -> Response:
 async def get_events(call: Call, query: TargetsQuery) -> Response:
     names = call.names(query.target)
     chosen = [call.parts.tenants.named(name) for name in names or ()]
+    await call.admit_stream()
     return StreamingResponse(
         call.parts.feed.stream(call.tenant, chosen),
         headers=INERT | {"X-Accel-Buffering": "no"},  # nginx would hold the events back

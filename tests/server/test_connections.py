@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 import httpx
 import pytest
 
-from branchworker.server import feed, protocol, replies, running
+from branchworker.server import calls, feed, protocol, replies, running
 from fixtures import cli
 from fixtures.programs import wait_until
 from fixtures.service import client, events, raw_request, write_config
@@ -88,10 +88,12 @@ def test_a_client_that_leaves_frees_its_share(serve, monkeypatch, held, line):
 
 
 def test_a_tenant_has_a_limit_on_streams(serve, monkeypatch):
-    monkeypatch.setattr(feed, "MOST_STREAMS", 1)
+    monkeypatch.setattr(calls, "_MOST_STREAMS", 1)
     served = serve(TARGETS)
     with events(served.tenant("site")), events(served.tenant("rival")):
         assert served.tenant("site").get("/events").json()["error"] == "busy"
+    site = served.tenant("site")
+    wait_until(lambda: site.send(site.build_request("GET", "/events"), stream=True).is_success)
 
 
 def test_a_neighbours_events_do_not_put_a_listener_behind(serve, monkeypatch):
