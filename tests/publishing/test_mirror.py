@@ -16,6 +16,7 @@ from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.publishing.upkeep import REBUILD_INTERVAL
 from fixtures.damage import DAMAGE, damage
+from fixtures.git import git
 from fixtures.programs import wait_until
 from fixtures.services import mirror_of
 
@@ -376,3 +377,33 @@ def test_a_mirror_that_is_a_plain_directory_is_kept(start, remote, commands):
     directory.rename(link)
     publish(start().add_target(GitTarget("site", remote.url)), "a.md", "2")
     assert commands.count("init") == commands.count("fetch") == 1
+
+
+def test_fetches_of_one_ref_at_any_depth_leave_a_whole_history(mirror, remote):
+    endpoint = Remote(remote.url).endpoint
+    commits = [remote.commit({"a.md": str(number)}) for number in range(6)]
+
+    def fetch(number):
+        if number % 6 == 5:
+            with committing:
+                commits.extend(remote.commit({"a.md": f"{number} {n}"}) for n in range(2))
+        tip = mirror.fetch(endpoint, [MAIN], WORK, depth=(1, 3, 1, 7)[number % 4])[MAIN]
+        return visible_history(mirror, tip)
+
+    committing = threading.Lock()
+    with ThreadPoolExecutor(6) as pool:
+        histories = list(pool.map(fetch, range(36)))
+    for number, history in enumerate(histories):
+        assert history == commits[commits.index(history[0]) :: -1][: len(history)]
+        assert len(history) >= (1, 3, 1, 6)[number % 4]
+
+
+def test_fetches_over_ssh_do_not_each_ask_for_its_settings(mirror, ssh_server, home, monkeypatch):
+    remote = ssh_server.create()
+    remote.commit({"a.md": "0"})
+    monkeypatch.delenv("GIT_SSH_COMMAND")
+    monkeypatch.setenv("GIT_TRACE", str(home / "trace"))
+    git("config", "--global", "core.sshCommand", ssh_server.ssh_command, cwd=home)
+    for _ in range(3):
+        mirror.fetch(Remote(remote.url, ssh_key=ssh_server.key).endpoint, [MAIN], WORK, depth=1)
+    assert (home / "trace").read_text().count("--get core.sshCommand") < 3

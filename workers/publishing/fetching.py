@@ -8,16 +8,18 @@ into the mirror afterwards.
 import fcntl
 import os
 import re
+import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pygit2
 
 from branchworker.workers.repository import Repository
 
 _PREFIX = "tmp_fetch_"
+_RUN = os.urandom(4).hex()  # a Git that outlived an earlier run may still write into its own
 _MOST_TIPS = 32
 _COMMIT_LINE = re.compile(rb"^([0-9a-f]{40})\n", re.MULTILINE)
 _PARENT = re.compile(rb"^parent ([0-9a-f]{40})$", re.MULTILINE)
@@ -26,8 +28,7 @@ _PARENT = re.compile(rb"^parent ([0-9a-f]{40})$", re.MULTILINE)
 @contextmanager
 def private_git_dir(mirror: Repository, tips: Collection[str]) -> Iterator[Path]:
     """Its only refs are `tips`, whose history the remote then need not send."""
-    with TemporaryDirectory(prefix=_PREFIX, dir=mirror.git_dir, ignore_cleanup_errors=True) as name:
-        private = Path(name)
+    with _free_directory(mirror.git_dir) as private:
         for shared in ("objects", "config"):
             (private / shared).symlink_to(f"../{shared}")
         (private / "refs").mkdir()
@@ -77,6 +78,19 @@ def parents_of(objects: pygit2.Repository, commit: str) -> list[str]:
     """From the commit itself: libgit2 gives a shallow one no parents."""
     header = objects[commit].read_raw().partition(b"\n\n")[0]
     return [parent.decode() for parent in _PARENT.findall(header)]
+
+
+@contextmanager
+def _free_directory(git_dir: Path) -> Iterator[Path]:
+    """Names are used again, because the runner remembers the ssh settings of each repository."""
+    for number in count():
+        with suppress(FileExistsError):
+            (directory := git_dir / f"{_PREFIX}{_RUN}_{number}").mkdir()
+            break
+    try:
+        yield directory
+    finally:
+        shutil.rmtree(directory, ignore_errors=True)
 
 
 def _lacks_parent(objects: pygit2.Repository, commit: str) -> bool:
