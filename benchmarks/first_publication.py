@@ -51,9 +51,8 @@ def compare(root: Path, folder: Path, repeats: int) -> tuple[float, float]:
     def ours(directory: Path) -> tuple[float, object]:
         remote = BareRemote(directory / "remote.git")
         with Stopwatch() as watch:
-            done = cli.run(
-                "sync", folder, "--remote", remote.url, "--state-dir", directory / "state"
-            )
+            options = ["--state-dir", str(directory / "state"), "--allow", "*.pem"]  # its test keys
+            done = cli.run("sync", folder, "--remote", remote.url, *options)
         check(done.returncode == 0, done.stderr)
         return watch.seconds, tree_of(remote)
 

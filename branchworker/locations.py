@@ -23,5 +23,18 @@ def name_for(folder: Path) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "-", folder.name).strip("-.")[:32] or "folder"
 
 
+def local_history(state_dir: Path) -> Path:
+    """The bare repository that takes the commits when no remote is named."""
+    return state_dir / "remote.git"
+
+
+def is_local_history(repository: Path) -> bool:
+    return repository == local_history(repository.parent) and has_state(repository.parent)
+
+
+def has_state(state_dir: Path) -> bool:
+    return os.path.exists(state_dir / "journal.sqlite3")
+
+
 def default_service_dir() -> Path:
     return state_home() / "service"

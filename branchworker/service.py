@@ -169,13 +169,15 @@ class Service:
         author: str | None = None,
         exclude: Sequence[str] = (),
         author_from: Literal["owner"] | None = None,
+        allow: Sequence[str] = (),
+        tracked_only: bool | None = None,
     ) -> Target:
         """Keep a clone, or a part of one, in sync both ways. Unless watched, at each flush."""
         watched = existing(folder)
         draft = draft_policy(
             name or name_for(watched), "", window, max_window, on_conflict, message
         )
-        options = FolderOptions.checked(author, exclude, author_from)
+        options = FolderOptions.checked(author, exclude, author_from, allow, tracked_only)
         interval = seconds(poll, "poll")
         with self._lock:
             self._check_is_free(draft.target)

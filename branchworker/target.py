@@ -79,9 +79,11 @@ class Target(Intake[Receipt]):
         author: str | None = None,
         exclude: Sequence[str] = (),
         author_from: Literal["owner"] | None = None,
+        allow: Sequence[str] = (),
+        tracked_only: bool | None = None,
     ) -> Folder:
         """Take in a folder or a single file at each flush. It is never written to."""
-        options = FolderOptions.checked(author, exclude, author_from)
+        options = FolderOptions.checked(author, exclude, author_from, allow, tracked_only)
         with self._lock:
             if self.folder is not None:
                 raise InvalidInput(f"target {self.name} already has the folder {self.folder.path}")
@@ -95,9 +97,18 @@ class Target(Intake[Receipt]):
         author: str | None = None,
         exclude: Sequence[str] = (),
         author_from: Literal["owner"] | None = None,
+        allow: Sequence[str] = (),
+        tracked_only: bool | None = None,
     ) -> Folder:
         """Attach a folder, and take in its changes as they happen."""
-        attached = self.attach(folder, author=author, exclude=exclude, author_from=author_from)
+        attached = self.attach(
+            folder,
+            author=author,
+            exclude=exclude,
+            author_from=author_from,
+            allow=allow,
+            tracked_only=tracked_only,
+        )
         self.follow(attached)
         return attached
 

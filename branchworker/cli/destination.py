@@ -12,6 +12,7 @@ from branchworker.cli.console import warn
 from branchworker.events.durations import spoken
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import printable, to_text
+from branchworker.locations import local_history
 from branchworker.workers.journal import baseline, catalog
 from branchworker.workers.journal.catalog import BranchRecord
 from branchworker.workers.journal.database import JournalReader
@@ -41,7 +42,7 @@ def choose(
     """Stores nothing, so that a mistyped remote leaves no state behind."""
     journal = JournalReader(state_dir)
     before = _last_used(journal, name) if os.path.exists(journal.path) else None
-    chosen = remote or Remote(embedded_path(state_dir))
+    chosen = remote or Remote(local_history(state_dir))
     if before is not None and before.remote == chosen.endpoint.canonical:
         branch = branch or before.name
     elif remote is not None:
@@ -59,13 +60,9 @@ def choose(
     return destination
 
 
-def embedded_path(state_dir: Path) -> Path:
-    return state_dir / "remote.git"
-
-
 def embedded_remote(state_dir: Path, branch: str = "main") -> Path:
     """A bare repository in the state directory, for when no remote is named."""
-    path = embedded_path(state_dir)
+    path = local_history(state_dir)
     if not path.is_dir():
         create_bare(path, None, branch=branch)
         # Its gc would otherwise detach from the push, and escape admission.

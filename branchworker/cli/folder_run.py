@@ -20,7 +20,7 @@ from branchworker.events.paths import parse_branch
 from branchworker.events.text import counted, listed, printable, to_text
 from branchworker.folders.layout import existing, layout_of
 from branchworker.folders.setup import FolderOptions
-from branchworker.locations import name_for, state_dir_for, state_home
+from branchworker.locations import local_history, name_for, state_dir_for, state_home
 from branchworker.service import Service
 from branchworker.settings import GitTarget, draft_policy
 from branchworker.target import Target
@@ -39,6 +39,8 @@ class Options:
     author_from: Any
     message: str
     exclude: list[str] | None
+    allow: list[str] | None
+    tracked_only: bool | None
     window: str
     max_window: str | None
     cooldown: str
@@ -149,7 +151,9 @@ class _Run:
             self._name, options.path, options.window, options.max_window, options.on_conflict,
             options.message,
         )  # fmt: skip
-        FolderOptions.checked(options.author, options.exclude or (), options.author_from)
+        FolderOptions.checked(
+            options.author, options.exclude or (), options.author_from, options.allow or ()
+        )
         seconds(options.cooldown, "cooldown")
         seconds(options.poll, "poll")
         if options.branch is not None:
@@ -198,6 +202,8 @@ class _Run:
             "author": options.author,
             "exclude": options.exclude or (),
             "author_from": options.author_from,
+            "allow": options.allow or (),
+            "tracked_only": options.tracked_only,
         }
         if self._clone is not None:
             return service.add_clone(
@@ -205,7 +211,7 @@ class _Run:
                 verify=not options.no_verify, **shared, **source,
             )  # fmt: skip
         remote, branch = self._destination
-        if options.remote is None and not destination.embedded_path(self.state_dir).is_dir():
+        if options.remote is None and not local_history(self.state_dir).is_dir():
             remote = Remote(destination.embedded_remote(service.state_dir, branch))
         target = service.add_target(GitTarget(self._name, remote, branch, options.path, **shared))
         target.attach(self._watched, **source)

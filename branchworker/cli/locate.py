@@ -3,9 +3,7 @@
 from pathlib import Path
 
 from branchworker.events.errors import InvalidInput
-from branchworker.locations import default_service_dir, state_dir_for
-
-_JOURNAL = "journal.sqlite3"
+from branchworker.locations import default_service_dir, has_state, state_dir_for
 
 
 def locate(folder: Path | None, state_dir: Path | None, config: Path | None) -> Path:
@@ -17,13 +15,13 @@ def locate(folder: Path | None, state_dir: Path | None, config: Path | None) -> 
         state_dir = state_dir_of(config)
     if state_dir is not None:
         state_dir = state_dir.expanduser().resolve()
-        if not (state_dir / _JOURNAL).exists():
+        if not has_state(state_dir):
             raise InvalidInput(f"{state_dir} holds no branchworker state")
         return state_dir
     start = (folder or Path()).expanduser().resolve()
     candidates = [state_dir_for(path) for path in (start, *start.parents)]
     for candidate in candidates if folder else [*candidates, default_service_dir()]:
-        if (candidate / _JOURNAL).exists():
+        if has_state(candidate):
             return candidate
     raise InvalidInput(
         f"{start} has never been watched or synced; give a folder, --state-dir or --config"

@@ -31,6 +31,21 @@ _Message = Annotated[
 _Exclude = Annotated[
     list[str] | None, typer.Option(metavar="GLOB", help="A .gitignore pattern; repeatable.")
 ]
+_Allow = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="GLOB", help="Publish these although they look secret or unfinished; repeatable."
+    ),
+]
+_TrackedOnly = Annotated[
+    bool | None,
+    typer.Option(
+        "--tracked-only/--no-tracked-only",
+        help="Publish only files that the branch has, or that you `git add`."
+        " [default: on where Git's status.showUntrackedFiles is no]",
+        show_default=False,
+    ),
+]
 _OnConflict = Annotated[str, typer.Option(metavar="POLICY", help="merge, overwrite or refuse.")]
 _NoVerify = Annotated[
     bool, typer.Option("--no-verify", help="Skip a clone's pre-commit, commit-msg and pre-push.")
@@ -57,6 +72,8 @@ def watch(
     author_from: _AuthorFrom = None,
     message: _Message = "{summary}",
     exclude: _Exclude = None,
+    allow: _Allow = None,
+    tracked_only: _TrackedOnly = None,
     window: _Window = "5s",
     max_window: _MaxWindow = None,
     cooldown: _Cooldown = "5s",
@@ -81,6 +98,8 @@ def sync(
     author_from: _AuthorFrom = None,
     message: _Message = "{summary}",
     exclude: _Exclude = None,
+    allow: _Allow = None,
+    tracked_only: _TrackedOnly = None,
     window: Annotated[str, typer.Option(hidden=True)] = "5s",  # so that watch's options work too
     max_window: Annotated[str | None, typer.Option(hidden=True)] = None,
     cooldown: Annotated[str, typer.Option(hidden=True)] = "5s",

@@ -15,7 +15,7 @@ from branchworker.cli.console import say
 from branchworker.cli.stopping import StopSignals
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import counted, printable
-from branchworker.locations import default_service_dir
+from branchworker.locations import default_service_dir, local_history
 from branchworker.server import logs, tokens
 from branchworker.server.config import Config, Settings, TargetSettings, load, parse_listen
 from branchworker.server.running import Server
@@ -44,7 +44,7 @@ def configuration(file: Path | None, listen: str | None, state_dir: Path | None)
 
 def _built_in(state_dir: Path) -> Config:
     state_dir = state_dir.expanduser().resolve()
-    target = TargetSettings(remote=str(destination.embedded_path(state_dir)), window=1)
+    target = TargetSettings(remote=str(local_history(state_dir)), window=1)
     settings = Settings(state_dir=str(state_dir), targets={_BUILT_IN_TARGET: target})
     return Config(settings, _BUILT_IN, state_dir)
 
@@ -110,7 +110,7 @@ def _banner(config: Config, server: Server) -> list[str]:
     token_file = shlex.quote(str(tokens.admin_file(config.state_dir)))
     lines.append(f"The admin's token is in {token_file}")
     if config.source == _BUILT_IN:
-        repository = shlex.quote(str(destination.embedded_path(config.state_dir)))
+        repository = shlex.quote(str(local_history(config.state_dir)))
         url = f"{server.url}/api/v1/targets/{_BUILT_IN_TARGET}/files/hello.md?wait=true"
         lines += [
             "To publish a file:",

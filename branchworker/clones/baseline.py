@@ -1,7 +1,7 @@
 """A clone as a folder's baseline: HEAD, overlaid with the journal's rows."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from sqlite3 import Connection
@@ -11,8 +11,9 @@ from branchworker.clones.clone import IndexFacts
 from branchworker.clones.ledger import Ledger
 from branchworker.clones.publisher import ClonePublisher
 from branchworker.events.edits import DELETED, SUBMODULE
-from branchworker.events.paths import git_problem
+from branchworker.events.paths import git_problem, parents_of
 from branchworker.folders.baselines import NotNow, View
+from branchworker.folders.comparison import Source
 from branchworker.folders.layout import within
 from branchworker.workers.branch import Branch
 from branchworker.workers.commits.tree import Tree
@@ -23,12 +24,13 @@ from branchworker.workers.repository import READ_ERRORS
 
 class CloneBaseline:
     def __init__(
-        self, ledger: Ledger, publisher: ClonePublisher, branch: Branch, scope: bytes
+        self, ledger: Ledger, publisher: ClonePublisher, branch: Branch, source: Source
     ) -> None:
         self._publisher = publisher
         self._ledger = ledger
         self._branch = branch
-        self._scope = scope
+        self._source = source
+        self._scope = source.layout.scope
         self._was_suspended = False
         self._holds: list[str] = []  # as last handed out
 
@@ -41,7 +43,7 @@ class CloneBaseline:
                 ledger.journal.read(snapshot=False) as db,
                 ledger.clone.objects() as objects,
             ):
-                yield CloneView(ledger, db, Tree(objects, ledger.head), facts, self._scope)
+                yield CloneView(ledger, db, Tree(objects, ledger.head), facts, self._source)
         except NotNow as error:
             self._was_suspended |= not error.passing
             raise
@@ -85,14 +87,15 @@ class CloneView:
     keeps_stamps = False  # the index does
 
     def __init__(
-        self, ledger: Ledger, db: Connection, head: Tree, facts: IndexFacts, scope: bytes
+        self, ledger: Ledger, db: Connection, head: Tree, facts: IndexFacts, source: Source
     ) -> None:
         self._ledger = ledger
         self._db = db
         self._head = head
         self._facts = facts
         self._awaited: set[bytes] = set()  # pulled, but something else may be in their place
-        self._scope = scope
+        self._scope = source.layout.scope
+        self._untracked = "no" if source.tracked_only else "all"
 
     def at(self, path: bytes) -> Seen | None:
         if (row := baseline.at(self._db, self._ledger.folder, path)) is not None:
@@ -111,7 +114,7 @@ class CloneView:
         clone = self._ledger.clone
         clone.config(work, fresh=True)
         self._ledger.suggestions.clear()
-        options = ["--porcelain", "-z", "--untracked-files=all", "--no-renames"]
+        options = ["--porcelain", "-z", f"--untracked-files={self._untracked}", "--no-renames"]
         pathspec = f":(literal){os.fsdecode(self._scope) or '.'}"
         listing = clone.git(["status", *options, "--ignore-submodules=dirty", "--", pathspec], work)
         changed = {entry[3:].rstrip(b"/") for entry in listing.stdout.split(b"\0") if entry}
@@ -119,6 +122,19 @@ class CloneView:
         if absent := {path for path, row in rows.items() if row.mode == DELETED}:
             self._awaited = absent - self._ledger.busy(self._db)
         return {path for path in changed | rows.keys() if not self._cannot_exist(path)}
+
+    def on_branch(self, paths: Collection[bytes], work: WorkClass) -> set[bytes] | None:
+        """A file that only has the name of one that is yet to come down is still its owner's."""
+        found = {path for path in paths if self._head.entry(path)}
+        return found - self._ledger.lagging().keys() if found else found
+
+    def staged(self, work: WorkClass) -> set[bytes]:
+        options = ["--cached", "--diff-filter=A", "--ita-visible-in-index", "--no-renames"]
+        listing = self._ledger.clone.git(["diff", *options, "--name-only", "-z"], work).stdout
+        return {it for path in listing.split(b"\0")[:-1] for it in (path, *parents_of(path))}
+
+    def is_local_only(self) -> bool:
+        return not self._ledger.clone.remotes()
 
     def dropped(self) -> frozenset[bytes]:
         return self._facts.dropped | self._awaited

@@ -98,5 +98,5 @@ def open_clone(
     )
     worker = publisher.branch = Branch(backlog, publisher, recovered)
     registry.adopt(clone.work_tree, worker, policy)
-    base = CloneBaseline(ledger, publisher, worker, layout.scope)
+    base = CloneBaseline(ledger, publisher, worker, source)
     return CloneWorker(worker, policy, folders.start(source, base, record, worker, policy))

@@ -1,11 +1,12 @@
 """What a folder's files are compared with."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from sqlite3 import Connection
 from typing import Protocol
 
 from branchworker.admission import WorkClass
+from branchworker.folders.branch_files import BranchFiles
 from branchworker.workers.journal import baseline
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.journal.database import JournalReader
@@ -32,6 +33,15 @@ class View(Protocol):
 
     def suspects(self, work: WorkClass) -> set[bytes] | None:
         """The paths that a full scan must look at, where that is known without a walk."""
+
+    def on_branch(self, paths: Collection[bytes], work: WorkClass) -> set[bytes] | None:
+        """Those of these files and directories that the branch has. None if that is not known."""
+
+    def staged(self, work: WorkClass) -> set[bytes]:
+        """The new files that their owner has told Git to track, and the directories above them."""
+
+    def is_local_only(self) -> bool:
+        """Whether the history stays on this machine."""
 
     def dropped(self) -> frozenset[bytes]:
         """The files that their owner has told Git to stop tracking, so that ignore rules apply."""
@@ -62,8 +72,9 @@ class Baseline(Protocol):
 class StoredView:
     keeps_stamps = True
 
-    def __init__(self, db: Connection, folder: int) -> None:
+    def __init__(self, db: Connection, folder: int, branch: BranchFiles) -> None:
         self._db = db
+        self._branch = branch
         self._folder = folder
 
     def at(self, path: bytes) -> Seen | None:
@@ -77,6 +88,15 @@ class StoredView:
 
     def suspects(self, work: WorkClass) -> set[bytes] | None:
         return None
+
+    def on_branch(self, paths: Collection[bytes], work: WorkClass) -> set[bytes] | None:
+        return self._branch.among(paths, work)
+
+    def staged(self, work: WorkClass) -> set[bytes]:
+        return set()
+
+    def is_local_only(self) -> bool:
+        return self._branch.is_local_only()
 
     def dropped(self) -> frozenset[bytes]:
         return frozenset()
@@ -94,14 +114,15 @@ class StoredView:
 class StoredBaseline:
     """A plain folder's baseline: a row in the journal for every file."""
 
-    def __init__(self, journal: JournalReader, folder: int) -> None:
+    def __init__(self, journal: JournalReader, folder: int, branch: BranchFiles) -> None:
         self._journal = journal
+        self._branch = branch
         self._folder = folder
 
     @contextmanager
     def view(self, work: WorkClass) -> Iterator[View]:
         with self._journal.read(snapshot=False) as db:  # only the folder's own thread changes it
-            yield StoredView(db, self._folder)
+            yield StoredView(db, self._folder, self._branch)
 
     def heartbeat(self) -> set[bytes]:
         return set()

@@ -1,5 +1,6 @@
 """One look at a folder: the edits that would bring the baseline up to what is on disk."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -18,13 +19,17 @@ from branchworker.events.edits import (
     Edit,
 )
 from branchworker.events.paths import parents_of
+from branchworker.events.text import counted
 from branchworker.folders.baselines import View
+from branchworker.folders.descriptors import is_open_for_writing
+from branchworker.folders.holds import Holds, allow_option
 from branchworker.folders.identities import owner
-from branchworker.folders.ignores import Ignores
+from branchworker.folders.ignores import IGNORE_FILE, Ignores
 from branchworker.folders.layout import Layout
 from branchworker.folders.nested import Nested, Unusable
 from branchworker.folders.reading import Held, Reader, Version
 from branchworker.folders.survey import Findings, Survey
+from branchworker.folders.unfinished import Writers
 from branchworker.workers.commits.filters import ATTRIBUTES
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.repository import Repository, is_true
@@ -44,6 +49,7 @@ class Source:
     author: str
     author_from_owner: bool
     in_clone: bool
+    tracked_only: bool
 
 
 @dataclass
@@ -52,6 +58,7 @@ class Comparison:
     view: View
     work: WorkClass
     first_attachment: bool
+    writers: Writers
 
     found: Findings = field(init=False)
     was_full: bool = False
@@ -59,10 +66,12 @@ class Comparison:
     added: list[bytes] = field(default_factory=list)
     notes: dict[bytes, str] = field(default_factory=dict)  # worth saying, but nothing is held
     unsettled: set[bytes] = field(default_factory=set)  # to be looked at again in a moment
+    waiting: set[bytes] = field(default_factory=set)  # those of them that are held until then
     _links: list[Version] = field(default_factory=list)
     _written: dict[bytes, tuple[str, str]] = field(default_factory=dict)  # blob and author
 
     def survey(self, paths: set[bytes]) -> None:
+        source = self.source
         self.was_full = b"" in paths
         wanted = self.view.suspects(self.work) if self.was_full else None
         paths = paths if wanted is None else wanted
@@ -70,7 +79,12 @@ class Comparison:
         distrust = False
         while True:
             survey = Survey(
-                self.source.layout, self.source.ignores, self.view, self.source.prefix, self.work
+                source.layout,
+                source.ignores,
+                self.view,
+                source.prefix,
+                self.work,
+                tracked_only=source.tracked_only,
             )
             self.found = survey.run(
                 paths, wanted=wanted or (), plain_directories=plain, distrust_stamps=distrust
@@ -81,9 +95,9 @@ class Comparison:
                 paths, distrust = paths | governed, True
             else:
                 break
-        self.notes |= dict.fromkeys(
-            self.found.state_dirs, "is a state directory, so it is left out"
-        )
+        if not source.in_clone:  # there, as in Git, a tracked file is followed until `git rm`
+            self._find_ignored_later(survey)
+        self._note_what_is_left_out()
 
     def obstacles(self) -> dict[bytes, set[bytes]]:
         """For a file that takes the place of a directory, or the reverse: what must go first."""
@@ -113,13 +127,24 @@ class Comparison:
         reader = Reader(
             self.source.repository, lambda: self._settings, self.work, self.view.has_crlf
         )
-        for read in reader.read(suspects):
+        holds = Holds(
+            self.source.layout,
+            self.source.ignores,
+            self.writers,
+            self.view,
+            found,
+            self.work,
+            branch_may_have_more=self.first_attachment or self.source.in_clone,
+        )
+        for read in holds.read(reader, suspects):
             self.files_read += 1
             if isinstance(read, Held):
                 if read.reason is not None:
                     found.problems[read.path] = read.reason
                 if read.reason is None or read.passing:
                     self.unsettled.add(read.path)
+                if read.passing:
+                    self.waiting.add(read.path)
                 if (seen := found.known.get(read.path)) and seen.stamp:
                     yield read.path, seen._replace(stamp=b""), None  # so that it stays a suspect
                 continue
@@ -186,6 +211,41 @@ class Comparison:
             self.source.prefix + path, author, mode, oid, base, flags | FROM_FOLDER, content
         )
         return path, Seen(mode, oid, stamp), edit
+
+    def _find_ignored_later(self, survey: Survey) -> None:
+        found = self.found
+        if self.was_full:
+            self.source.ignores.reread_settings()
+        has_new_rules = any(path.endswith(IGNORE_FILE) for path in found.suspects)
+        survey.note_ignored_later(everything=has_new_rules)
+        if not found.ignored:
+            return
+        if (on_branch := self.view.on_branch(found.ignored, self.work)) is not None:
+            for path in found.ignored - on_branch:
+                found.suspects.pop(path, None)
+            found.ignored = on_branch
+        if unchanged := found.ignored - found.suspects.keys():
+            others = f", like {counted(len(unchanged) - 1, 'other file')}" * (len(unchanged) > 1)
+            self.notes[min(unchanged)] = (
+                f"is ignored now{others}, so its changes are no longer published."
+                " The branch still has it, until you delete it there or here"
+            )
+
+    def _note_what_is_left_out(self) -> None:
+        found, layout = self.found, self.source.layout
+        self.notes |= dict.fromkeys(found.state_dirs, "is a state directory, so it is left out")
+        self.notes |= dict.fromkeys(
+            found.side_files,
+            "is a database's working file, so it is left out. The branch has an old one, which"
+            " can damage the database in a checkout: delete it there",
+        )
+        for path in found.unfinished:  # one that is being written needs no word
+            file = layout.root / os.fsdecode(path)
+            if not (is_open_for_writing(file) or os.path.lexists(f"{file}.part")):
+                self.notes[path] = (
+                    "has the name of an unfinished download or copy, so it is left out;"
+                    f" {allow_option(layout, path)} publishes it"
+                )
 
     def _inspect_repositories(self) -> set[bytes]:
         """Return the directories whose `.git` is no repository, so that their files count."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from branchworker.admission import AdmissionCancelled, WorkClass
 from branchworker.events.errors import BranchworkerError, Closed, Paused
 from branchworker.folders.baselines import NotNow
+from branchworker.folders.descriptors import close_kept
 from branchworker.folders.hints import EVERYTHING, WRITER_PAUSE, Batch, Hints
 from branchworker.folders.reading import FINE_TICK
 from branchworker.folders.scanner import Leftovers, Scanner
@@ -25,7 +26,7 @@ BLIND_RESCAN_INTERVAL = 3.0  # where there are no events to rely on
 _SHARE = 0.1  # of a core, at the most, for scans that repeat
 _HELD_RETRY = 30.0
 _HEARTBEAT = 1.0
-_PATIENCE = 3.0  # of an explicit scan, for a Git command of the user's to finish
+_PATIENCE = 3.0  # of an explicit scan, for a Git command or a file's writer to finish
 
 
 class _Request(NamedTuple):
@@ -125,6 +126,7 @@ class Folder:
         _answer(self._requests, Closed("the folder is no longer watched"))
         if self._watch is not None:
             self._watch.drop()
+        close_kept(idle=0)
 
     def _turn(self, requests: list[_Request]) -> None:
         if self._watch is not None and (requests or time.monotonic() >= self._heartbeat_at):
@@ -172,6 +174,11 @@ class Folder:
         if explicit and isinstance(result, Leftovers) and result.unsettled:
             time.sleep(FINE_TICK)  # now their stamps can be trusted, and a restart reads nothing
             result = self._attempt(Batch(result.unsettled), work)
+        while explicit and isinstance(result, Leftovers) and result.waiting:
+            if time.monotonic() > give_up_at or self._stopped:
+                break
+            time.sleep(WRITER_PAUSE / 2)
+            result = self._attempt(Batch(result.waiting), work)
         if isinstance(result, NotNow):
             self._scanner.set_trouble("scan", str(result))
         return None if isinstance(result, Leftovers | NotNow) else result
@@ -232,6 +239,7 @@ class Folder:
         if now >= self._retry_held_at:
             self._retry_held_at = now + _HELD_RETRY
             paths |= self._scanner.held_paths
+            close_kept()
         with self._changed:
             for path in paths:
                 self._hints.again(path, now)

@@ -19,6 +19,7 @@ from branchworker.locations import state_dir_for
 from branchworker.workers.journal.baseline import FolderRecord
 
 MASS_DELETION = 10
+LOST_FOR_EACH_LEFT = 12  # at which a deletion is of nearly everything
 SETTLING = 0.1  # a directory that changed this recently may still be losing files
 _ABSENCE_GRACE = 0.5  # an editor that saves by replacement takes a single file away for a moment
 
@@ -89,7 +90,8 @@ class Guard:
         dotted = self._inside(b".")
         if sum(not path.startswith(dotted) for path in lost) >= MASS_DELETION:
             no_comfort |= self._dotfiles(view)
-        return not view.has_more_than(found.missing + len(no_comfort - found.gone))
+        few = len(lost) // LOST_FOR_EACH_LEFT
+        return not view.has_more_than(found.missing + len(no_comfort - found.gone) + few)
 
     def note_newcomers(self, paths: Collection[bytes]) -> None:
         """Files that come while others are going do not make the loss any less whole."""

@@ -1,56 +1,94 @@
-"""What is left out of a folder. Git evaluates both `.gitignore` and `--exclude`, in batches."""
+"""What is left out of a folder. Git evaluates `.gitignore`, `exclude` and `allow`, in batches."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from branchworker.admission import WorkClass
 from branchworker.events.errors import InvalidInput
+from branchworker.events.paths import parents_of
 from branchworker.events.text import to_bytes
 from branchworker.workers.repository import Repository, nul_separated
+
+IGNORE_FILE = b".gitignore"
 
 
 class Ignores:
     def __init__(
-        self, repository: Repository, scratch: Repository, excludes: Sequence[str], scope: bytes
+        self,
+        repository: Repository,
+        scratch: Repository,
+        base: bytes,
+        *,
+        exclude: Sequence[str],
+        allow: Sequence[str],
     ) -> None:
-        """`scratch` is an empty repository. `excludes` are relative to the directory `scope`."""
+        """`scratch` is an empty repository. Patterns are relative to the directory `base`."""
         self._repository = repository
         self._scratch = scratch
-        self._scope = scope + b"/" if scope else b""
+        self._base = base + b"/" if base else b""
         assert repository.work_tree is not None
-        top = os.fsencode(repository.work_tree / os.fsdecode(scope))
-        self._excludes = [_as_rule(to_bytes(pattern), top) for pattern in excludes]
+        self._root = os.fsencode(repository.work_tree)
+        top = os.fsencode(repository.work_tree / os.fsdecode(base))
+        self._excludes = [_as_rule(to_bytes(pattern), top) for pattern in exclude]
+        self._allows = [_as_rule(to_bytes(pattern), top) for pattern in allow]
+        self._users_file: str | None = None
 
     def ignored(self, paths: Collection[bytes], work: WorkClass) -> set[bytes]:
-        """Ask only about what is untracked: like Git, we go on following a tracked file."""
+        """Whether or not they are tracked."""
         return _matching(self._repository, paths, work)
+
+    def may_be_ignored(self, paths: Collection[bytes], work: WorkClass) -> bool:
+        """Most plain folders have no ignore file, and a save need not start Git to hear so."""
+        if self._users_file is None:
+            configured = self._repository.settings(work).get("core.excludesfile")
+            usual = f"{os.getenv('XDG_CONFIG_HOME') or '~/.config'}/git/ignore"
+            self._users_file = os.path.expanduser(configured or usual)
+        directories = {b".", *(parent for path in paths for parent in parents_of(path))}
+        files = [os.fsencode(self._users_file), *(it + b"/" + IGNORE_FILE for it in directories)]
+        return any(os.path.exists(os.path.join(self._root, file)) for file in files)
+
+    def reread_settings(self) -> None:
+        self._users_file = None
 
     def excluded(
         self, files: Collection[bytes], work: WorkClass, *, directories: bool = False
     ) -> set[bytes]:
         """These are left alone even when tracked, and no `.gitignore` can bring them back."""
-        if not self._excludes or not files:
-            return set()
         if directories and any(rule.startswith(b"!") for rule in self._excludes):
             return set()  # something inside may be wanted after all
-        mark = b"/" if directories else b""
-        asked = {path.removeprefix(self._scope) + mark: path for path in files}
+        return self._matching_rules(self._excludes, files, b"/" if directories else b"", work)
+
+    def allowed(self, files: Collection[bytes], work: WorkClass) -> set[bytes]:
+        """Their owner wants these published, although they look like secrets or unfinished."""
+        return self._matching_rules(self._allows, files, b"", work)
+
+    def _matching_rules(
+        self, rules: list[bytes], paths: Collection[bytes], mark: bytes, work: WorkClass
+    ) -> set[bytes]:
+        if not rules or not paths:
+            return set()
+        asked = {path.removeprefix(self._base) + mark: path for path in paths}
         git_dir = self._scratch.git_dir
         with TemporaryDirectory(prefix="tmp_", dir=git_dir) as temporary:
-            rules, empty = Path(temporary, "rules"), Path(temporary, "empty")
-            rules.write_bytes(b"\n".join(self._excludes) + b"\n")
+            file, empty = Path(temporary, "rules"), Path(temporary, "empty")
+            file.write_bytes(b"\n".join(rules) + b"\n")
             empty.mkdir()
-            config = {"core.excludesFile": str(rules)}
+            config = {"core.excludesFile": str(file)}
             view = Repository(git_dir, self._scratch.cancel, work_tree=empty, config=config)
             return {asked[path] for path in _matching(view, asked, work)}
 
 
-def check_pattern(pattern: object) -> str:
-    if not isinstance(pattern, str) or not pattern.strip() or "\n" in pattern or "\0" in pattern:
-        raise InvalidInput(f"{pattern!r} is not a pattern to exclude")
-    return pattern
+def checked_patterns(patterns: object, purpose: str) -> list[str]:
+    listed: list[Any] = [patterns]
+    if isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes):
+        listed = list(patterns)
+    for it in listed:
+        if not isinstance(it, str) or not it.strip() or "\n" in it or "\0" in it:
+            raise InvalidInput(f"{it!r} is not a pattern to {purpose}")
+    return listed
 
 
 def _as_rule(pattern: bytes, top: bytes) -> bytes:

@@ -26,6 +26,11 @@ class Layout:
     def watched(self) -> Path:
         return self.root / os.fsdecode(self.scope)
 
+    @property
+    def patterns_base(self) -> bytes:
+        """The directory that `exclude` and `allow` are relative to."""
+        return self.scope if self.watched.is_dir() else self.scope.rpartition(b"/")[0]
+
     def has_directory(self, path: bytes) -> bool:
         return os.path.isdir(self.root / os.fsdecode(path))
 

@@ -22,6 +22,7 @@ from branchworker.events.edits import (
     SYMLINK,
     blob_id,
 )
+from branchworker.folders.descriptors import opened
 from branchworker.workers.commits.fast_import import quote
 from branchworker.workers.commits.filters import attributes_of, filter_name
 from branchworker.workers.repository import Repository, is_true
@@ -33,7 +34,6 @@ _TRIES = 3
 _ABSENT = re.compile("could not open .* for reading: (No such file|Not a directory)")
 _LINE_ENDINGS = (b"text", b"eol", b"crlf")
 _REWRITING = (b"filter", b"ident", b"working-tree-encoding")
-_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # a FIFO put in its place must not block
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)  # gone, or of another type
 _STAMP = struct.Struct("<QqqQ")
 _TOO_LARGE = "it is larger than the limit of 100 MiB; track it with Git LFS, or exclude it"
@@ -108,8 +108,7 @@ class Reader:
     def raw(self, path: bytes) -> Version | Held:
         """A regular file's own bytes, read again if it changed meanwhile."""
         try:
-            descriptor = os.open(self._root + path, _OPEN)
-            try:
+            with opened(self._root + path) as descriptor:
                 for _ in range(_TRIES):
                     began = time.time_ns()
                     info = os.fstat(descriptor)
@@ -122,11 +121,9 @@ class Reader:
                     if len(content) == info.st_size and stamp_of(os.fstat(descriptor)) == stamp:
                         stamp = stamp if _is_settled(info, began) else b""
                         return Version(path, _mode_of(info), blob_id(content), 0, content, stamp)
-            finally:
-                os.close(descriptor)
         except OSError as error:
             return _unreadable(path, error)
-        return _still_changing(path)
+        return still_changing(path)
 
     def _may_convert_line_endings(self, path: bytes, found: Mapping[bytes, bytes] | None) -> bool:
         if not found and not is_true(self._settings().get("core.autocrlf", "")):
@@ -191,7 +188,7 @@ class Reader:
         if info is None or after is None or not stat.S_ISREG(after.st_mode):
             return Held(path, None)
         if stamp_of(after) != stamp_of(info):
-            return _still_changing(path)
+            return still_changing(path)
         if store.read_header(oid)[1] > MAX_FILE_BYTES:
             return Held(path, _TOO_LARGE)
         flags = (FILTERED if filter_used else 0) | (IN_LFS if filter_used == "lfs" else 0)
@@ -220,5 +217,5 @@ def _unreadable(path: bytes, error: OSError) -> Held:
     return Held(path, f"it cannot be read: {error.strerror}")
 
 
-def _still_changing(path: bytes) -> Held:
+def still_changing(path: bytes) -> Held:
     return Held(path, "it changed every time that it was read", passing=True)

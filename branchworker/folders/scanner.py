@@ -14,15 +14,19 @@ from branchworker.folders.comparison import Comparison, Source, Update
 from branchworker.folders.guard import SETTLING, Guard
 from branchworker.folders.hints import EVERYTHING, Batch
 from branchworker.folders.sender import Sender
+from branchworker.folders.unfinished import Writers
 from branchworker.workers.branch import Branch
 from branchworker.workers.journal import baseline
 from branchworker.workers.journal.baseline import FolderRecord
 from branchworker.workers.publishing import lfs
 from branchworker.workers.submissions import Policy
 
+_BRANCH_UNKNOWN = "only the branch's own files go out, and the remote cannot be asked for them now"
+
 
 class Leftovers(NamedTuple):
     unsettled: set[bytes]  # look again in a moment
+    waiting: set[bytes]  # those of them that have not been taken in
     vanished: set[bytes]  # look again once deleting has stopped
     reopened: bool  # a directory that could not be read now can
 
@@ -40,7 +44,9 @@ class Scanner:
         self._policy = policy
         self._context = branch.backlog.context
         self._guard = Guard(source.layout, self._context.journal.state_dir, policy.target)
+        self._writers = Writers()
         self._problems: dict[bytes, str] = {}
+        self._told: dict[bytes, str] = {}  # those of them that have been announced
         self._troubles: dict[str, str] = {}  # about the folder as a whole, by subject
         self._noted: set[tuple[bytes, str]] = set()
 
@@ -63,7 +69,7 @@ class Scanner:
             batch = batch._replace(paths={EVERYTHING})
         with self.baseline.view(work) as view, lfs.being_filled(self._context.journal.state_dir):
             first_attachment = self.record.inode is None and not self.source.in_clone
-            comparison = Comparison(self.source, view, work, first_attachment)
+            comparison = Comparison(self.source, view, work, first_attachment, self._writers)
             self._survey(comparison, batch)
             sender = Sender(self.source, view, self.record, self._branch, self._policy)
             try:
@@ -77,9 +83,10 @@ class Scanner:
             self._guard.note_newcomers(comparison.added)
         released = self._report(comparison, len(withheld) if self.record.holding else 0)
         reopened = any(map(self.source.layout.has_directory, released))
-        return Leftovers(
-            comparison.unsettled, set() if batch.deletions_settled else withheld, reopened
-        )
+        if comparison.was_full:
+            self._writers.forget_vanished()
+        vanished = set() if batch.deletions_settled else withheld
+        return Leftovers(comparison.unsettled, comparison.waiting, vanished, reopened)
 
     def set_trouble(self, subject: str, message: str | None) -> None:
         if message == self._troubles.get(subject):
@@ -169,10 +176,14 @@ class Scanner:
             for path, reason in before.items()
             if not comparison.was_full and scopes.isdisjoint((path, *parents_of(path)))
         }
+        if found.branch_is_unknown:
+            found.problems[EVERYTHING] = _BRANCH_UNKNOWN
         self._problems = outside | found.problems
         for path, reason in found.problems.items():
-            if before.get(path) != reason and path not in comparison.unsettled:
+            if self._told.get(path) != reason and path not in comparison.unsettled:
+                self._told[path] = reason
                 self.note(_held(path, reason))
+        self._told = {path: it for path, it in self._told.items() if path in self._problems}
         for path, note in comparison.notes.items() - self._noted:
             self._noted.add((path, note))
             self.note(f"{to_text(path)} {note}")

@@ -10,10 +10,11 @@ from branchworker.admission import WorkClass
 from branchworker.events.authors import parse_author
 from branchworker.events.errors import InvalidInput
 from branchworker.folders.baselines import Baseline, StoredBaseline
+from branchworker.folders.branch_files import BranchFiles
 from branchworker.folders.comparison import Source
 from branchworker.folders.folder import Folder
 from branchworker.folders.identities import users_identity
-from branchworker.folders.ignores import Ignores, check_pattern
+from branchworker.folders.ignores import Ignores, checked_patterns
 from branchworker.folders.layout import Layout, existing, layout_of
 from branchworker.folders.scanner import Scanner
 from branchworker.locations import state_home
@@ -23,7 +24,7 @@ from branchworker.workers.journal import baseline
 from branchworker.workers.journal.baseline import FolderRecord
 from branchworker.workers.publishing.lane import MirrorPublisher
 from branchworker.workers.publishing.lfs import lfs_storage
-from branchworker.workers.repository import Repository, create_bare
+from branchworker.workers.repository import Repository, create_bare, is_true
 from branchworker.workers.submissions import Policy
 
 if TYPE_CHECKING:
@@ -34,15 +35,29 @@ class FolderOptions(NamedTuple):
     author: str
     exclude: Sequence[str]
     author_from_owner: bool
+    allow: Sequence[str]
+    tracked_only: bool | None  # None leaves it to `status.showUntrackedFiles`
 
     @classmethod
     def checked(
-        cls, author: str | None, exclude: Sequence[str], author_from: str | None
+        cls,
+        author: str | None,
+        exclude: Sequence[str],
+        author_from: str | None,
+        allow: Sequence[str] = (),
+        tracked_only: bool | None = None,
     ) -> "FolderOptions":
         if author_from not in (None, "owner"):
             raise InvalidInput(f"authors can be taken from 'owner', not from {author_from!r}")
-        patterns = [exclude] if isinstance(exclude, str) else exclude
-        return cls(parse_author(author), [*map(check_pattern, patterns)], author_from is not None)
+        if not isinstance(tracked_only, bool | None):
+            raise InvalidInput(f"tracked_only is True, False or None, not {tracked_only!r}")
+        return cls(
+            parse_author(author),
+            checked_patterns(exclude, "exclude"),
+            author_from is not None,
+            checked_patterns(allow, "allow"),
+            tracked_only,
+        )
 
 
 class FolderSetup:
@@ -65,7 +80,9 @@ class FolderSetup:
         )
         source = self.source(layout, repository, policy.prefix, options, in_clone=False)
         record = self.register(layout, worker.backlog.id, policy)
-        stored = StoredBaseline(self._context.journal, record.id)
+        stored = StoredBaseline(
+            self._context.journal, record.id, BranchFiles(worker, policy.prefix)
+        )
         return self.start(source, stored, record, worker, policy)
 
     def layout(self, watched: Path, private: Sequence[Path], root: Path | None = None) -> Layout:
@@ -80,11 +97,26 @@ class FolderSetup:
         *,
         in_clone: bool,
     ) -> Source:
-        directory = layout.scope if layout.watched.is_dir() else layout.scope.rpartition(b"/")[0]
-        ignores = Ignores(repository, self._scratch(), options.exclude, directory)
-        author = options.author or users_identity(repository.settings(WorkClass.LIFECYCLE))
+        ignores = Ignores(
+            repository,
+            self._scratch(),
+            layout.patterns_base,
+            exclude=options.exclude,
+            allow=options.allow,
+        )
+        settings = repository.settings(WorkClass.LIFECYCLE)
+        author = options.author or users_identity(settings)
+        if (tracked_only := options.tracked_only) is None:
+            tracked_only = not is_true(settings.get("status.showuntrackedfiles", "normal"))
         return Source(
-            layout, repository, ignores, prefix, author, options.author_from_owner, in_clone
+            layout,
+            repository,
+            ignores,
+            prefix,
+            author,
+            options.author_from_owner,
+            in_clone,
+            tracked_only,
         )
 
     def register(self, layout: Layout, branch: int, policy: Policy) -> FolderRecord:

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from branchworker.admission import GitError, WorkClass
 from branchworker.events.edits import SUBMODULE
 from branchworker.events.paths import parents_of, path_problem, size_problem
+from branchworker.folders import databases
 from branchworker.folders.baselines import NotNow, View
-from branchworker.folders.ignores import Ignores
+from branchworker.folders.ignores import IGNORE_FILE, Ignores
 from branchworker.folders.layout import Layout, is_temporary, within
 from branchworker.folders.reading import stamp_of
+from branchworker.folders.unfinished import has_passing_name
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.journal.database import FILE_NAME
 
@@ -28,14 +30,26 @@ class Findings:
     missing: int = 0  # those that are gone, and those that would be if they were not excluded
     problems: dict[bytes, str] = field(default_factory=dict)
     state_dirs: set[bytes] = field(default_factory=set)  # of other runs; ours is private
+    ignored: set[bytes] = field(default_factory=set)  # since a plain folder published them
+    side_files: set[bytes] = field(default_factory=set)  # of databases, that the branch has
+    unfinished: set[bytes] = field(default_factory=set)  # left out for their names
+    branch_is_unknown: bool = False  # so it is not known which files are tracked
 
 
 class Survey:
     """Walks one level at a time, so that Git is asked in batches and ignored trees stay shut."""
 
     def __init__(
-        self, layout: Layout, ignores: Ignores, view: View, prefix: bytes, work: WorkClass
+        self,
+        layout: Layout,
+        ignores: Ignores,
+        view: View,
+        prefix: bytes,
+        work: WorkClass,
+        *,
+        tracked_only: bool,
     ) -> None:
+        self._tracked_only = tracked_only
         self._layout = layout
         self._root = os.fsencode(layout.root).rstrip(b"/") + b"/"
         self._ignores = ignores
@@ -49,6 +63,7 @@ class Survey:
         self._plain_directories: set[bytes] = set()
         self._wanted: set[bytes] = set()
         self._distrust_stamps = False
+        self._databases: set[bytes] = set()  # that have a side file
 
     def run(
         self,
@@ -75,18 +90,31 @@ class Survey:
         while level:
             level = [entry for directory in self._sort(level) for entry in self._list(directory)]
         self._look_for_unvisited()
+        self._suspect_databases()
         self._let_go()
         found.missing = len(found.gone)
         self._leave_out_excluded()
+        self._leave_out_unfinished()
         return found
+
+    def note_ignored_later(self, *, everything: bool) -> None:
+        """Of the files that a plain folder has published: all, or only those that may differ."""
+        found = self._found
+        present = found.known.keys() - found.gone if everything else found.suspects
+        paths = [it for it in present if it in found.known and it != self._layout.scope]
+        if paths and self._ignores.may_be_ignored(paths, self._work):
+            found.ignored = self._ignored(paths)
+            found.ignored -= self._ignores.excluded(found.ignored, self._work)
 
     def _scopes(self, paths: Iterable[bytes]) -> list[bytes]:
         """Widen each hint to what it may affect, and drop those that another one covers."""
         layout = self._layout
         widened = set()
+        paths = list(paths)
+        paths += [databases.database_of(it) for it in paths if self._is_side_file(it)]
         for path in paths:
             directory, _, name = path.rpartition(b"/")
-            path = directory if name == b".gitignore" else path
+            path = directory if name == IGNORE_FILE else path
             path = layout.scope if within(layout.scope, path) else path
             if layout.covers(path):
                 above = (it for it in parents_of(path) if within(it, layout.scope))
@@ -166,6 +194,11 @@ class Survey:
                 continue
             if stat.S_ISDIR(info.st_mode):
                 directories.append(path)
+            elif self._is_side_file(path):
+                self._databases.add(databases.database_of(path))
+                if path in known:
+                    self._unvisited.discard(path)
+                    self._found.side_files.add(path)
             elif path in known:
                 self._unvisited.discard(path)
                 self._compare(path, info)
@@ -175,12 +208,23 @@ class Survey:
                 new_files[path] = info
         new_directories = [it for it in directories if it and it not in self._tracked_directories]
         untracked = [it for it in (*new_files, *new_directories) if it not in known]
-        left_out = self._ignored(untracked) - self._wanted
+        left_out = self._not_tracked(untracked) if self._tracked_only else set()
+        left_out |= self._ignored([it for it in untracked if it not in left_out]) - self._wanted
         left_out |= self._ignores.excluded(new_directories, self._work, directories=True)
         for path, info in new_files.items():
             if path not in left_out:
                 self._add(path, info)
         return [directory for directory in directories if directory not in left_out]
+
+    def _is_side_file(self, path: bytes) -> bool:
+        return path.endswith(databases.SIDE_FILES) and databases.is_side_file(self._root + path)
+
+    def _not_tracked(self, paths: list[bytes]) -> set[bytes]:
+        if not (asked := set(paths) - {self._layout.scope}):
+            return set()
+        on_branch = self._view.on_branch(asked, self._work)
+        self._found.branch_is_unknown |= on_branch is None
+        return asked - (on_branch or set()) - self._view.staged(self._work)
 
     def _ignored(self, paths: list[bytes]) -> set[bytes]:
         try:
@@ -216,6 +260,24 @@ class Survey:
                 self._compare(*entries[0])
             elif path not in found.problems:
                 found.gone.add(path)
+
+    def _suspect_databases(self) -> None:
+        """One whose own file is unchanged may have new rows in its log."""
+        for path in self._databases & self._found.known.keys() - self._found.gone:
+            if databases.is_incomplete(self._root + path):
+                for entry in self._stat(path):
+                    self._add(*entry)
+
+    def _leave_out_unfinished(self) -> None:
+        found = self._found
+        named = {
+            path
+            for path, info in found.suspects.items()
+            if path not in found.known and has_passing_name(self._root + path, info)
+        } - {self._layout.scope}
+        found.unfinished = named - self._ignores.allowed(named, self._work)
+        for path in found.unfinished:
+            del found.suspects[path]
 
     def _let_go(self) -> None:
         """A file that is dropped and ignored leaves the branch, although it stays on disk."""

@@ -84,6 +84,8 @@ class TargetSettings(Model):
     folder: _Location | None = None
     exclude: list[str] = Field(default_factory=list)
     author_from: Literal["owner"] | None = None
+    allow: list[str] = Field(default_factory=list)
+    tracked_only: bool | None = None
 
 
 class Settings(Model):
@@ -136,6 +138,8 @@ class Config:
     def git_target(self, name: str, settings: TargetSettings) -> GitTarget:
         if settings.folder is None and (settings.exclude or settings.author_from):
             raise InvalidInput("exclude and author_from apply to a folder; give one")
+        if settings.folder is None and (settings.allow or settings.tracked_only is not None):
+            raise InvalidInput("allow and tracked_only apply to a folder; give one")
         with blaming("remote"):
             remote = self._remote_of(settings.remote)
         return GitTarget(

@@ -169,6 +169,8 @@ class Tenants:
                         author=settings.author,
                         exclude=settings.exclude,
                         author_from=settings.author_from,
+                        allow=settings.allow,
+                        tracked_only=settings.tracked_only,
                     )
         except BranchworkerError:
             self._service.remove_target(target.name, forget=False)

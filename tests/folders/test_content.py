@@ -41,7 +41,7 @@ def test_ignore_rules_with_negation_and_the_users_own(site, home):
     site.write({"d/in": "x", "d/out": "x", "s/.gitignore": "!*.log\n", "s/b.log": "x"})
     site.start(watch=True)
     site.wait_until_like_git()
-    site.write({".gitignore": "keep.log\n", "keep.log": "tracked, so still followed"})
+    site.write({".gitignore": "a.log\n", "keep.log": "edited"})
     site.wait_until_like_git()
     assert "build/x" in site.remote.files()
 

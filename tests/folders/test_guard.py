@@ -23,14 +23,26 @@ def empty(path):
         file.unlink()
 
 
-@pytest.mark.parametrize(("count", "deleted"), [(9, 9), (11, 10)])
-def test_fewer_than_ten_or_than_all_are_ordinary_deletions(site, count, deleted):
+@pytest.mark.parametrize(("count", "deleted"), [(9, 9), (11, 10), (100, 80)])
+def test_fewer_than_ten_or_than_nearly_all_are_ordinary_deletions(site, count, deleted):
     site.write(pages(count))
     site.start()
     for name in pages(deleted):
         (site.path / name).unlink()
     assert len(site.flush()) == count - deleted
     assert site.said == []
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_losing_nearly_everything_is_held(site, running):
+    files = {**pages(200, "docs/"), "README": b"r"}
+    site.write(files)
+    site.start(watch=running)
+    shutil.rmtree(site.path / "docs")
+    if not running:
+        site.start()
+    site.wait_to_hear("200 files vanished")
+    assert site.flush() == files
 
 
 def test_an_emptied_folder_is_held_through_restarts_and_a_partial_restore(site):

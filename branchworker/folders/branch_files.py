@@ -1,0 +1,58 @@
+"""Which files a plain folder's branch has, beyond those that the folder has sent it."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from branchworker.admission import GitError, WorkClass
+from branchworker.locations import is_local_history
+from branchworker.workers.branch import Branch
+from branchworker.workers.commits.tree import Tree
+from branchworker.workers.publishing.lane import MirrorPublisher
+from branchworker.workers.publishing.mirror import Mirror
+from branchworker.workers.repository import READ_ERRORS
+
+
+class BranchFiles:
+    """The remote is asked once, at the first need. After that, each publication brings news."""
+
+    def __init__(self, worker: Branch, prefix: bytes) -> None:
+        assert isinstance(worker.publisher, MirrorPublisher)
+        self._worker = worker
+        self._publisher = worker.publisher
+        self._prefix = prefix
+        self._has_asked = False
+        self._tip: str | None = None
+        self._confirmed: str | None = None  # the journal's tip when `_tip` was learnt
+
+    def is_local_only(self) -> bool:
+        endpoint = self._publisher.lane.remote.endpoint
+        return endpoint.is_local and is_local_history(Path(endpoint.canonical))
+
+    def among(self, paths: Collection[bytes], work: WorkClass) -> set[bytes] | None:
+        """Files and directories. None if that cannot be learnt now."""
+        with self._publisher.lane.mirror.in_use() as mirror:
+            if not self._has_asked and not self._worker.health.failures:
+                with suppress(GitError):
+                    self._ask(mirror, work)
+            if (confirmed := self._worker.backlog.confirmed_tip) != self._confirmed:
+                self._tip = self._confirmed = confirmed
+            if self._tip is None:
+                return set() if self._has_asked else None
+            try:
+                with mirror.objects() as objects:
+                    tree = Tree(objects, self._tip)
+                    return {path for path in paths if tree.entry(self._prefix + path)}
+            except READ_ERRORS:  # the mirror is only a cache
+                self._has_asked = False
+                return None
+
+    def _ask(self, mirror: Mirror, work: WorkClass) -> None:
+        backlog, parent = self._worker.backlog, self._publisher.position.parent_branch
+        confirmed = backlog.confirmed_tip
+        own, start = f"refs/heads/{backlog.name}", f"refs/heads/{parent}" if parent else "HEAD"
+        mirror.prepare()
+        known = mirror.has([confirmed] if confirmed else [])
+        endpoint = self._publisher.lane.remote.endpoint
+        tips = mirror.fetch(endpoint, [own, start], work, known=known, depth=None if known else 1)
+        self._has_asked, self._tip, self._confirmed = True, tips[own] or tips[start], confirmed

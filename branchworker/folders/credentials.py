@@ -1,0 +1,56 @@
+"""Private keys and well-known credentials files. A short list, not a scanner."""
+
+import re
+
+LARGEST = 64 * 1024  # of a file that is judged by its content
+
+_TEMPLATE = re.compile(rb"(?i)[._-](example|sample|template|tmpl|tpl|dist|defaults?|schema)(\.|\Z)")
+_NAME = re.compile(
+    rb"(?s)\.env([.-].+)?|[._]netrc|\.git-credentials|\.pgpass|\.vault-token|\.s3cfg|\.dockercfg"
+    rb"|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|secring\.gpg|application_default_credentials\.json"
+    rb"|credentials\.tfrc\.json|.+\.(p12|pfx)"
+)
+_PLACES = (
+    b"/.aws/credentials",
+    b"/.cargo/credentials",
+    b"/.cargo/credentials.toml",
+    b"/.config/gcloud/credentials.db",
+    b"/.config/gh/hosts.yml",
+    b"/.config/git/credentials",
+    b"/.config/rclone/rclone.conf",
+    b"/.docker/config.json",
+    b"/.gem/credentials",
+    b"/.kube/config",
+)
+_GPG_KEYS = b"/private-keys-v1.d"
+_SETTINGS = (b".npmrc", b".pypirc", b".my.cnf")  # harmless unless they hold a password
+_PASSWORD = re.compile(rb"(?im)^[^#;\n]*(_auth|_authToken|password)[ \t]*[=:][ \t]*[\"']?[^\s$\"']")
+_PEM = rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----"
+_KEY_FILE = re.compile(
+    rb"(?s)\s*(" + _PEM + rb"|PuTTY-User-Key-File-|\0GITCRYPTKEY"
+    rb"|(# created: [^\n]*\n# public key: [^\n]*\n)?AGE-SECRET-KEY-1"
+    rb"|(-----BEGIN |Bag Attributes).*?\n" + _PEM +  # a bundle that starts with a certificate
+    rb'|\{\s*"type": *"service_account".*?"private_key": *"' + _PEM + rb")"
+)  # fmt: skip
+_SHORTEST_TELLING_LINE = 6
+
+
+def kind_of_secret(file: bytes, content: bytes) -> str | None:
+    """`file` is absolute, since the folder may be `~/.aws` itself."""
+    if len(content) <= LARGEST and _KEY_FILE.match(content):
+        return "a private key"
+    directory, _, name = file.rpartition(b"/")
+    if _NAME.fullmatch(name):
+        is_known = not _TEMPLATE.search(name)
+    elif name in _SETTINGS:
+        is_known = _PASSWORD.search(content[:LARGEST]) is not None
+    else:
+        is_known = file.endswith(_PLACES) or directory.endswith(_GPG_KEYS)
+    return "a file of credentials" if is_known else None
+
+
+def is_concealed(plain: bytes, filtered: bytes) -> bool:
+    """A filter that only tidies a file leaves lines of it to be read."""
+    lines = [line for line in map(bytes.strip, plain.splitlines()) if not line.startswith(b"#")]
+    telling = [line for line in lines if len(line) >= _SHORTEST_TELLING_LINE] or [plain]
+    return not any(line in filtered for line in telling)

@@ -1,0 +1,74 @@
+"""SQLite databases, judged from outside: a connection of ours would write to the folder."""
+
+import os
+import re
+import stat
+from contextlib import suppress
+
+from branchworker.folders.descriptors import (
+    DATABASE_MAGIC,
+    SMALLEST_PAGE,
+    File,
+    excerpt,
+    is_locked,
+    is_open_for_writing,
+    opened,
+)
+
+SIDE_FILES = (b"-wal", b"-shm", b"-journal")
+
+_USUAL_NAME = re.compile(rb"(?is).*\.(\w*db3?|sqlite\d?)")
+_LOG_MAGIC = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
+_JOURNAL_MAGIC = b"\xd9\xd5\x05\xf9"  # there only while the database may be half written
+_SHARED_BYTES = 2**30 + 2  # locked for writing while pages are written
+
+
+def may_be_database(info: os.stat_result) -> bool:
+    return stat.S_ISREG(info.st_mode) and info.st_size % SMALLEST_PAGE == 0
+
+
+def is_database(file: bytes) -> bool:
+    return excerpt(file, len(DATABASE_MAGIC)) == DATABASE_MAGIC
+
+
+def database_of(side_file: bytes) -> bytes:
+    return side_file.rpartition(b"-")[0]
+
+
+def is_side_file(file: File) -> bool:
+    """Whether or not it exists. A `travel-journal` is not one."""
+    file = os.fsencode(file)
+    if not file.endswith(SIDE_FILES):
+        return False
+    if _USUAL_NAME.fullmatch(database := database_of(file)):
+        return True
+    with suppress(OSError):
+        if may_be_database(os.lstat(database)):
+            return True
+    return excerpt(file, 4) in (*_LOG_MAGIC, _JOURNAL_MAGIC)
+
+
+def is_incomplete(file: bytes) -> bool:
+    """Whether this file by itself lacks committed rows, or holds half of a transaction."""
+    if _has_live_side_file(file):
+        return True
+    with suppress(OSError), opened(file) as descriptor:  # some databases keep no journal
+        return is_locked(descriptor, for_writing=True, start=_SHARED_BYTES, size=1)
+    return False
+
+
+def is_in_use(file: File) -> bool:
+    """Whether any file, a database or not, is unsafe to replace, create or remove."""
+    file = os.fsencode(file)
+    if is_open_for_writing(file) or _has_live_side_file(file):
+        return True
+    with suppress(OSError), opened(file) as descriptor:
+        return is_locked(descriptor)
+    return False
+
+
+def _has_live_side_file(file: bytes) -> bool:
+    """A crash leaves them too, and SQLite applies them to whatever file has the name by then."""
+    return (
+        excerpt(file + b"-wal", 4) in _LOG_MAGIC or excerpt(file + b"-journal", 4) == _JOURNAL_MAGIC
+    )

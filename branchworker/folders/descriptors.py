@@ -1,0 +1,112 @@
+"""Opens a user's files without harming the program that we run in.
+
+Closing any descriptor of a file drops every POSIX lock that this process has on it, and SQLite
+relies on those. So the descriptor of a file that is locked, or of a database that may be at any
+moment, is kept for the next reader and closed later.
+"""
+
+import errno
+import fcntl
+import os
+import signal
+import stat
+import struct
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+DATABASE_MAGIC = b"SQLite format 3\0"
+SMALLEST_PAGE = 512  # a database's size is a multiple of it
+
+_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # a FIFO put in its place must not block
+_FLOCK = struct.Struct("hhqqi4x")
+_IDLE = 60.0  # a database that has not changed for this long is not about to be locked
+_MOST_KEPT = 64  # that are not locked
+
+File = bytes | os.PathLike[str]
+
+_lock = threading.Lock()
+_kept: dict[int, tuple[int, int]] = {}  # the device and inode of each, oldest first
+
+
+@contextmanager
+def opened(file: File) -> Iterator[int]:
+    """For `pread`. A symbolic link is not followed."""
+    descriptor = _take(file) if _kept else None
+    if descriptor is None:
+        descriptor = os.open(file, _OPEN)
+    try:
+        yield descriptor
+    finally:
+        info = os.fstat(descriptor)
+        if _must_stay_open(descriptor, info, _IDLE):
+            with _lock:
+                _kept[descriptor] = info.st_dev, info.st_ino
+            if len(_kept) > _MOST_KEPT:
+                close_kept(idle=0)
+        else:
+            os.close(descriptor)
+
+
+def close_kept(idle: float = _IDLE) -> None:
+    """Those that are not locked, and have not changed for `idle` seconds."""
+    with _lock:
+        for descriptor in list(_kept):
+            if not _must_stay_open(descriptor, os.fstat(descriptor), idle):
+                del _kept[descriptor]
+                os.close(descriptor)
+
+
+def is_locked(descriptor: int, *, for_writing: bool = False, start: int = 0, size: int = 0) -> bool:
+    """By any process, this one too."""
+    if not hasattr(fcntl, "F_OFD_GETLK"):
+        return False
+    rival = _FLOCK.pack(fcntl.F_RDLCK if for_writing else fcntl.F_WRLCK, 0, start, size, 0)
+    try:
+        kind: int = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, rival))[0]
+    except OSError:
+        return False
+    return kind != fcntl.F_UNLCK
+
+
+def is_open_for_writing(file: File) -> bool | None:
+    """Linux refuses a read lease on such a file. None where it does not say, as for another's."""
+    if not hasattr(fcntl, "F_SETLEASE"):
+        return None
+    try:
+        with opened(file) as descriptor:
+            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # SIGIO would kill us
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        return True if error.errno == errno.EAGAIN else None
+    return False
+
+
+def excerpt(file: File, size: int, start: int = 0) -> bytes:
+    """Empty if it cannot be read."""
+    with suppress(OSError), opened(file) as descriptor:
+        return os.pread(descriptor, size, start)
+    return b""
+
+
+def _take(file: File) -> int | None:
+    info = os.lstat(file)
+    with _lock:
+        for descriptor, identity in _kept.items():
+            if identity == (info.st_dev, info.st_ino):
+                del _kept[descriptor]
+                return descriptor
+    return None
+
+
+def _must_stay_open(descriptor: int, info: os.stat_result, idle: float) -> bool:
+    if info.st_size % SMALLEST_PAGE or not info.st_nlink or not stat.S_ISREG(info.st_mode):
+        return False
+    if is_locked(descriptor):
+        return True
+    with suppress(OSError):
+        is_active = abs(time.time() - info.st_ctime) < idle
+        return is_active and os.pread(descriptor, len(DATABASE_MAGIC), 0) == DATABASE_MAGIC
+    return False

@@ -1,0 +1,98 @@
+"""SQLite databases that another process, or this one, has open."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from branchworker.folders.reading import Reader
+from fixtures.folders import DatabaseUser, rows_of
+from fixtures.programs import wait_until
+
+
+@pytest.mark.parametrize("name", ["app.db", "History"])
+def test_a_database_goes_out_whole_and_without_its_side_files(site, name):
+    site.write({"travel": "plans", "travel-journal": "Day 1"})
+    with DatabaseUser(site.path / name) as app:
+        app.add(1)
+        site.start(watch=True, allow=("*",))
+        assert set(site.remote.files()) == {"travel", "travel-journal"}
+        site.wait_to_hear(f"{name} is not published: it is a SQLite database in use")
+        app.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        wait_until(lambda: name in site.remote.files())
+        app.add(2)
+        assert rows_of(site.flush()[name]) == [1]
+        assert len(site.folder.problems) == 1
+    wait_until(lambda: rows_of(site.remote.files()[name]) == [1, 2] and not site.folder.problems)
+    assert set(site.remote.files()) == {"travel", "travel-journal", name}
+
+
+@pytest.mark.parametrize("journal_mode", ["DELETE", "PERSIST", "MEMORY"])
+def test_half_of_a_transaction_is_not_published(site, journal_mode):
+    with DatabaseUser(site.path / "app.db", journal_mode) as app:
+        app.add(1)
+        site.start()
+        app.run("PRAGMA cache_size = 1")  # so that pages reach the file before the commit
+        app.run("BEGIN")
+        app.add(*range(2, 20))
+        site.flush()
+        assert len(site.remote.log()) == 1 and "in use" in site.folder.problems[0]
+        app.run("COMMIT")
+        assert rows_of(site.flush()["app.db"]) == [*range(1, 20)]
+        assert set(site.remote.files()) == {"app.db"}
+
+
+def test_what_a_crash_left_half_written_is_not_published(site):
+    with DatabaseUser(site.path / "app.db", "DELETE") as app:
+        app.run("PRAGMA cache_size = 1")
+        app.run("BEGIN")
+        app.add(*range(20))
+        app.process.kill()
+    site.start()
+    assert site.remote.tip() is None
+    with DatabaseUser(site.path / "app.db", "DELETE") as app:
+        app.add(7)
+    assert rows_of(site.flush()["app.db"]) == [7]
+
+
+def test_a_transaction_that_begins_during_the_look_is_not_published(site, monkeypatch):
+    raw = Reader.raw
+
+    def racing(reader, path):
+        monkeypatch.setattr(Reader, "raw", raw)
+        app.run("BEGIN")
+        app.add(*range(20))
+        version = raw(reader, path)
+        app.run("ROLLBACK")
+        return version
+
+    with DatabaseUser(site.path / "app.db", "DELETE") as app:
+        app.run("PRAGMA cache_size = 1")
+        monkeypatch.setattr(Reader, "raw", racing)
+        site.start()
+    assert len(site.remote.log()) == 1
+    assert site.remote.files() == {"app.db": (site.path / "app.db").read_bytes()}
+
+
+@pytest.mark.parametrize("journal_mode", ["DELETE", "WAL"])
+def test_the_program_that_we_run_in_keeps_its_locks(site, journal_mode):
+    with closing(sqlite3.connect(site.path / "app.db", isolation_level=None)) as db:
+        db.executescript(f"PRAGMA journal_mode = {journal_mode}; CREATE TABLE t (n, padding);")
+        db.executescript("PRAGMA wal_checkpoint(TRUNCATE); BEGIN IMMEDIATE")
+        site.start()
+        assert "app.db" in site.remote.files()
+        site.stop()
+        with DatabaseUser(site.path / "app.db", None) as rival:
+            assert rival.run("BEGIN IMMEDIATE") == "database is locked"
+        assert (site.path / "app.db-wal").exists() == (journal_mode == "WAL")
+
+
+def test_a_side_file_that_the_branch_has_is_not_updated(site):
+    site.write({"app-wal": "not one yet"})
+    site.start()
+    (site.path / "app-wal").unlink()
+    with DatabaseUser(site.path / "app") as app:
+        app.add(1)
+        assert site.flush() == {"app-wal": b"not one yet"}
+        site.wait_to_hear("app-wal is a database's working file")
+    assert set(site.flush()) == {"app"}

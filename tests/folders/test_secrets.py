@@ -1,0 +1,189 @@
+"""Secrets, untracked files and files that are ignored later stay where they are."""
+
+import shlex
+
+import pytest
+
+from branchworker import InvalidInput
+from branchworker.folders.credentials import kind_of_secret
+from fixtures.clones import User
+from fixtures.folders import PRIVATE_KEY, Site, write
+from fixtures.git import git
+from fixtures.programs import wait_until
+
+ENV = b"TOKEN=correct-horse\n"
+SECRETS = {".ssh/id_ed25519": PRIVATE_KEY, ".aws/credentials": b"[default]\n", ".env": ENV}
+CERTIFICATE = b"-----BEGIN CERTIFICATE-----\nYQ==\n-----END CERTIFICATE-----\n"
+
+
+@pytest.fixture
+def user(remote, tmp_path):
+    remote.commit({"a.md": "a", "docs/b.md": "b"})
+    user = User.cloning(remote, tmp_path / "clone")
+    yield user
+    user.stop()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "is_secret"),
+    [
+        ("deploy", PRIVATE_KEY, True),
+        ("key.example", PRIVATE_KEY, True),
+        ("site.pem", CERTIFICATE + PRIVATE_KEY, True),
+        ("bot.json", b'{\n "type": "service_account",\n "private_key": "' + PRIVATE_KEY, True),
+        ("app/.env.production", ENV, True),
+        (".netrc", b"", True),
+        (".npmrc", b"//host/:_authToken=abc\n", True),
+        (".npmrc", b"//host/:_authToken=${TOKEN}\nsave-exact=true\n", False),
+        (".env.example", ENV, False),
+        (".env.local.template", ENV, False),
+        (".envrc", b"use nix\n", False),
+        (".ssh/id_ed25519.pub", b"ssh-ed25519 AAAA\n", False),
+        ("site.pem", CERTIFICATE, False),
+        ("howto.md", b"A key looks like this:\n" + PRIVATE_KEY, False),
+        ("docs/credentials", b"Ask Ada", False),
+    ],
+)
+def test_what_counts_as_a_secret(name, content, is_secret):
+    assert bool(kind_of_secret(b"/home/" + name.encode(), content)) == is_secret
+
+
+def test_secrets_are_held_and_each_remedy_releases_its_own_file(site):
+    secrets = {**SECRETS, "keys/[a] *": PRIVATE_KEY, "app/.env": ENV}
+    site.write({**secrets, "a.md": "a"})
+    site.start()
+    assert set(site.remote.files()) == {"a.md"}
+    (report,) = site.service.status()
+    assert report.state == "held" and sorted(site.said) == report.problems
+    allow = []
+    for name, problem in zip(sorted(secrets), report.problems, strict=True):
+        assert problem.startswith(f"{name} is not published")
+        allow += shlex.split(problem.partition("--allow")[2])
+        site.start(allow=tuple(allow))
+        assert set(site.remote.files()) == {"a.md", *sorted(secrets)[: len(allow)]}
+    assert site.folder.problems == []
+
+
+def test_a_secret_that_the_branch_has_is_followed_and_can_be_renamed(site):
+    site.remote.commit({"app/.env": "OLD=1"})
+    site.write({"app/.env": ENV, "other/.env": "OTHER=1"})
+    site.start()
+    assert site.remote.files() == {"app/.env": ENV}
+    (site.path / "app").rename(site.path / "moved")
+    assert site.flush() == {"moved/.env": ENV}
+
+
+def test_an_outage_at_the_start_holds_a_secret_and_nothing_else(tmp_path, http_server, http_remote):
+    site = Site(tmp_path, http_remote)
+    site.write({".env": ENV, "a.md": "a"})
+    http_server.fail(503)
+    site.open()
+    try:
+        site.target.attach(site.path).scan()
+        assert site.service.status()[0].unpublished_edits == 1
+        http_server.heal()
+        assert set(site.flush()) == {"a.md"}
+    finally:
+        site.stop()
+
+
+def test_a_key_that_fills_an_empty_file_is_held(site):
+    site.write({"deploy": ""})
+    site.start(watch=True)
+    site.write({"deploy": PRIVATE_KEY})
+    site.wait_to_hear("deploy is not published: it looks like a private key")
+    assert site.flush() == {"deploy": b""}
+
+
+def test_only_a_filter_that_conceals_releases_a_secret(site):
+    git("config", "--global", "filter.hide.clean", "base64")
+    git("config", "--global", "filter.tidy.clean", "sed 's/ *$//'")
+    site.write({".gitattributes": "hidden/* filter=hide\ntidy/* filter=tidy\n"})
+    for directory in ("hidden", "tidy"):
+        write(site.path / directory, {".env": b"TOKEN=correct-horse  \n", "key": PRIVATE_KEY})
+    site.start()
+    assert set(site.remote.files()) == {".gitattributes", "hidden/.env", "hidden/key"}
+
+
+def test_a_clone_holds_secrets_unless_it_has_no_remote(user, remote):
+    write(user.folder, {**SECRETS, "a.md": "edited"})
+    user.sync()
+    assert remote.files() == {"a.md": b"edited", "docs/b.md": b"b"}
+    user.start(allow=[".aws/"])
+    user.sync()
+    assert ".aws/credentials" in remote.files() and len(user.target.folder.problems) == 2
+    user.git("remote", "remove", "origin")
+    user.sync()
+    assert user.status() == ""
+
+
+@pytest.mark.parametrize(("name", "options"), [(".env", {}), ("tax", {"tracked_only": True})])
+def test_a_private_file_stays_private_when_the_remote_adds_one_of_its_name(
+    user, remote, name, options
+):
+    user.write(name, ENV)
+    user.start(**options)
+    user.sync()
+    theirs = remote.commit({name: "theirs"})
+    for _ in range(2):
+        user.sync()
+    assert (remote.tip(), user.files()[name]) == (theirs, ENV)
+
+
+def test_a_clone_that_hides_untracked_files_publishes_tracked_ones_only(user, remote):
+    user.git("config", "status.showUntrackedFiles", "no")
+    user.start(watch=True, window=0)
+    write(user.folder, {"tax.pdf": "x", "docs/new.md": "x", "new/added": "x", "new/other": "x"})
+    write(user.folder, {**SECRETS, "a.md": "edited"})
+    (user.folder / "docs/b.md").unlink()
+    user.git("add", "new/added")
+    wait_until(lambda: user.advance(10) or set(remote.files()) == {"a.md", "new/added"})
+    user.sync()
+    assert remote.files() == {"a.md": b"edited", "new/added": b"x"}
+    assert user.target.folder.problems == []
+    user.start(tracked_only=False)
+    user.sync()
+    assert "tax.pdf" in remote.files()
+
+
+def test_a_plain_folder_can_publish_only_what_the_branch_has(site):
+    site.remote.commit({"p/docs/a.md": "old", "p/b.md": "b"})
+    site.write({"docs/a.md": "new", "docs/private": "x", "tax/2026": "x", ".env": ENV})
+    site.start(tracked_only=True, path="p")
+    assert site.remote.files() == {"p/docs/a.md": b"new", "p/b.md": b"b"}
+    assert site.folder.problems == []
+
+
+@pytest.mark.parametrize("rules", ["notes/.gitignore", "home/.config/git/ignore"])
+def test_a_plain_folder_stops_sending_what_is_ignored_later(site, home, rules):
+    site.write({".env": "KEY=1", "a.md": "a"})
+    site.start(watch=True, allow=(".env",))
+    top, _, name = rules.partition("/")
+    write(home if top == "home" else site.path, {name: ".env\n"})
+    site.write({".env": "KEY=2", "a.md": "edited"})
+    site.wait_to_hear(".env is not published: it is ignored now, but the branch still has")
+    files = site.flush()
+    assert (files[".env"], files["a.md"]) == (b"KEY=1", b"edited")
+    site.remote.commit({".env": None})
+    site.start()
+    assert site.folder.problems == [] and ".env" not in site.remote.files()
+
+
+def test_ignoring_published_files_is_told_and_holds_nothing_until_they_change(site):
+    site.write({"build/a": "a", "build/b": "b"})
+    site.start()
+    site.write({".gitignore": "build/\n"})
+    site.flush()
+    site.wait_to_hear("build/a is ignored now, like 1 other file")
+    assert site.folder.problems == []
+    site.write({"build/a": "rebuilt"})
+    assert site.flush()["build/a"] == b"a"
+    site.write({".gitignore": ""})
+    assert site.flush()["build/a"] == b"rebuilt"
+
+
+@pytest.mark.parametrize("options", [{"allow": [""]}, {"allow": 3}, {"tracked_only": "no"}])
+def test_bad_options_are_refused(site, options):
+    site.open()
+    with pytest.raises(InvalidInput, match=next(iter(options))):
+        site.target.attach(site.path, **options)
