@@ -11,14 +11,17 @@ from branchworker.clones.disk import Disk
 from branchworker.clones.ledger import Ledger
 from branchworker.clones.staging import Staging
 from branchworker.clones.swap import NOTHING
-from branchworker.events.edits import SUBMODULE
+from branchworker.events.edits import REGULAR, SUBMODULE
+from branchworker.folders import databases
 from branchworker.folders.comparison import Source
+from branchworker.folders.descriptors import DATABASE_MAGIC
 from branchworker.folders.layout import is_temporary
 from branchworker.folders.nested import Nested
 from branchworker.workers.commits.tree import Entry
 
 IN_USE = "a program has it open for writing, so it is updated once that closes it"
 _IN_THE_WAY = "something that is in no commit stands in its way; move that"
+_SIDE_FILE = "it is a database's working file, and would damage it here; delete it on the remote"
 _MANY = 500
 _MOVE_IT = "Move it away to get the remote's version"
 
@@ -62,6 +65,11 @@ class Delivery:
                     self.arrived.add(path)
                 else:
                     self.held[path] = f"its path {problem}; rename it on the remote"
+            elif self._is_side_file(path):
+                if wanted == NOTHING:
+                    self.arrived.add(path)
+                else:
+                    self.held[path] = _SIDE_FILE
             elif old.mode == SUBMODULE and not self._has_vacated(path):
                 continue
             elif wanted == NOTHING or wanted.mode == SUBMODULE:
@@ -111,6 +119,16 @@ class Delivery:
         for path in reasons.keys() - gone:
             self.held[path] = f"it is {reasons[path]}, and has changes here. {_MOVE_IT}"
         return gone
+
+    def _is_side_file(self, path: bytes) -> bool:
+        """Its database may be yet to arrive."""
+        if not path.endswith(databases.SIDE_FILES):
+            return False
+        if databases.is_side_file(self.disk.root + path):
+            return True
+        mode, oid = self.wanted.get(databases.database_of(path), NOTHING)
+        with self.ledger.clone.objects() as objects:
+            return mode in REGULAR and objects[oid].read_raw().startswith(DATABASE_MAGIC)
 
     def _has_vacated(self, path: bytes) -> bool:
         """A submodule's checkout is the user's to update or remove; an empty directory is not."""

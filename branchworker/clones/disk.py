@@ -12,6 +12,7 @@ from branchworker.clones.clone import Clone
 from branchworker.clones.swap import A_DIRECTORY, NOTHING, UNKNOWN
 from branchworker.events.edits import REGULAR, SYMLINK
 from branchworker.events.paths import parents_of
+from branchworker.folders.databases import has_live_side_file
 from branchworker.folders.reading import Reader, Version
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.repository import is_true
@@ -37,13 +38,13 @@ class Disk:
         return [path for path in paths if not unfit(path) and is_real(path.rpartition(b"/")[0])]
 
     def examine(self, paths: Collection[bytes]) -> tuple[dict[bytes, Entry], set[bytes]]:
-        """Each path's fingerprint, and the files that are open for writing. A directory is none."""
+        """Each path's fingerprint, and the files that are in use. A directory is none."""
         prints, in_use = dict.fromkeys(paths, NOTHING), set()
         for path in self.reachable(paths):
             found, is_open = swap.examine(self.root + path)
             if found != A_DIRECTORY:
                 prints[path] = found
-            if is_open:
+            if is_open or has_live_side_file(self.root + path):
                 in_use.add(path)
         return prints, in_use
 

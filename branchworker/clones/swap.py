@@ -8,15 +8,15 @@ Paths are bytes, since pathlib would cost a large pull more than its system call
 
 import ctypes
 import errno
-import fcntl
 import hashlib
 import os
-import signal
 import stat
 from contextlib import suppress
 
 from branchworker.events.edits import ABSENT, DELETED, DIRECTORY, EXECUTABLE, FILE, SYMLINK, blob_id
 from branchworker.events.paths import conflict_copy
+from branchworker.folders.databases import has_live_side_file, may_be_database
+from branchworker.folders.descriptors import has_writer, is_locked, opened
 from branchworker.workers.commits.tree import Entry
 
 NOTHING = Entry(DELETED, ABSENT)
@@ -25,9 +25,7 @@ UNKNOWN = Entry(-1, "")
 
 _AT_CWD = -100
 _NO_REPLACE, _EXCHANGE = 1, 2
-_OPEN = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
 _CHUNK = 2**20
-_HAS_LEASES = hasattr(fcntl, "F_SETLEASE")
 _renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
 
 
@@ -44,12 +42,9 @@ def examine(path: bytes, *, for_writers: bool = True) -> tuple[Entry, bool]:
             return Entry(SYMLINK, blob_id(os.readlink(path))), False
         if not stat.S_ISREG(mode):
             return A_DIRECTORY if stat.S_ISDIR(mode) else UNKNOWN, False
-        descriptor = os.open(path, _OPEN)
-        try:
-            is_open = for_writers and _has_writer(descriptor)
+        with opened(path) as descriptor:
+            is_open = for_writers and _is_held(descriptor, info)
             return _hashed(descriptor, info), is_open
-        finally:
-            os.close(descriptor)
     except (FileNotFoundError, NotADirectoryError):
         return NOTHING, False
     except OSError:
@@ -106,32 +101,20 @@ def put_back(taken: bytes, path: bytes) -> None:
         os.rename(taken, conflict_copy(path, os.urandom(4).hex()))
 
 
-def is_open_for_writing(path: bytes) -> bool:
-    try:
-        descriptor = os.open(path, _OPEN)
-    except OSError:
-        return False
-    try:
-        return _has_writer(descriptor)
-    finally:
-        os.close(descriptor)
+def is_in_use(path: bytes) -> bool:
+    with suppress(OSError), opened(path) as descriptor:
+        if _is_held(descriptor, os.fstat(descriptor)):
+            return True
+    return has_live_side_file(path)
 
 
 def _is_abandoned(path: bytes, expected: Entry) -> bool:
     return examine(path) == (expected, False)
 
 
-def _has_writer(descriptor: int) -> bool:
-    """Linux refuses a read lease on such a file. Elsewhere there is no way to tell."""
-    if not _HAS_LEASES:
-        return False
-    try:
-        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # the default, SIGIO, would kill us
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    except OSError as error:
-        return error.errno == errno.EAGAIN
-    return False
+def _is_held(descriptor: int, info: os.stat_result) -> bool:
+    """A database's lock shows even where its writer does not, as when it is another user's."""
+    return has_writer(descriptor) or (may_be_database(info) and is_locked(descriptor))
 
 
 def _hashed(descriptor: int, info: os.stat_result) -> Entry:
@@ -139,7 +122,7 @@ def _hashed(descriptor: int, info: os.stat_result) -> Entry:
     digest = hashlib.sha1(b"blob %d\0" % info.st_size, usedforsecurity=False)
     left = info.st_size + 1
     while True:
-        chunk = os.read(descriptor, asked := min(left, _CHUNK))
+        chunk = os.pread(descriptor, asked := min(left, _CHUNK), info.st_size + 1 - left)
         digest.update(chunk)
         left -= len(chunk)
         if not left or (left == 1 and len(chunk) < asked) or not chunk:

@@ -63,7 +63,7 @@ class WorkTree:
     def has_released_files(self) -> bool:
         """Whether a file that could not be replaced has been closed. Needs no hold."""
         waiting = (path for path, why in self._held.items() if why == IN_USE)
-        return not all(swap.is_open_for_writing(self._disk.root + path) for path in waiting)
+        return not all(swap.is_in_use(self._disk.root + path) for path in waiting)
 
     def outdated(self, edits: Collection[StoredEdit], work: WorkClass) -> set[bytes]:
         """The paths whose last edit is not what a look at the folder would find now."""

@@ -8,10 +8,8 @@ from contextlib import suppress
 from branchworker.folders.descriptors import (
     DATABASE_MAGIC,
     SMALLEST_PAGE,
-    File,
     excerpt,
     is_locked,
-    is_open_for_writing,
     opened,
 )
 
@@ -35,9 +33,8 @@ def database_of(side_file: bytes) -> bytes:
     return side_file.rpartition(b"-")[0]
 
 
-def is_side_file(file: File) -> bool:
+def is_side_file(file: bytes) -> bool:
     """Whether or not it exists. A `travel-journal` is not one."""
-    file = os.fsencode(file)
     if not file.endswith(SIDE_FILES):
         return False
     if _USUAL_NAME.fullmatch(database := database_of(file)):
@@ -50,25 +47,16 @@ def is_side_file(file: File) -> bool:
 
 def is_incomplete(file: bytes) -> bool:
     """Whether this file by itself lacks committed rows, or holds half of a transaction."""
-    if _has_live_side_file(file):
+    if has_live_side_file(file):
         return True
     with suppress(OSError), opened(file) as descriptor:  # some databases keep no journal
         return is_locked(descriptor, for_writing=True, start=_SHARED_BYTES, size=1)
     return False
 
 
-def is_in_use(file: File) -> bool:
-    """Whether any file, a database or not, is unsafe to replace, create or remove."""
-    file = os.fsencode(file)
-    if is_open_for_writing(file) or _has_live_side_file(file):
-        return True
-    with suppress(OSError), opened(file) as descriptor:
-        return is_locked(descriptor)
-    return False
-
-
-def _has_live_side_file(file: bytes) -> bool:
+def has_live_side_file(file: bytes) -> bool:
     """A crash leaves them too, and SQLite applies them to whatever file has the name by then."""
-    return (
-        excerpt(file + b"-wal", 4) in _LOG_MAGIC or excerpt(file + b"-journal", 4) == _JOURNAL_MAGIC
+    log, journal = file + b"-wal", file + b"-journal"
+    return (os.access(log, os.F_OK) and excerpt(log, 4) in _LOG_MAGIC) or (
+        os.access(journal, os.F_OK) and excerpt(journal, 4) == _JOURNAL_MAGIC
     )

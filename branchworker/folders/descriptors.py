@@ -70,18 +70,23 @@ def is_locked(descriptor: int, *, for_writing: bool = False, start: int = 0, siz
     return kind != fcntl.F_UNLCK
 
 
-def is_open_for_writing(file: File) -> bool | None:
+def has_writer(descriptor: int) -> bool | None:
     """Linux refuses a read lease on such a file. None where it does not say, as for another's."""
     if not hasattr(fcntl, "F_SETLEASE"):
         return None
     try:
-        with opened(file) as descriptor:
-            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # SIGIO would kill us
-            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # the default, SIGIO, would kill us
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     except OSError as error:
         return True if error.errno == errno.EAGAIN else None
     return False
+
+
+def is_open_for_writing(file: File) -> bool | None:
+    with suppress(OSError), opened(file) as descriptor:
+        return has_writer(descriptor)
+    return None
 
 
 def excerpt(file: File, size: int, start: int = 0) -> bytes:

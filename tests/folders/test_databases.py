@@ -96,3 +96,60 @@ def test_a_side_file_that_the_branch_has_is_not_updated(site):
         assert site.flush() == {"app-wal": b"not one yet"}
         site.wait_to_hear("app-wal is a database's working file")
     assert set(site.flush()) == {"app"}
+
+
+def their_database(directory, *rows):
+    """The files of one that is open, as a careless `git add -A` would take them."""
+    directory.mkdir()
+    with DatabaseUser(directory / "History") as app:
+        app.add(*rows)
+        app.run("PRAGMA wal_checkpoint(PASSIVE)")
+        return {file.name: file.read_bytes() for file in directory.iterdir()}
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_pull_leaves_a_database_in_use_alone_and_both_stay_sound(user, remote, tmp_path, crashes):
+    with DatabaseUser(user.folder / "History") as app:
+        app.add(1)
+    user.sync()
+    with DatabaseUser(user.folder / "History") as app:
+        app.add(2)
+        if crashes:
+            app.process.kill()
+            app.process.wait()
+        before = user.files()
+        remote.commit({**their_database(tmp_path / "theirs", 1, 3), "a.md": "theirs"})
+        user.sync()
+        assert user.files() == {**before, "a.md": b"theirs"}
+    with DatabaseUser(user.folder / "History") as app:
+        assert app.run("SELECT n FROM t") == "[(1,), (2,)]"
+    user.sync()
+    databases = [it for it in remote.files().values() if it.startswith(b"SQLite format")]
+    assert sorted(map(rows_of, databases)) == [[1, 2], [1, 3]]
+
+
+def test_a_database_arrives_without_its_side_files_and_waits_for_an_idle_user(
+    user, remote, tmp_path
+):
+    remote.commit(their_database(tmp_path / "first", 1))
+    user.sync()
+    assert [name for name in user.files() if "History" in name] == ["History"]
+    with DatabaseUser(user.folder / "History") as app:
+        theirs = their_database(tmp_path / "second", 1, 2)["History"]
+        remote.commit({"History": theirs, "History-wal": None, "History-shm": None})
+        user.sync()
+        assert app.run("SELECT n FROM t") == "[(1,)]" and "History-shm" in user.files()
+    user.sync()
+    assert rows_of(user.files()["History"]) == [1, 2]
+    user.assert_level(remote)
+
+
+def test_a_pull_keeps_the_locks_of_the_program_that_we_run_in(user, remote):
+    with closing(sqlite3.connect(user.folder / "app.db", isolation_level=None)) as db:
+        db.execute("CREATE TABLE t (n, padding)")
+        user.sync()
+        db.execute("BEGIN IMMEDIATE")
+        remote.commit({"app.db": "theirs"})
+        user.sync()
+        with DatabaseUser(user.folder / "app.db", None) as rival:
+            assert rival.run("BEGIN IMMEDIATE") == "database is locked"

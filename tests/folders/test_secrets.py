@@ -6,7 +6,6 @@ import pytest
 
 from branchworker import InvalidInput
 from branchworker.folders.credentials import kind_of_secret
-from fixtures.clones import User
 from fixtures.folders import PRIVATE_KEY, Site, write
 from fixtures.git import git
 from fixtures.programs import wait_until
@@ -14,14 +13,6 @@ from fixtures.programs import wait_until
 ENV = b"TOKEN=correct-horse\n"
 SECRETS = {".ssh/id_ed25519": PRIVATE_KEY, ".aws/credentials": b"[default]\n", ".env": ENV}
 CERTIFICATE = b"-----BEGIN CERTIFICATE-----\nYQ==\n-----END CERTIFICATE-----\n"
-
-
-@pytest.fixture
-def user(remote, tmp_path):
-    remote.commit({"a.md": "a", "docs/b.md": "b"})
-    user = User.cloning(remote, tmp_path / "clone")
-    yield user
-    user.stop()
 
 
 @pytest.mark.parametrize(
