@@ -22,6 +22,7 @@ class Backlog:
         self.id = record.id
         self.remote = remote
         self.name = record.name
+        self.remote_branch: str | None = None  # a clone may push it under another name
         self.confirmed_tip = record.tip
         self.generation = record.generation
         self.on_settled: Callable[[Settlement], None] = lambda _: None
@@ -33,6 +34,7 @@ class Backlog:
         spent: Sequence[Attempt],
         *,
         restarted: bool = False,
+        pushed: bool = True,
         commits: Sequence[Commit] | None = None,
         theirs: Mapping[bytes, str] | None = None,
     ) -> Future[Settlement]:
@@ -50,7 +52,7 @@ class Backlog:
             settled = settlement.settle(db, self.id, verdicts, context.committer, now)
             if commits is not None:
                 settled.commits = list(commits)
-            pushed_at = now if settled.commits else None
+            pushed_at = now if settled.commits and pushed else None
             settled.generation = settlement.confirm_tip(
                 db, self.id, tip, pushed_at=pushed_at, restarted=restarted
             )
@@ -71,7 +73,8 @@ class Backlog:
         for (target, reason), paths in settled.refusals.items():
             send(Refused(*origin, target, tuple(paths), reason))
         if settled.commits and tip is not None:
-            send(Published(*origin, tip, tuple(settled.commits), tuple(settled.latencies)))
+            there = (self.remote, self.remote_branch or self.name)
+            send(Published(*there, tip, tuple(settled.commits), tuple(settled.latencies)))
         self.on_settled(settled)
         self.context.receipts.announce(settled.outcomes)
 

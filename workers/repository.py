@@ -63,9 +63,15 @@ class Repository:
 
     def settings(self, work: WorkClass) -> dict[str, str]:
         """Git's whole configuration as it applies here. Section and key names are lower case."""
+        return {key: values[-1] for key, values in self.all_settings(work).items()}
+
+    def all_settings(self, work: WorkClass) -> dict[str, list[str]]:
+        """The same, with every value of a key that has several."""
         entries = to_text(self.git(["config", "--list", "-z"], work).stdout).split("\0")
-        pairs = (entry.partition("\n") for entry in entries if entry)
-        return {key: value if has_value else "true" for key, has_value, value in pairs}
+        found: dict[str, list[str]] = {}
+        for key, has_value, value in (entry.partition("\n") for entry in entries if entry):
+            found.setdefault(key, []).append(value if has_value else "true")
+        return found
 
     def may_have_attributes(self, paths: Collection[bytes]) -> bool:
         return True

@@ -44,7 +44,8 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
     pushed_at, head = report["last_push_at"], (report["head"] or "")[:7]
     if pushed_at is not None:
         yield "last push", f"{spoken(now - pushed_at)} ago; the branch is at {head}"
-    elif remote:
+    elif remote and not f"{report['folder']}/".startswith(f"{report['remote']}/"):
+        # A clone with no remote is its own destination.
         yield "last push", "never"
     if report["remote_head"]:
         yield "remote is at", report["remote_head"][:7]

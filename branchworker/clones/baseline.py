@@ -93,9 +93,9 @@ class CloneView:
         self._db = db
         self._head = head
         self._facts = facts
-        self._awaited: set[bytes] = set()  # pulled, but something else may be in their place
         self._scope = source.layout.scope
         self._untracked = "no" if source.tracked_only else "all"
+        self._ignorable: set[bytes] = set()  # suspects to which the ignore rules still apply
 
     def at(self, path: bytes) -> Seen | None:
         if (row := baseline.at(self._db, self._ledger.folder, path)) is not None:
@@ -116,12 +116,16 @@ class CloneView:
         self._ledger.suggestions.clear()
         options = ["--porcelain", "-z", f"--untracked-files={self._untracked}", "--no-renames"]
         pathspec = f":(literal){os.fsdecode(self._scope) or '.'}"
-        listing = clone.git(["status", *options, "--ignore-submodules=dirty", "--", pathspec], work)
-        changed = {entry[3:].rstrip(b"/") for entry in listing.stdout.split(b"\0") if entry}
+        case = clone.case_settings()
+        listing = clone.git(["status", *options, "--", pathspec], work, config=case).stdout
+        changed = {entry[3:].rstrip(b"/"): entry[:2] for entry in listing.split(b"\0") if entry}
+        if case:  # what is ignored is still for the user's own setting to say
+            self._ignorable = {path for path, state in changed.items() if state == b"??"}
         rows = baseline.below(self._db, self._ledger.folder, b"")
+        # Something else may be in the place of a file that has yet to come down.
         if absent := {path for path, row in rows.items() if row.mode == DELETED}:
-            self._awaited = absent - self._ledger.busy(self._db)
-        return {path for path in changed | rows.keys() if not self._cannot_exist(path)}
+            self._ignorable |= absent - self._ledger.busy(self._db)
+        return {path for path in {*changed, *rows} if not self._cannot_exist(path)}
 
     def on_branch(self, paths: Collection[bytes], work: WorkClass) -> set[bytes] | None:
         """A file that only has the name of one that is yet to come down is still its owner's."""
@@ -137,7 +141,7 @@ class CloneView:
         return not self._ledger.clone.remotes()
 
     def dropped(self) -> frozenset[bytes]:
-        return self._facts.dropped | self._awaited
+        return self._facts.dropped | self._ignorable
 
     def is_frozen(self, path: bytes) -> bool:
         return path in self._facts.frozen or self._cannot_exist(path)

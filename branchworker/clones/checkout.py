@@ -29,8 +29,7 @@ def check_out(
     """Return the files that their filter could not deliver, with what it said."""
     failed: dict[bytes, str] = {}
     env = {"GIT_INDEX_FILE": str(staging.directory / "index")}
-    config = {"core.splitIndex": "false", "core.fsmonitor": "false", "core.ignoreCase": "false"}
-    budget = None
+    config, budget = index.PRIVATE_INDEX, None
     if _any_in_lfs(clone, entries.values()):
         env["GIT_LFS_PROGRESS"] = "/dev/stderr"  # which tells a slow download from a hung one
         budget = _DOWNLOAD_BUDGET

@@ -3,8 +3,8 @@
 import os
 import re
 import time
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,10 @@ from typing import NamedTuple
 import pygit2
 
 from branchworker.admission import Cancellation, Endpoint, WorkClass, run_git
+from branchworker.clones.drafting import Drafting
 from branchworker.clones.git_files import outer_attribute_files, user_config_files
+from branchworker.clones.libgit2 import allow_extensions, is_foreign, vouched_for
+from branchworker.clones.routing import RemoteUrls, Settings, Upstream, Url, route
 from branchworker.events.edits import REGULAR
 from branchworker.events.errors import InvalidInput
 from branchworker.events.paths import parents_of, path_problem
@@ -38,22 +41,12 @@ _MARKS = {ord("h"): "assume-unchanged", ord("S"): "skip-worktree", ord("s"): "sk
 _REFLOG_TAIL = 4096
 _STAGING_ROOM = 32  # what the staging directory adds to a path
 _SWITCHED_FROM = re.compile(r"checkout: moving from (\S+) to ")
+_LISTED_URL = re.compile(r"^(.+?)\t(.+) \((fetch|push)\)(?: \[.*\])?$", re.MULTILINE)
 _LOOSE_REF = re.compile(rb"([0-9a-f]{40})\n")
 _LOCAL_SETTINGS = {
     "core.fsync": "committed",  # a ref must never name an object that a power cut can lose
     "fastimport.unpackLimit": "0",  # one pack, rather than a process and an fsync per object
 }
-
-
-class Upstream(NamedTuple):
-    remote: str
-    branch: str
-    endpoint: Endpoint
-    configured: bool
-
-    @property
-    def tracking_ref(self) -> str:
-        return f"refs/remotes/{self.remote}/{self.branch}"
 
 
 class IndexFacts(NamedTuple):
@@ -84,7 +77,12 @@ class Clone(Repository):
         self.common_dir = common_dir
         self._config_stamp: bytes | None = None
         self._cached_settings: dict[str, str] = {}
+        self._all_settings: dict[str, list[str]] = {}
+        self._remotes: tuple[Settings, dict[str, RemoteUrls]] = ({}, {})  # and what they are from
         self._index: IndexFacts | None = None
+        self._drafting = Drafting(work_tree, git_dir)
+        self._is_foreign = is_foreign(work_tree, work_tree / ".git", git_dir, common_dir)
+        allow_extensions()
 
     @classmethod
     def containing(cls, path: Path, cancel: Cancellation | None = None) -> "Clone | None":
@@ -119,21 +117,36 @@ class Clone(Repository):
         filters = (it for key, it in self.config().items() if key.endswith(".partialclonefilter"))
         if any("tree:" in it for it in filters):
             raise InvalidInput(f"{self.work_tree} was cloned without trees; {alternative}")
+        if self.config().get("extensions.refstorage", "files") != "files":
+            raise InvalidInput(
+                f"{self.work_tree} keeps its refs in a reftable; convert it with"
+                f" `git refs migrate --ref-format=files`, or {alternative}"
+            )
+        if self.config().get("extensions.objectformat", "sha1") != "sha1":
+            raise InvalidInput(f"{self.work_tree} is a SHA-256 repository; {alternative}")
         try:
             with self.objects():
                 pass
         except READ_ERRORS as error:
             raise InvalidInput(
-                f"cannot read the clone at {self.work_tree} ({error}); SHA-256 and reftable"
-                f" repositories are not supported, so {alternative}"
+                f"cannot read the clone at {self.work_tree} ({error}); {alternative}"
             ) from None
+
+    @contextmanager
+    def objects(self) -> Iterator[pygit2.Repository]:
+        with ExitStack() as stack:
+            with vouched_for() if self._is_foreign else nullcontext():
+                objects = stack.enter_context(super().objects())
+            yield objects
 
     def config(
         self, work: WorkClass = WorkClass.LIFECYCLE, *, fresh: bool = False
     ) -> dict[str, str]:
         stamp = b"/".join(map(_stamp, [f"{self.common_dir}/config", *user_config_files()]))
         if fresh or stamp != self._config_stamp:
-            self._cached_settings, self._config_stamp = self.settings(work), stamp
+            self._all_settings = every = self.all_settings(work)
+            self._cached_settings = {key: values[-1] for key, values in every.items()}
+            self._config_stamp = stamp
         return self._cached_settings
 
     def may_have_attributes(self, paths: Collection[bytes]) -> bool:
@@ -159,6 +172,12 @@ class Clone(Repository):
         used = max(len(os.fsencode(it)) for it in (self.work_tree, self.git_dir)) + _STAGING_ROOM
         name, path = (os.pathconf(self.work_tree, it) for it in ("PC_NAME_MAX", "PC_PATH_MAX"))
         return name, path - used
+
+    def case_settings(self) -> dict[str, str]:
+        """What corrects `core.ignoreCase` for this disk, in a clone that came from another."""
+        folds = os.path.lexists(self.work_tree / ".GIT")
+        is_right = folds == is_true(self.config().get("core.ignorecase", ""))
+        return {} if is_right else {"core.ignoreCase": str(folds)}
 
     def checked_out(self) -> str | None:
         head = to_text((self.git_dir / "HEAD").read_bytes()).strip()
@@ -194,29 +213,12 @@ class Clone(Repository):
         return {tip for move in self.recent_moves(ref) for tip in (move.old, move.new)}
 
     def remotes(self) -> dict[str, Endpoint]:
-        urls = {
-            key.removeprefix("remote.").removesuffix(".url"): url
-            for key, url in self.config().items()
-            if key.startswith("remote.") and key.endswith(".url")
-        }
-        return {name: self._endpoint(url) for name, url in urls.items()}
+        return {name: urls.fetch.endpoint for name, urls in self._remote_urls().items()}
 
     def upstream(self, branch: str, chosen_remote: str | None = None) -> Upstream | None:
-        """Without one, the branch of the same name on the obvious remote. None: commit only."""
-        config, remotes = self.config(), self.remotes()
-        remote, merge = config.get(f"branch.{branch}.remote"), config.get(f"branch.{branch}.merge")
-        if remote in remotes and merge and chosen_remote in (None, remote):
-            return Upstream(remote, merge.removeprefix("refs/heads/"), remotes[remote], True)
-        only = next(iter(remotes)) if len(remotes) == 1 else None
-        for name in (chosen_remote, config.get("remote.pushdefault"), "origin", only):
-            if name in remotes:
-                return Upstream(name, branch, remotes[name], configured=merge is not None)
-        if remotes:
-            raise InvalidInput(
-                f"branch {branch} has no upstream and the clone has several remotes;"
-                f" choose one with `git push --set-upstream REMOTE {branch}`"
-            )
-        return None
+        """None: commit only. Raises InvalidInput."""
+        remotes = self._remote_urls()
+        return route(self._all_settings, remotes, branch, chosen_remote)
 
     def promisor(self) -> str | None:
         """The remote that has the blobs which a partial clone lacks."""
@@ -273,7 +275,10 @@ class Clone(Repository):
         return _stamp(self.git_dir / "index")
 
     def is_locked(self) -> bool:
-        return os.path.lexists(self.git_dir / "index.lock")
+        return os.path.lexists(self.git_dir / "index.lock") or self.is_drafting()
+
+    def is_drafting(self) -> bool:
+        return self._drafting.is_under_way()
 
     def lock_age(self) -> float:
         try:
@@ -294,7 +299,7 @@ class Clone(Repository):
             listing = self.git(command, work).stdout.split(b"\0")
             marked = [(entry[0], entry[2:]) for entry in listing if entry and entry[0] != ord("H")]
             command = ["diff", "--cached", "--diff-filter=D", "--name-only", "--no-renames", "-z"]
-            dropped = self.git(command, work).stdout.split(b"\0")[:-1]
+            dropped = self.git(command, work).stdout.split(b"\0")[:-1] if stamp else []
             self._index = IndexFacts(
                 stamp,
                 {path: _MARKS[tag] for tag, path in marked if tag in _MARKS},
@@ -321,6 +326,20 @@ class Clone(Repository):
         configured = self.config().get("core.hookspath")
         hooks = Path(configured).expanduser() if configured else self.common_dir / "hooks"
         return self.work_tree / hooks / name
+
+    def _remote_urls(self) -> dict[str, RemoteUrls]:
+        """Git applies `insteadOf`, `pushInsteadOf` and `pushurl`."""
+        self.config()
+        if (settings := self._all_settings) != self._remotes[0]:
+            listing = to_text(self.git(["remote", "--verbose"], WorkClass.LIFECYCLE).stdout)
+            remotes: dict[str, RemoteUrls] = {}
+            for name, text, use in _LISTED_URL.findall(listing):
+                url = Url(text, self._endpoint(text))
+                urls = remotes.setdefault(name, RemoteUrls(url, []))
+                if use == "push":
+                    urls.push.append(url)
+            self._remotes = settings, remotes
+        return self._remotes[1]
 
     def _endpoint(self, url: str) -> Endpoint:
         """Git reads the URL itself. This one serves for budgets, host limits and messages."""

@@ -7,7 +7,8 @@ import os
 from sqlite3 import Connection
 from typing import Any
 
-from branchworker.clones.clone import Clone, Upstream
+from branchworker.clones.clone import Clone
+from branchworker.clones.routing import Upstream
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.journal import catalog
 from branchworker.workers.journal.database import JournalReader
@@ -15,6 +16,7 @@ from branchworker.workers.journal.database import JournalReader
 
 class Destination:
     def __init__(self, clone: Clone, journal: JournalReader, branch: str) -> None:
+        self._branch = branch
         self._work_tree = os.fspath(clone.work_tree)
         with journal.read() as db:
             ids = db.execute("SELECT id FROM branches WHERE is_clone AND name = ?", (branch,))
@@ -25,7 +27,13 @@ class Destination:
 
     def settings(self, upstream: Upstream | None) -> dict[str, Any]:
         url = upstream.endpoint.url if upstream else self._work_tree
-        return {"url": url, "work_tree": self._work_tree, "upstream": self._confirmed}
+        return {
+            "url": url,
+            "branch": upstream.branch if upstream else self._branch,
+            "remote": upstream and upstream.remote,
+            "work_tree": self._work_tree,
+            "upstream": self._confirmed,
+        }
 
     def has_changed(self, upstream: Upstream | None) -> bool:
         return self._confirmed not in (None, _identity(upstream))

@@ -1,15 +1,17 @@
 """Levels a clone's branch with its upstream: push, and if that has moved, fetch and replay."""
 
+import re
 import time
 from sqlite3 import Connection
 
 from branchworker.admission import Failure, GitError, WorkClass
 from branchworker.clones import amending, folding, replay, untracking
-from branchworker.clones.clone import FETCH, Upstream
+from branchworker.clones.clone import FETCH
 from branchworker.clones.hooks import HookRefused
 from branchworker.clones.ledger import Ledger
 from branchworker.clones.recorder import build_on, builder_for, report_conflicts
 from branchworker.clones.replay import Standing
+from branchworker.clones.routing import Upstream
 from branchworker.clones.worktree import PullBlocked, WorkTree
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Fetched, Pulled
@@ -21,6 +23,9 @@ from branchworker.workers.journal.pending import git_date
 from branchworker.workers.publishing.publication import MOST_RACES
 from branchworker.workers.publishing.push import Update, push
 from branchworker.workers.submissions import Policy
+
+_RECURSION = {"push.recursesubmodules", "submodule.recurse"}
+_UNPUSHED_SUBMODULE = re.compile(r"not be found on any remote:\s+(.+)")
 
 
 class UpstreamGone(BranchworkerError):
@@ -49,7 +54,7 @@ class Exchange:
         self._policy = policy._replace(prefix=b"")
         self._work = work
         self._verify = verify
-        self._origin = (ledger.backlog.remote, ledger.backlog.name)
+        self._origin = (ledger.backlog.remote, upstream.branch)
         self._notify = ledger.backlog.context.notifier.send
         self.tip = self._clone.tip(upstream.tracking_ref)
         self.covered_through = 0  # the pending writes whose commits the upstream now has
@@ -72,7 +77,8 @@ class Exchange:
             state = Standing(made, withdrawn=False, behind=False)
         else:
             state = self._standing(head)
-        doubtful = fetch_first or self._redirected or state.behind or state.withdrawn
+        unheard_of = self.tip is None and not self._upstream.may_create
+        doubtful = unheard_of or fetch_first or self._redirected or state.behind or state.withdrawn
         pushed: list[str] = []
         for race in range(MOST_RACES + 1):
             if race or doubtful or not state.unpublished:
@@ -110,9 +116,9 @@ class Exchange:
 
     def _check_may_recreate(self) -> None:
         """An empty remote is a new one. Anywhere else, somebody meant these commits to go."""
-        remote, branch, endpoint, _ = self._upstream
-        command = ["ls-remote", "--heads", "--", remote]
-        if self._clone.git(command, self._work, endpoint=endpoint).stdout:
+        remote, branch, link = self._upstream.remote, self._upstream.branch, self._upstream.fetch
+        command = ["ls-remote", "--heads", "--", link.name]
+        if self._clone.git(command, self._work, config=link.config, endpoint=link.endpoint).stdout:
             raise UpstreamGone(
                 f"{branch} was deleted on {remote}, so commits stay in the clone."
                 f" `git push {remote} HEAD:{branch}` brings it back with all its history"
@@ -124,8 +130,9 @@ class Exchange:
         upstream = self._upstream
         refspec = f"+refs/heads/{upstream.branch}:{upstream.tracking_ref}"
         result = self._clone.git(
-            [*FETCH, "--", upstream.remote, refspec],
+            [*FETCH, "--", upstream.fetch.name, refspec],
             self._work,
+            config=upstream.fetch.config,
             endpoint=upstream.endpoint,
             check=False,
         )
@@ -137,21 +144,34 @@ class Exchange:
     def _push(self, head: str, commits: list[str]) -> GitError | HookRefused | None:
         """Return a definite no. If this raises, the push may have landed."""
         upstream, clone = self._upstream, self._clone
-        update = Update(upstream.branch, self.tip, head)
+        if self.tip is None and not upstream.may_create:
+            raise UpstreamGone(
+                f"Git is set to push only branches that {upstream.remote} has, so commits stay in"
+                f" the clone. `git push {upstream.remote} HEAD:{upstream.branch}` creates this one"
+            )
+        link, update = upstream.push, Update(upstream.branch, self.tip, head)
         options = [] if self._verify else ["--no-verify"]
-        config = {"lfs.forceProgress": "true"}  # or a long upload would pass for a hung one
+        # Without progress, a long upload would pass for a hung one.
+        config = {**link.config, "lfs.forceProgress": "true"}
+        if (clone.work_tree / ".gitmodules").exists() and not _RECURSION & clone.config().keys():
+            options.append("--recurse-submodules=check")  # for pointers that the user committed
         if self._ledger.small_commits.issuperset(commits):  # the search costs more than it saves
             options.append("--no-thin")
             config["pack.window"] = "0"
         if not self._verify and "git lfs" in clone.hook_text("pre-push"):
-            command = ["lfs", "push", upstream.remote, head]  # the skipped hook's other job
-            clone.git(command, self._work, config=config, endpoint=upstream.endpoint)
+            command = ["lfs", "push", link.name, head]  # the skipped hook's other job
+            clone.git(command, self._work, config=config, endpoint=link.endpoint)
         try:
             (rejection,) = push(
-                clone, upstream.remote, upstream.endpoint, [update], self._work,
+                clone, link.name, link.endpoint, [update], self._work,
                 options=options, config=config,
             ).values()  # fmt: skip
         except GitError as error:
+            if found := _UNPUSHED_SUBMODULE.search(error.stderr):
+                raise HookRefused(
+                    f"one of your commits points to a commit of the submodule {found[1]} that is"
+                    " on no remote; run `git push` there"
+                ) from None
             if error.kind is Failure.OTHER and self._verify and clone.has_hook("pre-push"):
                 return HookRefused(
                     f"the pre-push hook holds the push: {' '.join(error.detail.split())}."
@@ -163,8 +183,9 @@ class Exchange:
         if rejection is None:
             self.tip = head
             self._ledger.small_commits.difference_update(commits)
-            if clone.tip(upstream.tracking_ref) != head:  # a single-branch clone maps no other
-                clone.git(["update-ref", upstream.tracking_ref, head], self._work)
+            for ref in filter(None, (upstream.tracking_ref, upstream.users_ref)):
+                if clone.tip(ref) != head:  # Git moves only what the remote's refspecs map
+                    clone.git(["update-ref", ref, head], self._work)
         return rejection
 
     def _fold(self, unpublished: list[str], pushed: list[str]) -> bool:

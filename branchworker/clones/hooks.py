@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from branchworker.admission import WorkClass
 from branchworker.clones.clone import Clone
-from branchworker.clones.index import SET_ENTRIES, index_info
+from branchworker.clones.index import PRIVATE_INDEX, SET_ENTRIES, index_info
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.text import to_bytes, to_text
 from branchworker.workers.commits.tree import Entry
@@ -43,14 +43,20 @@ class Hooks:
             env = {"GIT_INDEX_FILE": str(index), "GIT_EDITOR": ":"}
             with suppress(FileNotFoundError):
                 shutil.copy2(clone.git_dir / "index", index)  # for its stamps
-            clone.git(["read-tree", "--reset", commit], work, env=env)
+            clone.git(["read-tree", "--reset", commit], work, env=env, config=PRIVATE_INDEX)
             draft.write_bytes(to_bytes(message) + b"\n")
             self._run("pre-commit", [], env, work)
             self._run("prepare-commit-msg", [str(draft), "message"], env, work)
             self._run("commit-msg", [str(draft)], env, work)
             if pinned:
-                clone.git(SET_ENTRIES, work, stdin=index_info(pinned), env=env)
-            tree = clone.git(["write-tree"], work, env=env).stdout.decode().strip()
+                clone.git(
+                    SET_ENTRIES, work, stdin=index_info(pinned), env=env, config=PRIVATE_INDEX
+                )
+            tree = (
+                clone.git(["write-tree"], work, env=env, config=PRIVATE_INDEX)
+                .stdout.decode()
+                .strip()
+            )
             return tree, to_text(draft.read_bytes()).strip() or message
 
     def after_commit(self, work: WorkClass) -> None:
@@ -64,7 +70,11 @@ class Hooks:
         if not self._is_active(name):
             return
         result = self._clone.git(
-            ["hook", "run", "--ignore-missing", name, "--", *arguments], work, env=env, check=False
+            ["hook", "run", "--ignore-missing", name, "--", *arguments],
+            work,
+            env=env,
+            config=PRIVATE_INDEX if env else None,
+            check=False,
         )
         if result.returncode != 0:
             output = " ".join(result.stderr.split())[-_LONGEST_OUTPUT:] or "it gave no reason"

@@ -15,6 +15,10 @@ SET_ENTRIES = ["update-index", "-z", "--index-info"]
 _ADD = ["update-index", "--add", "--replace"]
 # Our paths are exact, and a mark that Git added by itself would hide the file's later edits.
 _SETTINGS = {"core.ignoreCase": "false", "core.ignoreStat": "false"}
+PRIVATE_INDEX = _SETTINGS | {
+    "core.splitIndex": "false",  # or writing it may expire the shared part of the user's
+    "core.fsmonitor": "false",
+}
 _LOCK_TRIES = 100
 _MARKED_AT_ONCE = 100  # they go in the arguments
 
@@ -51,6 +55,12 @@ def add_files(ledger: Ledger, entries: Mapping[bytes, Entry], work: WorkClass) -
             _write(ledger, [*_ADD, "-z", "--stdin"], entries, nul_separated(sorted(entries)), work)
         except GitError:  # one is away, if only for the moment of a save
             set_entries(ledger, entries, work)
+
+
+def restore_if_missing(ledger: Ledger, work: WorkClass) -> None:
+    """Or the first entry that we wrote would leave all other files staged as deleted."""
+    if ledger.head is not None and not ledger.clone.index_stamp():
+        _write(ledger, ["read-tree", ledger.head], (), b"", work)
 
 
 def unlike_head(clone: Clone, work: WorkClass) -> dict[bytes, Entry]:

@@ -87,11 +87,7 @@ class Ledger:
             give_up_at = time.monotonic() + (_LOCK_PATIENCE if patient else 0)
             while (facts := self._facts(work)) is None:
                 if time.monotonic() >= give_up_at:
-                    raise Suspended(
-                        f"waiting for {self.clone.git_dir / 'index.lock'}; if no Git command is"
-                        " running there, delete it",
-                        passing=self.clone.lock_age() < _LOCK_WORTH_A_MESSAGE,
-                    )
+                    raise self._kept_waiting()
                 time.sleep(0.02)
             self._catch_up()
             if facts.stamp != self._stamp_checked:
@@ -100,6 +96,8 @@ class Ledger:
                 self.suggestions |= facts.dropped - self.dropped
                 self.dropped = facts.dropped
             self.frozen = facts.frozen
+            if not facts.stamp and self.head is not None:
+                self._await_absent_files()
             yield facts
 
     def stirrings(self) -> tuple[bool, bool]:
@@ -113,7 +111,7 @@ class Ledger:
 
     def check_unmoved(self) -> None:
         self._check_not_suspended()
-        if self.clone.tip(self.ref) != self.head:
+        if self.clone.is_drafting() or self.clone.tip(self.ref) != self.head:
             raise Overtaken("a Git command is changing the clone", passing=True)
 
     def tell(self, message: str) -> None:
@@ -194,6 +192,27 @@ class Ledger:
         if facts is not None and facts.unmerged:
             raise self._suspended("the index has unmerged files")
         return facts
+
+    def _await_absent_files(self) -> None:
+        """With no index, nothing shows that they were ever checked out."""
+        root = os.fsencode(self.clone.work_tree) + b"/"
+        with self.journal.read() as db, self.clone.objects() as objects:
+            rows = baseline.below(db, self.folder, b"")
+            absent = {
+                path: Seen(*NOTHING, b"")
+                for path, _ in Tree(objects, self.head).files_below(b"")
+                if path not in rows and not os.path.lexists(root + path)
+            }
+        self.journal.write(lambda db: baseline.remember(db, self.folder, absent)).result()
+
+    def _kept_waiting(self) -> Suspended:
+        if self.clone.is_drafting():
+            return self._suspended("`git commit` waits for its message")
+        return Suspended(
+            f"waiting for {self.clone.git_dir / 'index.lock'}; if no Git command is running"
+            " there, delete it",
+            passing=self.clone.lock_age() < _LOCK_WORTH_A_MESSAGE,
+        )
 
     def _check_for_markers(self, facts: IndexFacts) -> None:
         """`git reset` and `git add` end a conflict in the index, whatever the file still holds."""

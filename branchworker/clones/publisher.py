@@ -5,12 +5,13 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
 from branchworker.admission import Threads, WorkClass
-from branchworker.clones.clone import Upstream
+from branchworker.clones.copies import Copies
 from branchworker.clones.destination import Destination
 from branchworker.clones.exchange import Exchange
 from branchworker.clones.hooks import HookRefused, Hooks
 from branchworker.clones.ledger import Ledger, Overtaken, Suspended
 from branchworker.clones.recorder import Recorder
+from branchworker.clones.routing import Upstream
 from branchworker.clones.upkeep import Upkeep
 from branchworker.clones.worktree import WorkTree
 from branchworker.events.errors import BranchworkerError
@@ -20,7 +21,13 @@ from branchworker.workers.branch import Branch
 from branchworker.workers.commits.sealing import SigningFailed
 from branchworker.workers.journal import attempts
 from branchworker.workers.publishing.publication import MOST_RACES
+from branchworker.workers.repository import is_true
 from branchworker.workers.submissions import Policy
+
+_IGNORE_STAT = (
+    "core.ignoreStat hides edits to tracked files, so they are not published; unset it, and run"
+    " `git ls-files -z | git update-index -z --no-assume-unchanged --stdin`"
+)
 
 
 class ClonePublisher:
@@ -50,6 +57,8 @@ class ClonePublisher:
         self._local = Threads(1, "branchworker-commit")
         self._network = Threads(1, "branchworker-sync")
         self._upkeep = Upkeep(ledger.clone)
+        self._copies = Copies(ledger, verify=verify)
+        self._ignores_stat = False
         self._has_published = False
         self._held = False  # the last publication failed for something that an edit may mend
 
@@ -67,7 +76,8 @@ class ClonePublisher:
                 self.record(self._through, None)
 
     def holds(self) -> list[str]:
-        return self._work_tree.holds()
+        troubles = [*self._work_tree.holds(), *self._copies.troubles.values()]
+        return [*troubles, _IGNORE_STAT] if self._ignores_stat else troubles
 
     def wait_until_idle(self) -> None:
         for thread in (self._network, self._local):
@@ -110,6 +120,7 @@ class ClonePublisher:
             pushed = self._outlasting_races(job)
         except Exception as error:
             self._held = isinstance(error, HookRefused | SigningFailed | Suspended)
+            self._upkeep.sweep()
             self._upkeep.request()
             job.finish(error, False)
             return
@@ -129,6 +140,7 @@ class ClonePublisher:
     def _commit_and_exchange(self, job: Job) -> bool:
         ledger, work = self._ledger, job.work
         self._await_window(job.through, job.stored)
+        self._ignores_stat = is_true(ledger.clone.config(work).get("core.ignorestat", ""))
         held: BranchworkerError | None = None
         with self._holding(work):
             built_on, made = ledger.head, []
@@ -137,11 +149,12 @@ class ClonePublisher:
             except (HookRefused, SigningFailed) as error:
                 held = error  # what is committed already can still go, and changes still come
             head, recorded = ledger.head, ledger.recorded_through
-            upstream = ledger.clone.upstream(ledger.backlog.name, self._remote)
-        ledger.backlog.remote = self._destination.settings(upstream)["url"]  # for the notices
         tidied = self._local.submit(self._tidy, work)  # a large index takes as long as the push
         commits: list[Commit] = []
         try:
+            upstream = ledger.clone.upstream(ledger.backlog.name, self._remote)
+            place = self._destination.settings(upstream)  # for the notices
+            ledger.backlog.remote, ledger.backlog.remote_branch = place["url"], place["branch"]
             if upstream is not None:
                 exchange = Exchange(
                     ledger, self._work_tree, upstream, self._policy, work, verify=self._verify,
@@ -158,6 +171,7 @@ class ClonePublisher:
         self._settle(head, recorded, commits if upstream else None)
         self._destination.confirm(upstream, ledger.backlog)
         tidied.result()
+        self._copies.update(upstream, head, work)
         if held is not None:
             raise held
         return bool(commits)
@@ -173,7 +187,8 @@ class ClonePublisher:
         spent = [it for it in recorded if it.in_clone and it.verdicts[-1].last <= through]
         if spent or commits or tip not in (None, backlog.confirmed_tip):
             verdicts = [verdict for attempt in spent for verdict in attempt.verdicts]
-            backlog.settle(verdicts, tip or backlog.confirmed_tip, spent, commits=commits).result()
+            tip, pushed = tip or backlog.confirmed_tip, commits is not None
+            backlog.settle(verdicts, tip, spent, commits=commits, pushed=pushed).result()
 
     def _remember(self, upstream: Upstream, work: WorkClass) -> None:
         section = f"branch.{self._ledger.backlog.name}"

@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 
 from loguru import logger
@@ -25,9 +26,19 @@ class Upkeep:
         self._clone = clone
         self._thread = Threads(1, "branchworker-upkeep")
         self._left = 0.0  # by the last run, which another would not reduce
+        self.sweep()
 
     def request(self) -> Future[None]:
         return self._thread.submit(self._run)
+
+    def sweep(self) -> None:
+        """A fast-import that died leaves a `.keep` file, on which the same import fails again."""
+        packs = self._clone.common_dir / "objects" / "pack"
+        for keep in (packs / name for name in _names(packs) if name.endswith(".keep")):
+            with suppress(OSError):
+                owner = keep.read_bytes()  # a full disk leaves it empty, and before its pack
+                if owner == b"fast-import" or not (owner or keep.with_suffix(".idx").exists()):
+                    keep.unlink()
 
     def close(self) -> None:
         self._thread.close()

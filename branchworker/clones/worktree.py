@@ -120,6 +120,7 @@ class WorkTree:
         """Safe to repeat, and it finishes what a crash cut short."""
         ledger = self._ledger
         self._staging.clear()
+        index.restore_if_missing(ledger, work)
         with ledger.journal.read() as db:
             rows = baseline.below(db, ledger.folder, b"")
             busy = ledger.busy(db) if rows else set()

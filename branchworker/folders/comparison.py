@@ -15,6 +15,7 @@ from branchworker.events.edits import (
     KEEP_MODE,
     REGULAR,
     SUBMODULE,
+    SYMLINK,
     UNSEEN,
     Edit,
 )
@@ -26,13 +27,16 @@ from branchworker.folders.holds import Holds, allow_option
 from branchworker.folders.identities import owner
 from branchworker.folders.ignores import IGNORE_FILE, Ignores
 from branchworker.folders.layout import Layout
-from branchworker.folders.nested import Nested, Unusable
+from branchworker.folders.nested import Nested, Unusable, with_edits
 from branchworker.folders.reading import Held, Reader, Version
 from branchworker.folders.survey import Findings, Survey
 from branchworker.folders.unfinished import Writers
 from branchworker.workers.commits.filters import ATTRIBUTES
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.repository import Repository, is_true
+
+_UNPUSHED = "it is a submodule whose commit is on no remote; run `git push` in it"
+_EDITED = "it is a submodule with uncommitted changes; commit and push them in it"
 
 Update = tuple[bytes, Seen, Edit | None]
 """A file's new baseline, and its edit unless only the stamp is new."""
@@ -197,6 +201,8 @@ class Comparison:
         old_mode = seen.mode if seen and seen.mode in REGULAR else FILE
         if self.source.in_clone and mode in REGULAR and mode != old_mode:
             mode = mode if is_true(self._settings.get("core.filemode", "true")) else old_mode
+        if self.source.in_clone and mode in REGULAR and seen and seen.mode == SYMLINK:
+            mode = mode if is_true(self._settings.get("core.symlinks", "true")) else SYMLINK
         if seen is None:
             base = UNSEEN if self.first_attachment else ABSENT
             self.added.append(path)
@@ -258,6 +264,8 @@ class Comparison:
                 broken.add(path)
             elif isinstance(head, Unusable):
                 self.notes[path] = "is a repository with no commit to record, so it is left out"
+            elif self._awaits_push(nested, head, seen):
+                self.found.problems[path] = _UNPUSHED
             elif seen is None or seen.mode != SUBMODULE:
                 self.notes[path] = "is a repository, so its commit is published and not its files"
                 self._links.append(Version(path, SUBMODULE, head, 0, b"", b""))
@@ -267,7 +275,15 @@ class Comparison:
                 self._links.append(Version(path, SUBMODULE, head, 0, b"", b""))
             else:  # publishing it would undo somebody's update
                 self.notes[path] = "is behind its recorded commit; run `git submodule update`"
+        if self.source.in_clone:
+            for path in with_edits(self.source.repository, self.found.repositories, self.work):
+                self.found.problems.setdefault(path, _EDITED)
         return broken
+
+    def _awaits_push(self, nested: Nested, head: str, seen: Seen | None) -> bool:
+        """A pointer to a commit that is only here would break every fresh clone."""
+        is_new = self.source.in_clone and not (seen and seen.oid == head)
+        return is_new and nested.is_unpushed(self.work)
 
     def _with_new_attributes(self) -> set[bytes]:
         """Directories whose files may now convert differently. A clone leaves that to Git."""

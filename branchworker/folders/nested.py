@@ -1,6 +1,7 @@
 """Repositories inside a folder. Git records the commit that each is at, not its files."""
 
 import os
+from collections.abc import Collection
 from enum import Enum, auto
 from pathlib import Path
 
@@ -27,3 +28,20 @@ class Nested(Repository):
     def is_ahead_of(self, commit: str, work: WorkClass) -> bool:
         command = ["merge-base", "--is-ancestor", commit, "HEAD"]
         return self.git(command, work, check=False).returncode == 0
+
+    def is_unpushed(self, work: WorkClass) -> bool:
+        """As `git push --recurse-submodules=check` has it: with no remote, nothing is."""
+        if not self.git(["for-each-ref", "--count=1", "refs/remotes"], work).stdout:
+            return False
+        return bool(self.git(["rev-list", "-1", "HEAD", "--not", "--remotes"], work).stdout)
+
+
+def with_edits(clone: Repository, paths: Collection[bytes], work: WorkClass) -> set[bytes]:
+    """The submodules that have uncommitted changes, as far as their `ignore` setting cares."""
+    if not paths:
+        return set()
+    pathspecs = (f":(literal){os.fsdecode(path)}" for path in paths)
+    options = ["--porcelain=v2", "-z", "--no-renames"]
+    listing = clone.git(["status", *options, "--", *pathspecs], work).stdout
+    rows = (row.split(b" ", 8) for row in listing.split(b"\0") if row.startswith(b"1 "))
+    return {row[8] for row in rows if row[2][2:] != b".."}

@@ -21,7 +21,7 @@ def status_of(db: Connection, record: TargetRecord, *, running: bool, now: float
     return TargetStatus(
         target=name,
         remote=branch.settings["url"],
-        branch=branch.name,
+        branch=branch.settings.get("branch", branch.name),
         path=to_text(record.policy.prefix).removesuffix("/"),
         folder=os.fsdecode(folder.root) if folder else None,
         state=(

@@ -79,7 +79,7 @@ class CloneView:
             raise BranchworkerError(f"{record.remote} is no longer a clone")
         self.repository = clone
         self._branch = record.name
-        self._upstream = clone.upstream(record.name)
+        self._upstream = clone.upstream(record.name, record.settings.get("remote"))
 
     def published(self, *, fresh: bool = False, depth: int = 1) -> str | None:
         """Where the two sides part, so that what has yet to come down is not shown as ours."""
@@ -99,7 +99,7 @@ class CloneView:
         if (upstream := self._upstream) is None:
             return None
         return self.repository.list_remote(
-            upstream.remote, upstream.endpoint, upstream.branch, WORK
+            upstream.fetch.name, upstream.endpoint, upstream.branch, WORK, upstream.fetch.config
         )
 
     def get_blobs(self, oids: Collection[str]) -> None:

@@ -108,6 +108,7 @@ def test_a_stale_submodule_never_undoes_the_remotes_update(user, remote, make_re
     assert remote.git("rev-parse", "main:lib") == newer
     user.git("-c", "protocol.file.allow=always", "submodule", "update")
     user.git("-C", "lib", "commit", "--allow-empty", "-m", "On the new version")
+    user.git("-C", "lib", "push", "origin", "HEAD:main")
     user.sync()
     assert remote.git("rev-parse", "main:lib") == user.git("-C", "lib", "rev-parse", "HEAD")
     user.assert_level(remote)
