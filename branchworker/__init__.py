@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from branchworker import admission as admission
     from branchworker import testing as testing
+    from branchworker.admission import GitError
     from branchworker.events.edits import ABSENT, Delete, Write, blob_id
     from branchworker.events.errors import (
         BranchworkerError,
@@ -15,11 +16,36 @@ if TYPE_CHECKING:
         NotFound,
         NotPublished,
         Paused,
+        PreconditionFailed,
         StateError,
         TooLarge,
         WaitTimeout,
     )
-    from branchworker.events.outcomes import Conflict, Outcome
+    from branchworker.events.notices import (
+        Attention,
+        Conflicted,
+        Crashed,
+        Failed,
+        Fetched,
+        IntakePaused,
+        IntakeResumed,
+        Notice,
+        Progress,
+        Published,
+        Pulled,
+        Refused,
+        WindowClosed,
+    )
+    from branchworker.events.outcomes import Commit, Conflict, Outcome, RefusedWrite
+    from branchworker.events.signals import Signals
+    from branchworker.reports.shapes import (
+        Elsewhere,
+        FileDiff,
+        OpenWindow,
+        TargetDiff,
+        TargetLog,
+        TargetStatus,
+    )
     from branchworker.service import Service
     from branchworker.settings import GitTarget
     from branchworker.target import Target
@@ -28,24 +54,48 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ABSENT",
+    "Attention",
     "BranchworkerError",
     "Closed",
+    "Commit",
     "Conflict",
+    "Conflicted",
+    "Crashed",
     "Delete",
+    "Elsewhere",
+    "Failed",
+    "Fetched",
+    "FileDiff",
+    "GitError",
     "GitTarget",
+    "IntakePaused",
+    "IntakeResumed",
     "InvalidInput",
     "KeyReused",
     "NotFound",
     "NotPublished",
+    "Notice",
+    "OpenWindow",
     "Outcome",
     "Paused",
+    "PreconditionFailed",
+    "Progress",
+    "Published",
+    "Pulled",
     "Receipt",
+    "Refused",
+    "RefusedWrite",
     "Remote",
     "Service",
+    "Signals",
     "StateError",
     "Target",
+    "TargetDiff",
+    "TargetLog",
+    "TargetStatus",
     "TooLarge",
     "WaitTimeout",
+    "WindowClosed",
     "Write",
     "blob_id",
 ]
@@ -54,6 +104,10 @@ _HOMES = (
     "events.errors",
     "events.edits",
     "events.outcomes",
+    "events.notices",
+    "events.signals",
+    "reports.shapes",
+    "admission",
     "settings",
     "target",
     "service",

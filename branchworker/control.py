@@ -58,14 +58,25 @@ class Commands:
             if not targets or write.target in targets
         ]
 
-    def retry(self, refused_id: int) -> Any:
-        receipt = self._service.retry_refused(refused_id)
+    def retry(self, refused_id: int, on_conflict: Any) -> Any:
+        receipt = self._service.retry_refused(refused_id, on_conflict=on_conflict)
         with suppress(BranchworkerError):  # another branch's trouble is not this write's
             self._service.flush()
         return asdict(receipt.wait(timeout=0))
 
     def discard(self, refused_id: int) -> Any:
         self._service.discard_refused(refused_id)
+
+    def discard_pending(self, targets: list[str] | None, force: bool) -> Any:
+        return self._service.discard_pending(self._one_name(targets), force=force)
+
+    def move_pending(self, targets: list[str] | None, force: bool) -> Any:
+        return self._service.move_pending(self._one_name(targets), force=force)
+
+    def suspend(self, targets: list[str] | None, suspended: bool) -> Any:
+        name = self._one_name(targets)
+        self._service.set_suspended(name, suspended)
+        return self._service.status([name])[0].branch
 
     def status(self, targets: list[str] | None, fresh: bool) -> Any:
         return [asdict(report) for report in self._service.status(targets, fresh=fresh)]
@@ -75,6 +86,18 @@ class Commands:
 
     def diff(self, targets: list[str] | None) -> Any:
         return [asdict(report) for report in self._service.diff(targets)]
+
+    def _one_name(self, names: list[str] | None) -> str:
+        from branchworker.workers.journal import catalog  # a command that only asks needs none
+
+        if not names:
+            with self._service.context.journal.read() as db:
+                known = [*catalog.targets(db), *catalog.unfinished_targets(db)]
+            names = [it.name for it in self._service.targets] or [it.policy.target for it in known]
+        names = list(dict.fromkeys(names))
+        if len(names) != 1:
+            raise InvalidInput(f"say which one with --target: {listed(names) or 'there is none'}")
+        return names[0]
 
     def _chosen(self, names: list[str] | None) -> "list[Target]":
         return [self._service.target(name) for name in names] if names else self._service.targets

@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from branchworker.admission import WorkClass
-from branchworker.events.errors import BranchworkerError, NotPublished, Paused, WaitTimeout
+from branchworker.events.errors import NotPublished, Paused, WaitTimeout, cause_of
 from branchworker.events.outcomes import CloseReason
 from branchworker.events.text import listed
 from branchworker.folders.folder import Folder
@@ -87,9 +87,8 @@ class Flushing(NamedTuple):
         ]
         if failed:
             error = failed[0][1]
-            cause = str(error) if isinstance(error, BranchworkerError) else repr(error)
             names = listed([branch.backlog.name for branch, _ in failed])
-            raise NotPublished(f"could not publish {names}: {cause}") from error
+            raise NotPublished(f"could not publish {names}: {cause_of(error)}") from error
 
     def _timed_out(self) -> WaitTimeout:
         failing = next((it for it in self.branches if it.health.error), None)

@@ -36,11 +36,12 @@ class Intake(Generic[R]):
         *,
         author: str | None = None,
         base: str | None = None,
+        expect: str | None = None,
         executable: bool | None = None,
         key: str | None = None,
         cursor: str | None = None,
     ) -> R:
-        edit = Write(path, content, author=author, base=base, executable=executable)
+        edit = Write(path, content, author=author, base=base, expect=expect, executable=executable)
         return self.submit([edit], key=key, cursor=cursor)
 
     def delete(
@@ -49,10 +50,12 @@ class Intake(Generic[R]):
         *,
         author: str | None = None,
         base: str | None = None,
+        expect: str | None = None,
         key: str | None = None,
         cursor: str | None = None,
     ) -> R:
-        return self.submit([Delete(path, author=author, base=base)], key=key, cursor=cursor)
+        edit = Delete(path, author=author, base=base, expect=expect)
+        return self.submit([edit], key=key, cursor=cursor)
 
     def submit(
         self,

@@ -11,7 +11,7 @@ from typing import Any
 
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import to_text
-from branchworker.workers.backlog import Backlog
+from branchworker.workers.backlog import Backlog, Publisher
 from branchworker.workers.branch import Branch
 from branchworker.workers.context import Context
 from branchworker.workers.journal import catalog, intake
@@ -71,6 +71,15 @@ class Registry:
         recovered = self._recover(db, record.id)
         return self._seat(backlog, recovered, remote, record.settings["parent"]).worker
 
+    def publisher_of(self, record: BranchRecord) -> Publisher | None:
+        """Its worker's, or else one that publishes nothing until it is given a job."""
+        if (running := self.worker(record.id)) is not None:
+            return running.publisher
+        if (remote := stored_remote(record)) is None:
+            return None
+        backlog = Backlog(self.context, record, remote.endpoint.url)
+        return MirrorPublisher(backlog, self._lane(remote), record.settings["parent"])
+
     def join(
         self, remote: Remote, name: str, parent: str | None, draft: Policy
     ) -> tuple[Branch, Policy]:
@@ -92,6 +101,7 @@ class Registry:
             assert isinstance(publisher, MirrorPublisher)
             publisher.lane, publisher.position.parent_branch = self._lane(remote), parent
         seat.targets[policy.target] = policy.prefix
+        seat.worker.gate.sharers = len(seat.targets)
         return seat.worker, policy
 
     def open_backlog(
@@ -115,7 +125,9 @@ class Registry:
         self._seats[work_tree, worker.backlog.name] = self._by_id[worker.backlog.id] = seat
 
     def leave(self, worker: Branch, target: str) -> None:
-        del self._by_id[worker.backlog.id].targets[target]
+        targets = self._by_id[worker.backlog.id].targets
+        del targets[target]
+        worker.gate.sharers = len(targets)
         self.retire_idle()
 
     def retire_idle(self) -> None:

@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
@@ -34,8 +35,9 @@ from branchworker.locations import name_for
 from branchworker.registry import Registry
 from branchworker.reports.inspector import Inspector
 from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
-from branchworker.settings import DEFAULT_WINDOW, GitTarget, draft_policy
+from branchworker.settings import DEFAULT_WINDOW, GitTarget, check_on_conflict, draft_policy
 from branchworker.target import Target
+from branchworker.withdrawal import Withdrawals
 from branchworker.workers.branch import Branch
 from branchworker.workers.clock import Clock, SystemClock
 from branchworker.workers.context import Context
@@ -57,7 +59,7 @@ class Service:
     then it waits until a target on its branch is added. A service that is still open when the
     program ends is closed then.
 
-    `context` and `workers` are for branchworker's own use, and may change.
+    `context`, `workers` and `set_suspended` are for branchworker's own use, and may change.
     """
 
     def __init__(
@@ -104,6 +106,7 @@ class Service:
         self._housekeeping = Housekeeping(
             self.context, self._retire_idle_workers, self._registry.mirror
         )
+        self._withdrawals = Withdrawals(self._registry, self._lock, self._housekeeping.erase)
         try:
             self._housekeeping.erasure.finish()
             if resume:
@@ -149,7 +152,7 @@ class Service:
             worker, policy = self._registry.join(
                 target.remote, target.branch, target.parent_branch, target.policy()
             )
-            added = Target(policy, worker, self._folders, self._inspector)
+            added = Target(policy, worker, self._folders, self._inspector.reader)
             self._targets[target.name] = added
             return added
 
@@ -184,7 +187,7 @@ class Service:
             worker, policy, source = open_clone(
                 self._registry, self._folders, watched, draft, options, remote=remote, verify=verify
             )
-            added = Target(policy, worker, self._folders, self._inspector)
+            added = Target(policy, worker, self._folders, self._inspector.reader)
             added.folder = source
             self._targets[draft.target] = added
             if watch:
@@ -219,16 +222,20 @@ class Service:
             waiting = catalog.branches_with_work(db)
         if stranded := [it.name for it in waiting if self._registry.worker(it.id) is None]:
             raise NotPublished(
-                f"an earlier run left edits for {listed(stranded)}; add that target again"
+                f"an earlier run left edits for {listed(stranded)}; add that target again, or"
+                " move or discard them"
             )
 
     def receipt(self, receipt_id: str) -> Receipt:
         return self.context.receipts.find(receipt_id)
 
     def status(
-        self, targets: Sequence[str] | None = None, *, fresh: bool = False
+        self, targets: Sequence[str] | None = None, *, fresh: bool = False, former: bool = True
     ) -> list[TargetStatus]:
-        """With `fresh`, also rescan folders and ask each remote where its branch is."""
+        """With `fresh`, also rescan folders and ask each remote where its branch is.
+
+        Without `former`, here and below, the work of a removed target of the same name is left out.
+        """
         self.context.journal.check_process()
         if fresh:
             named = [it for it in self.targets if targets is None or it.name in targets]
@@ -237,23 +244,64 @@ class Service:
             ]:
                 scan.exception()
         self.context.journal.catch_up()
-        return self._inspector.status(targets, fresh=fresh)
+        return self._inspector.status(targets, fresh=fresh, former=former)
 
     def log(self, targets: Sequence[str] | None = None, *, limit: int = 20) -> list[TargetLog]:
         return self._inspector.log(targets, limit=limit)
 
     def diff(
-        self, targets: Sequence[str] | None = None, *, patches: bool = True
+        self, targets: Sequence[str] | None = None, *, patches: bool = True, former: bool = True
     ) -> list[TargetDiff]:
         """What has been accepted and is not on the remote yet."""
-        return self._inspector.diff(targets, patches=patches)
+        return self._inspector.diff(targets, patches=patches, former=former)
+
+    def discard_pending(self, name: str, *, force: bool = False, former: bool = True) -> int:
+        """Drop a target's unpublished edits, wherever they wait, and return their number.
+
+        A push in doubt is resolved first. With `force`, it is no error if that cannot be done.
+        """
+        since = self._since(name, former)
+        count = 0
+        for branch in self._withdrawals.branches(name, since):
+            count += self._withdrawals.discard(branch, name, since, force=force)
+        self._retire_idle_workers()
+        return count
+
+    def move_pending(self, name: str, *, force: bool = False, former: bool = True) -> int:
+        """Send edits that wait for a target's earlier remote or branch to its present one."""
+        since = self._since(name, former)
+        with self.context.journal.read() as db:
+            target = next(iter(catalog.targets(db, name)), None)
+        if target is None:
+            raise NotFound(f"target {name} has been removed; add it again, with its new place")
+        count = sum(
+            self._withdrawals.move(source, target, since, force=force)
+            for source in self._withdrawals.branches(name, since)
+            if source.id != target.branch
+        )
+        self._retire_idle_workers()
+        return count
+
+    def set_suspended(self, name: str, suspended: bool) -> None:
+        """`Target.suspend` and `resume`, also for a target that this run has not added."""
+        with self._lock:
+            self._check_is_open()
+            branch = self._inspector.records([name])[0].branch
+            if (worker := self._registry.worker(branch)) is None:
+                write = partial(catalog.set_suspended, branch_id=branch, suspended=suspended)
+                self.context.journal.write(write).result()
+                return
+        worker.set_suspended(suspended)
 
     def refused(self, target: str | None = None) -> list[RefusedWrite]:
         with self.context.journal.read() as db:
             return refused.listing(db, target)
 
-    def retry_refused(self, refused_id: int) -> Receipt:
-        """Submit it again, behind all that has been accepted since."""
+    def retry_refused(self, refused_id: int, *, on_conflict: OnConflict | None = None) -> Receipt:
+        """Submit it again, behind all that has been accepted since.
+
+        `on_conflict` takes the place of the target's policy, and of the write's preconditions.
+        """
         with self._lock, self.context.journal.read() as db:
             self._check_is_open()
             branch, policy_id, write = refused.load(db, refused_id)
@@ -264,9 +312,13 @@ class Service:
             policy = catalog.policies(db, branch)[policy_id]
             if current and (current.worker, current.policy.prefix) == (worker, policy.prefix):
                 policy = current.policy
-            submission = Submission(
-                policy, Kind.ATOMIC, write.edits, write.edits[-1].author, write.message
-            )
+            edits = write.edits
+            if on_conflict is not None:
+                draft = policy._replace(on_conflict=check_on_conflict(on_conflict))
+                register = partial(catalog.register_policy, branch_id=branch, draft=draft)
+                policy = self.context.journal.write(register).result()
+                edits = [edit._replace(expect=None) for edit in edits]
+            submission = Submission(policy, Kind.ATOMIC, edits, edits[-1].author, write.message)
             stored = worker.accept(submission, lambda db: refused.take_back(db, refused_id))
         return stored.result()
 
@@ -339,6 +391,11 @@ class Service:
         self.context.journal.check_process()
         folders = [target.folder for target in self.targets if target.folder is not None]
         return Flushing(self._registry.workers, folders, timeout)
+
+    def _since(self, name: str, former: bool) -> int:
+        self._check_is_open()
+        (record,) = self._inspector.records([name])
+        return 0 if former else record.since
 
     def _check_is_open(self) -> None:
         self.context.journal.check_process()

@@ -66,8 +66,7 @@ def draft_policy(
             f"target name {name!r} must be 1 to 128 letters, digits or . _ - @ +,"
             " and start with a letter or a digit"
         )
-    if on_conflict not in get_args(OnConflict):
-        raise InvalidInput(f"on_conflict is merge, overwrite or refuse, not {on_conflict!r}")
+    check_on_conflict(on_conflict)
     silence = seconds(window, "window")
     # Only a limit that was asked for may cut a longer window short.
     age = max(DEFAULT_MAX_WINDOW, silence) if max_window is None else max_window
@@ -75,3 +74,9 @@ def draft_policy(
         0, name, parse_prefix(path), silence, seconds(age, "max_window"), on_conflict,
         check_template(template),
     )  # fmt: skip
+
+
+def check_on_conflict(policy: OnConflict) -> OnConflict:
+    if policy not in get_args(OnConflict):
+        raise InvalidInput(f"on_conflict is merge, keep_both, overwrite or refuse, not {policy!r}")
+    return policy

@@ -2,9 +2,9 @@
 
 import os
 import threading
-import time
 from collections.abc import Awaitable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Literal
 
 from branchworker.admission import WorkClass
@@ -15,7 +15,9 @@ from branchworker.flushing import Flushing
 from branchworker.folders.folder import Folder
 from branchworker.folders.setup import FolderOptions, FolderSetup
 from branchworker.intake import Intake
-from branchworker.reports.inspector import Inspector
+from branchworker.reads.inquiry import Inquiry
+from branchworker.reads.reader import Reader
+from branchworker.reads.view import Freshness, Stale
 from branchworker.workers.branch import Branch
 from branchworker.workers.journal import catalog
 from branchworker.workers.journal.receipts import Receipt
@@ -26,21 +28,21 @@ class Target(Intake[Receipt]):
     """Safe to share between threads. Its calls return once the edits are durable.
 
     `aio` has the same calls for asyncio, where they hold no thread: `await target.aio.write(…)`.
-    `worker`, `policy`, `follow` and `mark_removed` are for branchworker's own use, and may change.
+    `worker`, `policy`, `reader`, `follow` and `mark_removed` are internal, and may change.
     """
 
     def __init__(
-        self, policy: Policy, worker: Branch, folders: FolderSetup, inspector: Inspector
+        self, policy: Policy, worker: Branch, folders: FolderSetup, reader: Reader
     ) -> None:
         super().__init__(policy, self._accept_blocking)
         self.aio: Intake[Awaitable[Receipt]] = Intake(policy, self._accept_async)
         self.name = policy.target
         self.policy = policy
         self.worker = worker
+        self.reader = reader
         self.folder: Folder | None = None
         self._journal = worker.backlog.context.journal
         self._folders = folders
-        self._inspector = inspector
         self._lock = threading.Lock()
         self._removed = False
 
@@ -53,16 +55,16 @@ class Target(Intake[Receipt]):
         with self._journal.read() as db:
             return next((record.cursor for record in catalog.targets(db, self.name)), None)
 
-    def read(self, path: str | os.PathLike[str], *, asked_at: float | None = None) -> bytes | None:
+    def read(self, path: str | os.PathLike[str], *, max_age: Duration = 0) -> bytes | None:
         """The newest accepted edit of a file, or else the remote's. None if there is no file.
 
-        Reads share any fetch that began after `asked_at`, a `time.monotonic()`; by default, now.
+        If the branch's tip was last seen more than `max_age` ago, the remote is asked. Raises
+        GitError if that fails.
         """
-        return self._inspector.read(
-            self.worker.backlog.id,
-            parse_path(path, self.policy.prefix),
-            time.monotonic() if asked_at is None else asked_at,
-        )
+        self._check_is_not_removed()
+        freshness = Freshness(self.reader.now(), seconds(max_age, "max_age"))
+        place = parse_path(path, self.policy.prefix)
+        return self.reader.read(self.worker.backlog.id, place, freshness, lambda it: it.content())
 
     def flush(self, timeout: Duration | None = None) -> None:
         """Like `Service.flush`, for this target's branch."""
@@ -71,6 +73,15 @@ class Target(Intake[Receipt]):
 
     async def flush_async(self, timeout: Duration | None = None) -> None:
         await self._flushing(timeout).run_async()
+
+    def suspend(self) -> None:
+        """Keep accepting edits and stop publishing this target's branch, also after a restart."""
+        self._check_is_open()
+        self.worker.set_suspended(True)
+
+    def resume(self) -> None:
+        self._check_is_open()
+        self.worker.set_suspended(False)
 
     def attach(
         self,
@@ -85,6 +96,7 @@ class Target(Intake[Receipt]):
         """Take in a folder or a single file at each flush. It is never written to."""
         options = FolderOptions.checked(author, exclude, author_from, allow, tracked_only)
         with self._lock:
+            self._check_is_open()
             if self.folder is not None:
                 raise InvalidInput(f"target {self.name} already has the folder {self.folder.path}")
             self.folder = self._folders.plain(folder, self.worker, self.policy, options)
@@ -127,21 +139,44 @@ class Target(Intake[Receipt]):
         patience = None if timeout is None else seconds(timeout, "timeout")
         return Flushing([self.worker], [self.folder] if self.folder else [], patience)
 
-    def _begin(self, submission: Submission) -> Future[Receipt]:
+    def _check_is_not_removed(self) -> None:
+        if self._removed:
+            raise Closed(f"target {self.name} has been removed")
+
+    def _check_is_open(self) -> None:
+        self._journal.check_process()
+        self._check_is_not_removed()
+        if self.worker.gate.is_closed:
+            raise Closed("the service is closed")
+
+    def _inquiry(self) -> Inquiry:
+        return Inquiry(self.reader, self.worker.backlog.id, Freshness(self.reader.now()))
+
+    def _begin(self, submission: Submission, inquiry: Inquiry) -> Future[Receipt]:
+        """Ends with Stale if a precondition cannot be judged without the remote."""
         if self.worker.publisher.two_way and submission.kind is not Kind.SAVE:
             raise InvalidInput(f"target {self.name} is a clone; edit its files instead")
         if submission.kind is Kind.SAVE and self.folder is not None:
             submission.author = submission.author or self.folder.author
+        objection = None
+        if any(edit.expect is not None for edit in submission.edits):
+            objection = partial(
+                inquiry.objection, edits=submission.edits, prefix=self.policy.prefix
+            )
         with self._lock:
-            if self._removed:
-                raise Closed(f"target {self.name} has been removed")
-            return self.worker.accept(submission)
+            self._check_is_not_removed()
+            return self.worker.accept(submission, objection=objection)
 
     def _accept_blocking(self, submission: Submission) -> Receipt:
         self._journal.check_process()
         if submission.kind is Kind.SAVE and self.folder is not None:
             self.folder.scan()  # what was saved a moment ago belongs in this commit
-        return self._begin(submission).result()
+        inquiry = self._inquiry()
+        while True:
+            try:
+                return self._begin(submission, inquiry).result()
+            except Stale as stale:
+                inquiry.catch_up(stale)
 
     async def _accept_async(self, submission: Submission) -> Receipt:
         import asyncio  # slow to load, and only its users need it
@@ -149,4 +184,9 @@ class Target(Intake[Receipt]):
         self._journal.check_process()
         if submission.kind is Kind.SAVE and self.folder is not None:
             await asyncio.wrap_future(self.folder.request_scan(WorkClass.INTERACTIVE))
-        return await asyncio.wrap_future(self._begin(submission))
+        inquiry = self._inquiry()
+        while True:
+            try:
+                return await asyncio.wrap_future(self._begin(submission, inquiry))
+            except Stale as stale:
+                await inquiry.catch_up_async(stale)

@@ -2,21 +2,27 @@
 
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from branchworker.admission import WorkClass
+from branchworker.events.authors import parse_author
 from branchworker.events.durations import Duration, seconds
-from branchworker.events.edits import Delete, Write
+from branchworker.events.edits import DELETED, REGULAR, Delete, Write, check_edit
 from branchworker.events.errors import WaitTimeout
-from branchworker.events.text import to_text
+from branchworker.events.messages import Touched, summarize
+from branchworker.events.paths import parse_branch
+from branchworker.events.text import to_bytes, to_text
 from branchworker.service import Service
-from branchworker.settings import GitTarget
 from branchworker.target import Target
 from branchworker.workers.clock import Timer, TimerQueue
+from branchworker.workers.commits.fast_import import quote
 from branchworker.workers.commits.tree import Tree, differences
+from branchworker.workers.journal.pending import git_date
 from branchworker.workers.journal.receipts import Receipt
 from branchworker.workers.repository import Repository, commit_at, create_bare, resolve
 
@@ -156,13 +162,41 @@ class TemporaryRemote:
         author: str = "Someone Else <else@example.com>",
         message: str | None = None,
     ) -> str | None:
-        """Change the branch as another writer would. None deletes a file."""
+        """Change the branch as plain Git would, with no rule of ours. None deletes a file."""
+        ref, identity = f"refs/heads/{parse_branch(branch)}", to_bytes(parse_author(author))
         edits = [Delete(path) if it is None else Write(path, it) for path, it in files.items()]
-        with tempfile.TemporaryDirectory() as state, Service(state) as other:
-            target = other.add_target(GitTarget("other", self.url, branch))
-            receipt = target.atomic(edits, author=author, message=message)
-            other.flush()
-            return receipt.wait().commit
+        with self._repository.objects() as objects:
+            parent = resolve(objects, ref) or resolve(objects, "HEAD")
+            tree = Tree(objects, parent)
+            changes, touched = [], list[Touched]()
+            for edit in sorted((check_edit(it, b"", "") for it in edits), key=lambda it: it.mode):
+                old, path = tree.file(edit.path), quote(edit.path)
+                if edit.mode == DELETED and old is not None:
+                    changes.append(b"D %s\n" % path)
+                    touched.append(("Delete", edit.path, old.oid))
+                elif edit.mode != DELETED and (old is None or old.oid != edit.oid):
+                    mode = old.mode if old and old.mode in REGULAR else edit.mode
+                    changes.append(b"M %o inline %s\n%s" % (mode, path, _data(edit.content)))
+                    touched.append(("Update" if old else "Add", edit.path, edit.oid))
+        if not changes:
+            return None
+        stream = [
+            b"commit %s\nmark :1\n" % ref.encode(),
+            b"committer %s %s\n" % (identity, git_date(time.time()).encode()),
+            _data(to_bytes(message or summarize(touched)) + b"\n"),
+            b"from %s\n" % parent.encode() if parent else b"",
+            *changes,
+            b"\nget-mark :1\ndone\n",
+        ]
+        command = ["fast-import", "--quiet", "--done"]
+        result = self._repository.git(command, WorkClass.INTERACTIVE, stdin=stream, check=False)
+        if (
+            "Not updating" in result.stderr or "cannot lock ref" in result.stderr
+        ):  # a push came first
+            return self.commit(files, branch=branch, author=author, message=message)
+        if result.returncode:
+            raise result.error()
+        return result.stdout.decode().strip()
 
     def go_offline(self) -> None:
         """Every fetch and push fails until `go_online`."""
@@ -170,3 +204,7 @@ class TemporaryRemote:
 
     def go_online(self) -> None:
         self._repository = Repository(self._repository.git_dir.rename(self.path), None)
+
+
+def _data(content: bytes) -> bytes:
+    return b"data %d\n%s\n" % (len(content), content)

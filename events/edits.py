@@ -1,6 +1,7 @@
 """Edits as callers write them (`Write`, `Delete`) and as workers carry them (`Edit`)."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from hashlib import sha1
 from os import PathLike
@@ -15,7 +16,7 @@ MAX_FILE_BYTES = 100 * 2**20
 MAX_REQUEST_BYTES = 256 * 2**20
 
 ABSENT = "0" * 40
-"""As a `base`: the edit was made where there was no file."""
+"""As `base` or `expect`: there is no file."""
 UNSEEN = "unseen"
 """As a base: made without a look at the branch. It wins, and what it replaces is reported."""
 
@@ -32,15 +33,43 @@ KEEP_MODE = 1  # says nothing about the executable bit, so the branch's stands
 FILTERED = 2  # has been through its clean filter
 IN_LFS = 4  # is a pointer whose object must be uploaded first
 FROM_FOLDER = 8
+PRUNED = 16  # a deletion that a resync chose, which gives way to somebody's edit
+AS_SUBMITTED = 31  # the bits above; those below are the journal's
+LANDED = 32  # the branch has had it already
+OUTDATED = 64  # it may be older than what the branch has, so it replaces nothing
+SUPERSEDED = 128  # its target has since published this path elsewhere
 
 _OBJECT_ID = re.compile("[0-9a-fA-F]{40}")
+
+
+class Expectation(str):
+    """The blobs that a path may hold (`=` and their ids), or may not (`!` and their ids)."""
+
+    @classmethod
+    def one_of(cls, oids: Iterable[str]) -> "Expectation":
+        return cls("=" + " ".join(sorted(oids)))
+
+    @classmethod
+    def none_of(cls, oids: Iterable[str]) -> "Expectation":
+        return cls("!" + " ".join(sorted(oids)))
+
+    def __and__(self, other: "Expectation") -> "Expectation":
+        named = {*self[1:].split(), *other[1:].split()}
+        if self[0] == other[0] == "!":
+            return self.none_of(named)
+        return self.one_of(it for it in named if meets(self, it) and meets(other, it))
+
+
+def meets(expectation: str, found: str) -> bool:
+    return (found in expectation) == expectation.startswith("=")
 
 
 @dataclass(frozen=True, slots=True)
 class Write:
     """Put `content` at `path`. Text is stored as UTF-8, bytes as they are.
 
-    `base` is the blob id that the edit was made from, or `ABSENT`.
+    `base` is the blob id that the edit was made from, and `expect` the one that the path must
+    still hold. Either may be `ABSENT`.
     With `executable=None`, an existing file keeps its mode.
     """
 
@@ -49,6 +78,7 @@ class Write:
     _: KW_ONLY
     author: str | None = None
     base: str | None = None
+    expect: str | None = None
     executable: bool | None = None
 
 
@@ -60,6 +90,7 @@ class Delete:
     _: KW_ONLY
     author: str | None = None
     base: str | None = None
+    expect: str | None = None
 
 
 class Edit(NamedTuple):
@@ -76,7 +107,7 @@ class Edit(NamedTuple):
 
 
 def blob_id(content: bytes) -> str:
-    """The id that Git gives to this content, for use as a `base`."""
+    """The id that Git gives to this content, for use as `base` or `expect`."""
     digest = sha1(b"blob %d\0" % len(content), usedforsecurity=False)
     digest.update(content)
     return digest.hexdigest()
@@ -87,19 +118,22 @@ def check_edit(edit: Write | Delete, prefix: bytes, default_author: str) -> Edit
         raise InvalidInput(f"an edit is a Write or a Delete, not {type(edit).__name__}")
     path = parse_path(edit.path, prefix, writing=isinstance(edit, Write))
     author = parse_author(edit.author) or default_author
-    base = None if edit.base is None else _checked_base(edit.base)
+    base = None if edit.base is None else _checked_id(edit.base, "base")
+    expect = edit.expect
+    if expect is not None and not isinstance(expect, Expectation):
+        expect = Expectation.one_of([_checked_id(expect, "expect")])
     if isinstance(edit, Delete):
-        return Edit(path, author, DELETED, ABSENT, base, 0, b"")
+        return Edit(path, author, DELETED, ABSENT, base, 0, b"", expect)
     content = _checked_content(edit)
     mode = EXECUTABLE if edit.executable else FILE
     flags = KEEP_MODE if edit.executable is None else 0
-    return Edit(path, author, mode, blob_id(content), base, flags, content)
+    return Edit(path, author, mode, blob_id(content), base, flags, content, expect)
 
 
-def _checked_base(base: object) -> str:
-    if not isinstance(base, str) or not _OBJECT_ID.fullmatch(base):
-        raise InvalidInput("base must be a blob id of 40 hexadecimal digits")
-    return base.lower()
+def _checked_id(oid: object, what: str) -> str:
+    if not isinstance(oid, str) or not _OBJECT_ID.fullmatch(oid):
+        raise InvalidInput(f"{what} must be a blob id of 40 hexadecimal digits")
+    return oid.lower()
 
 
 def _checked_content(write: Write) -> bytes:

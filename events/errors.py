@@ -17,6 +17,18 @@ class KeyReused(InvalidInput):
     """An idempotency key came back with different edits."""
 
 
+class PreconditionFailed(BranchworkerError):
+    """`path` holds the blob `found`, which is not what was expected. Nothing was stored."""
+
+    def __init__(self, message: str, path: str, found: str) -> None:
+        super().__init__(message)
+        self.path = path
+        self.found = found
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (str(self), self.path, self.found)
+
+
 class NotFound(BranchworkerError, LookupError):
     """No such target, receipt or refused write."""
 
@@ -43,3 +55,8 @@ class WaitTimeout(NotPublished, TimeoutError):
 
 class StateError(BranchworkerError):
     """The state directory is in use, full, damaged or from a newer release."""
+
+
+def cause_of(error: BaseException) -> str:
+    """An unexpected error is named by its type, since its text alone may say nothing."""
+    return str(error) if isinstance(error, BranchworkerError) else repr(error)

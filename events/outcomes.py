@@ -6,9 +6,9 @@ from typing import Literal
 
 from branchworker.events.text import printable
 
-OnConflict = Literal["merge", "overwrite", "refuse"]
-Status = Literal["committed", "unchanged", "refused", "no_window"]
-Resolution = Literal["merged", "kept_both", "kept_edit", "overwritten", "refused"]
+OnConflict = Literal["merge", "keep_both", "overwrite", "refuse"]
+Status = Literal["committed", "unchanged", "refused", "discarded", "no_window"]
+Resolution = Literal["merged", "kept_both", "kept_edit", "kept_newer", "overwritten", "refused"]
 
 
 class CloseReason(StrEnum):
@@ -41,6 +41,7 @@ class Conflict:
             "merged": "merged with a change on the branch",
             "kept_both": f"changed on both sides; the other version is at {self.copy}",
             "kept_edit": "edited on one side and deleted on the other; the edit was kept",
+            "kept_newer": "is an older version than the branch's, so it was not published",
             "overwritten": "replaced a different version, which stays in the history",
             "refused": "changed on the branch since this edit was made",
         }[self.resolution]

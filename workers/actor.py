@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 import pykka
 
 from branchworker.admission import AdmissionCancelled, GitError, WorkClass, redact
-from branchworker.events.errors import BranchworkerError
+from branchworker.events.errors import NotPublished, cause_of
 from branchworker.events.notices import Failed, IntakePaused, IntakeResumed, WindowClosed
 from branchworker.events.outcomes import CloseReason, Outcome
 from branchworker.workers.backlog import Backlog
@@ -72,6 +72,10 @@ class WhenIdle:
 Message = Accepted | Tick | Settled | Finished | Flush | Sync | WhenIdle
 
 
+class Suspended(NotPublished):
+    pass
+
+
 class Mail(NamedTuple):
     """Stamped when sent, so that a slow mailbox does not change which edits share a window."""
 
@@ -109,28 +113,35 @@ class BranchActor(pykka.ThreadingActor):
         *,
         two_way: bool,
         publishing: bool,
+        health: Health,
     ) -> None:
+        """`health` is its predecessor's, whose failures and retry deadline carry on."""
         super().__init__()
         self._supervisor = supervisor
         self._backlog = backlog
         self._context = context = backlog.context
         self._two_way = two_way
+        retry_in = min((health.retry_at or 0) - context.clock.wall(), context.limits.retry_max)
         self._rules = BranchRules(
             context.limits,
             random.random,
             two_way=two_way,
             closed_through=recovered.closed_through,
             settled_through=recovered.settled_through,
-            backlog=recovered.backlog,
+            backlog=sum(recovered.backlog.values()),
             publishing=publishing,
             paused=recovered.paused,
+            suspended=recovered.suspended,
+            failures=health.failures,
+            retry_at=context.clock.now() + retry_in if health.failures else None,
         )
         for work in recovered.unclosed:
             self._rules.accepted(work)
         self._stored_through = recovered.closed_through
         self._stored: Future[None] | None = None
         self._expiring: Future[None] | None = None  # saves that found no window
-        self._health: Health | None = None
+        self._last_failure = health
+        self._health: Health | None = None  # as stored
         self._now = float("-inf")
         self._timer: Timer | None = None
         self._timer_at = 0.0
@@ -138,6 +149,8 @@ class BranchActor(pykka.ThreadingActor):
         self._only_polling = False
         self._waiters: list[_Waiter] = []
         self._idlers: list[Future[None]] = []
+        if health.paused and not recovered.paused:
+            context.notifier.send(IntakeResumed(*self._origin))
 
     def on_receive(self, message: Mail) -> None:
         self._now = now = max(self._now, message.at)
@@ -201,9 +214,10 @@ class BranchActor(pykka.ThreadingActor):
         rules = self._rules
         retry_in = (rules.retry_at or self._now) - self._now
         kind = error.kind.value if isinstance(error, GitError) else "local"
-        text = redact(str(error) if isinstance(error, BranchworkerError) else repr(error))
+        text = redact(cause_of(error))
         retry_at = self._context.clock.wall() + retry_in
-        self._store_health(Health(text, kind, rules.failures, retry_at, rules.paused))
+        self._last_failure = Health(text, kind, rules.failures, retry_at, rules.paused)
+        self._store_health(self._last_failure)
         self._context.notifier.send(Failed(*self._origin, kind, text, rules.failures, retry_in))
 
     def _carry_out(self, decision: Decision) -> None:
@@ -212,7 +226,7 @@ class BranchActor(pykka.ThreadingActor):
             self._store_windows(decision.closed)
         if decision.expired_saves:
             self._expire_saves(decision.expired_saves)
-        health = self._health if self._health and rules.failures else Health()
+        health = self._last_failure if rules.failures else Health()
         self._store_health(health._replace(paused=rules.paused))
         if decision.pause:
             self._context.notifier.send(IntakePaused(*self._origin, rules.backlog))
@@ -302,6 +316,9 @@ class BranchActor(pykka.ThreadingActor):
             for waiter in self._waiters:
                 if waiter.through <= rules.settled_through:
                     _resolve(waiter.done)
+        if rules.suspended:
+            for waiter in self._waiters:
+                _resolve(waiter.done, Suspended("it is suspended; resume it first"))
         self._waiters = [waiter for waiter in self._waiters if not waiter.done.done()]
         deadline = rules.deadline()
         if not rules.publishing and (deadline is None or deadline > self._context.clock.now()):

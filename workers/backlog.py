@@ -9,6 +9,7 @@ from typing import Protocol
 from branchworker.admission import WorkClass
 from branchworker.events.notices import Conflicted, Published, Refused
 from branchworker.events.outcomes import Commit
+from branchworker.workers.clock import NEVER, Moment
 from branchworker.workers.context import Context
 from branchworker.workers.journal import attempts, overtaken, settlement
 from branchworker.workers.journal.attempts import Attempt, Verdict
@@ -24,6 +25,8 @@ class Backlog:
         self.name = record.name
         self.remote_branch: str | None = None  # a clone may push it under another name
         self.confirmed_tip = record.tip
+        self.confirmed_at = NEVER  # the remote was at that tip then, or later
+        self.inherited_through = 0  # edits up to here were accepted by an earlier run
         self.generation = record.generation
         self.on_settled: Callable[[Settlement], None] = lambda _: None
 
@@ -33,6 +36,7 @@ class Backlog:
         tip: str | None,
         spent: Sequence[Attempt],
         *,
+        as_of: Moment = NEVER,
         restarted: bool = False,
         pushed: bool = True,
         commits: Sequence[Commit] | None = None,
@@ -61,6 +65,7 @@ class Backlog:
 
         def announce(stored: Future[Settlement]) -> None:
             if stored.exception() is None:
+                self.confirmed_at = as_of
                 self._announce(stored.result(), tip)
 
         return context.journal.write(store, then=announce)
@@ -88,6 +93,7 @@ class Job:
     failures: int
     work: WorkClass
     finish: Callable[[Exception | None, bool], None]  # and whether the remote was pushed to
+    only_resolves: bool = False  # find out what became of earlier pushes, and push nothing
 
 
 class Publisher(Protocol):

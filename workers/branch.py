@@ -1,15 +1,15 @@
 """A branch worker from the outside: intake, requests, and restarting its actor after a crash."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from sqlite3 import Connection
 
 import pykka
 
 from branchworker.admission import WorkClass, redact
-from branchworker.events.errors import BranchworkerError, Closed, Paused
+from branchworker.events.errors import BranchworkerError, Closed, Paused, cause_of
 from branchworker.events.notices import Crashed
 from branchworker.events.outcomes import CloseReason
 from branchworker.workers.actor import (
@@ -26,7 +26,7 @@ from branchworker.workers.actor import (
 from branchworker.workers.backlog import Backlog, Job, Publisher
 from branchworker.workers.clock import Timer
 from branchworker.workers.gate import Gate
-from branchworker.workers.journal import intake
+from branchworker.workers.journal import catalog, intake
 from branchworker.workers.journal.catalog import Health
 from branchworker.workers.journal.intake import Recovered, Stored
 from branchworker.workers.journal.receipts import Receipt
@@ -44,8 +44,11 @@ class Branch:
         self.publisher = publisher
         self.health = Health()
         self._context = backlog.context
-        self._gate = Gate(self._context.limits.backlog_budget, recovered.backlog)
-        self._lock = threading.RLock()
+        self.gate = Gate(self._context.limits.backlog_budget, recovered.backlog)
+        self._lock = threading.Condition()
+        self._halting = threading.Lock()
+        self._halted = False
+        self._starts = 0  # only the newest snapshot may start an actor
         self._actor: pykka.ActorRef[BranchActor] | None = None
         self._requests: set[Flush | Sync | WhenIdle] = set()
         self._publishing = False
@@ -53,6 +56,7 @@ class Branch:
         self._crashes = 0
         self._delayed_restart: Timer | None = None
         backlog.on_settled = self._settled
+        backlog.inherited_through = recovered.last_seq
         self.set_health(Health(paused=recovered.paused))
         self._start_actor(recovered)
 
@@ -61,31 +65,39 @@ class Branch:
         return self._publishing
 
     def accept(
-        self, submission: Submission, also: Callable[[Connection], None] | None = None
+        self,
+        submission: Submission,
+        also: Callable[[Connection], None] | None = None,
+        objection: Callable[[Connection], Exception | None] | None = None,
     ) -> Future[Receipt]:
         """Never blocks. The result is there once the edits are durable.
 
         `also` makes other changes to the journal that must stand or fall with these edits.
+        `objection` sees the journal just before them, and gives the error that keeps them out.
         """
         context = self._context
         receipt: Future[Receipt] = Future()
         receipt.set_running_or_notify_cancel()  # a caller who leaves does not take it back
-        cost = submission.cost
+        target, cost = submission.policy.target, submission.cost
 
-        def store(db: Connection) -> Stored:
+        def store(db: Connection) -> Stored | Exception:
+            if (earlier := intake.find_duplicate(db, submission)) is not None:
+                return earlier
+            if objection is not None and (error := objection(db)) is not None:
+                return error
             stored = intake.store(db, self.backlog.id, submission, context.clock.wall())
-            if stored.events is not None and also is not None:
+            if also is not None:
                 also(db)
             return stored
 
-        def acknowledge(result: Future[Stored]) -> None:
-            if (error := result.exception()) is not None:
-                self._gate.release(cost)
-                receipt.set_exception(error)
+        def acknowledge(result: Future[Stored | Exception]) -> None:
+            if isinstance(stored := result.exception() or result.result(), BaseException):
+                self.gate.release({target: cost})
+                receipt.set_exception(stored)
                 return
-            number, public_id, events = result.result()
+            number, public_id, events = stored
             if events is None:
-                self._gate.release(cost)
+                self.gate.release({target: cost})
             else:
                 self.tell(
                     Accepted(
@@ -94,7 +106,7 @@ class Branch:
                         submission.unfinished,
                     )
                 )  # fmt: skip
-            receipt.set_result(context.receipts.issue(number, public_id, submission.policy.target))
+            receipt.set_result(context.receipts.issue(number, public_id, target))
 
         def proceed() -> None:
             context.journal.write(store, then=acknowledge)
@@ -106,7 +118,7 @@ class Branch:
                 receipt.set_exception(error)
 
         # The window of a scan under way cannot close, so waiting for room would never end.
-        self._gate.enter(cost, proceed, refuse, waits=not submission.continues)
+        self.gate.enter(target, cost, proceed, refuse, waits=not submission.continues)
         return receipt
 
     def flush(self, *, give_up: bool, reason: CloseReason = CloseReason.FLUSH) -> Future[None]:
@@ -121,23 +133,61 @@ class Branch:
     def handled(self) -> Future[None]:
         return self._request(WhenIdle(Future(), mailbox_only=True))
 
+    @contextmanager
+    def halted(self) -> Iterator[None]:
+        """With no actor and no publication, so that the backlog may be changed in the journal.
+
+        Edits are still accepted. The next actor reads them, and the change, from there.
+        """
+        with self._halting:
+            with self._lock:
+                self._halted = True
+                self._starts += 1
+            try:
+                self._stop_actor()
+                with self._lock:
+                    self._lock.wait_for(lambda: not self._publishing)
+                yield
+            finally:
+                self._halted = False
+                self._restart()
+                self._context.journal.catch_up()
+        self.handled().exception()  # so that the new actor has set the gate
+
+    def set_suspended(self, suspended: bool) -> None:
+        """When this returns, a suspended branch has no push under way."""
+        branch, journal = self.backlog.id, self._context.journal
+        with journal.read() as db:
+            if catalog.branch(db, branch).suspended == suspended:
+                return
+        with self.halted():
+            journal.write(lambda db: catalog.set_suspended(db, branch, suspended)).result()
+            self.health = Health(paused=self.health.paused)  # no retry is due, or waited for
+        if self.publisher.two_way and not suspended:
+            self.sync(WorkClass.INTERACTIVE, at_once=True)
+
     def close_intake(self) -> None:
-        self._gate.shut(_closed, for_good=True)
+        self.gate.close(_closed)
 
     def stop(self) -> None:
         self.close_intake()
         with self._lock:
             self._stopped = True
-            actor, self._actor = self._actor, None
             requests = list(self._requests)
-            if self._delayed_restart is not None:
-                self._delayed_restart.cancel()
-        if actor is not None:
-            actor.stop(block=False)  # an actor that crashes just now may never answer
-            actor.actor_stopped.wait()
+        self._stop_actor()
         for request in requests:
             with suppress(InvalidStateError):
                 request.done.set_exception(_closed())
+
+    def _stop_actor(self) -> None:
+        with self._lock:
+            actor, self._actor = self._actor, None
+            timer, self._delayed_restart = self._delayed_restart, None
+        if timer is not None:
+            timer.cancel()
+        if actor is not None:
+            actor.stop(block=False)  # an actor that crashes just now may never answer
+            actor.actor_stopped.wait()
 
     # What follows is the supervisor's side, called by the actor and by publishers.
 
@@ -168,9 +218,9 @@ class Branch:
     def set_health(self, health: Health) -> None:
         self.health = health
         if health.paused:
-            self._gate.shut(self._paused)
+            self.gate.pause(self._paused)
         else:
-            self._gate.reopen()
+            self.gate.resume()
 
     def crashed(self, actor: pykka.ActorRef[BranchActor], error: BaseException | None) -> None:
         with self._lock:
@@ -181,7 +231,7 @@ class Branch:
         self._schedule_restart(error or RuntimeError("the actor ended"))
 
     def _schedule_restart(self, error: BaseException) -> None:
-        cause = redact(str(error) if isinstance(error, BranchworkerError) else repr(error))
+        cause = redact(cause_of(error))
         self._context.notifier.send(Crashed(self.backlog.remote, self.backlog.name, cause))
         self._crashes += 1
         if (repeats := self._crashes - _INSTANT_RESTARTS) <= 0:
@@ -189,7 +239,11 @@ class Branch:
             return
         clock, limits = self._context.clock, self._context.limits
         delay = min(limits.retry_initial * 2 ** min(repeats - 1, 32), limits.retry_max)
-        self.health = Health(cause, "local", repeats, clock.wall() + delay, self.health.paused)
+        health = Health(cause, "local", repeats, clock.wall() + delay, self.health.paused)
+        self.health = health
+        self._context.journal.write(
+            lambda db: catalog.set_health(db, self.backlog.id, health), durable=False
+        )
         with self._lock:
             self._delayed_restart = clock.call_at(clock.now() + delay, self._restart_now)
             requests = list(self._requests)
@@ -212,11 +266,15 @@ class Branch:
 
         def resume(snapshot: Future[Recovered]) -> None:
             try:
-                self._start_actor(snapshot.result())
+                with self._lock:
+                    if start == self._starts and not self._halted:
+                        self._start_actor(snapshot.result())
             except Exception as error:
                 if not self._stopped:
                     self._schedule_restart(error)
 
+        with self._lock:
+            start = self._starts = self._starts + 1
         clock = self._context.clock
         self._context.journal.write(
             lambda db: intake.recover(db, self.backlog.id, clock.now(), clock.wall()),
@@ -234,6 +292,7 @@ class Branch:
                 recovered,
                 two_way=self.publisher.two_way,
                 publishing=self._publishing,
+                health=self.health,
             )
             for message in (Tick(), *self._requests):
                 self.tell(message)
@@ -257,13 +316,14 @@ class Branch:
 
     def _settled(self, settled: Settlement) -> None:
         self._crashes = 0
-        self.tell(Settled(settled.through, settled.freed))
-        self._gate.release(settled.freed)
+        self.tell(Settled(settled.through, settled.freed.total()))
+        self.gate.release(settled.freed)
 
     def _finished(self, error: Exception | None, pushed: bool) -> None:
         with self._lock:
             self._publishing = False
             self.tell(Finished(error, pushed))
+            self._lock.notify_all()
 
     def _redelivery(self, submission: Submission, refusal: BranchworkerError) -> Receipt:
         """What was accepted before a pause is still acknowledged when it is sent again."""
@@ -279,7 +339,7 @@ class Branch:
         retry_after = max((health.retry_at or 0) - self._context.clock.wall(), 1.0)
         return Paused(
             f"branch {self.backlog.name} takes no edits until its backlog is published"
-            + (f": {health.error}" if health.error else ""),
+            + f": {health.error or 'it is suspended, or catching up'}",
             retry_after,
         )
 

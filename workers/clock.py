@@ -5,7 +5,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from loguru import logger
 
@@ -36,6 +36,21 @@ class Clock(Protocol):
 
     def call_at(self, deadline: float, callback: Callable[[], None]) -> Timer:
         """Run a callback that does not block, once `now()` has reached the deadline."""
+
+
+class Moment(NamedTuple):
+    """`order` tells which of two came first, even on a clock that stands still."""
+
+    order: int
+    time: float
+
+
+NEVER = Moment(0, float("-inf"))
+_moments = itertools.count(1)
+
+
+def moment(now: float) -> Moment:
+    return Moment(next(_moments), now)
 
 
 class TimerQueue:

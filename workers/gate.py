@@ -1,31 +1,37 @@
 """Credit for a branch's producers. Pykka's mailbox is unbounded, so the bound stands before it."""
 
 import threading
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Mapping
 
 from branchworker.events.errors import BranchworkerError
 
+_Refusal = Callable[[], BranchworkerError]
 _Waiter = tuple[int, Callable[[], None], Callable[[BranchworkerError], None]]
 
 
 class Gate:
-    """Lets work in, first come first served, while the backlog is within the budget.
+    """Lets a target's work in, in order, while the backlog is within the budget.
 
+    Past the budget, a target within its equal share still gets in, so no neighbour can shut it out.
     Waiting holds no thread. Callbacks run under the lock, which keeps their order and means
-    that nothing enters once `shut` has returned.
+    that nothing enters once `close` has returned.
     """
 
-    def __init__(self, budget: int, backlog: int) -> None:
+    def __init__(self, budget: int, backlog: Mapping[str, int]) -> None:
+        self.sharers = 1
         self._budget = budget
-        self._backlog = backlog
+        self._backlog = Counter(backlog)
+        self._total = self._backlog.total()
         self._lock = threading.RLock()
-        self._waiters: deque[_Waiter] = deque()
-        self._refusal: Callable[[], BranchworkerError] | None = None
-        self._for_good = False
+        self._lines: dict[str, deque[_Waiter]] = {}
+        self._closed: _Refusal | None = None
+        self._paused: _Refusal | None = None
+        self._paused_targets: set[str] = set()
 
     def enter(
         self,
+        target: str,
         cost: int,
         proceed: Callable[[], None],
         refuse: Callable[[BranchworkerError], None],
@@ -33,34 +39,71 @@ class Gate:
         waits: bool = True,
     ) -> None:
         with self._lock:
-            if waits or self._refusal is not None:
-                self._waiters.append((cost, proceed, refuse))
-                self._serve()
+            if waits or self._refusal(target) is not None:
+                self._lines.setdefault(target, deque()).append((cost, proceed, refuse))
+                self._serve(target)
             else:
-                self._backlog += cost
+                self._add(target, cost)
                 proceed()
 
-    def release(self, cost: int) -> None:
+    def release(self, costs: Mapping[str, int]) -> None:
+        """A negative cost is work that came in by another way."""
         with self._lock:
-            self._backlog -= cost
-            self._serve()
+            for target, cost in costs.items():
+                self._add(target, -cost)
+            self._serve_all()
 
-    def shut(self, refusal: Callable[[], BranchworkerError], *, for_good: bool = False) -> None:
+    def pause(self, refusal: _Refusal) -> None:
+        """Turn away the targets that are past their share, until `resume`."""
         with self._lock:
-            if not self._for_good:
-                self._refusal, self._for_good = refusal, for_good
-                self._serve()
+            self._paused = refusal
+            self._paused_targets.update(filter(self._is_past_share, self._backlog))
+            self._serve_all()
 
-    def reopen(self) -> None:
+    def resume(self) -> None:
         with self._lock:
-            if not self._for_good:
-                self._refusal = None
+            self._paused = None
+            self._paused_targets.clear()
 
-    def _serve(self) -> None:
-        while self._waiters and (self._refusal or self._backlog <= self._budget):
-            cost, proceed, refuse = self._waiters.popleft()
-            if self._refusal is not None:
-                refuse(self._refusal())
+    def close(self, refusal: _Refusal) -> None:
+        with self._lock:
+            self._closed = refusal
+            self._serve_all()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed is not None
+
+    def is_paused(self, target: str) -> bool:
+        return self._paused is not None and (
+            self.sharers <= 1 or target in self._paused_targets or self._is_past_share(target)
+        )
+
+    def _is_past_share(self, target: str) -> bool:
+        return self._backlog[target] > self._budget / max(self.sharers, 1)
+
+    def _refusal(self, target: str) -> _Refusal | None:
+        return self._closed or (self._paused if self.is_paused(target) else None)
+
+    def _add(self, target: str, cost: int) -> None:
+        self._total += cost
+        self._backlog[target] += cost
+        if not self._backlog[target]:
+            del self._backlog[target]
+
+    def _serve_all(self) -> None:
+        for target in list(self._lines):
+            self._serve(target)
+
+    def _serve(self, target: str) -> None:
+        while line := self._lines.get(target):
+            refusal = self._refusal(target)
+            if refusal is None and self._total > self._budget and self._is_past_share(target):
+                return
+            cost, proceed, refuse = line.popleft()
+            if refusal is not None:
+                refuse(refusal())
             else:
-                self._backlog += cost
+                self._add(target, cost)
                 proceed()
+        self._lines.pop(target, None)

@@ -148,6 +148,10 @@ def contains(objects: pygit2.Repository, tip: str | None, commit_id: str | None)
     return tip is not None and commit_id in objects and objects.descendant_of(tip, commit_id)
 
 
+def identity_of(signature: pygit2.Signature) -> str:
+    return f"{to_text(signature.raw_name)} <{to_text(signature.raw_email)}>"
+
+
 def is_true(setting: str) -> bool:
     return setting.lower() not in ("false", "no", "off", "0", "")
 

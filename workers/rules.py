@@ -7,7 +7,9 @@ Cooldown  The first push goes at once; later ones wait from the last successful 
           everything pending. Only a flush skips the wait.
 Retry     A failure arms one deadline, which replaces the cooldown. New edits do not move it;
           a flush makes one attempt.
-Pause     A failing branch whose backlog passes the budget pauses, until the backlog is gone.
+Suspend   A suspended branch closes windows and publishes nothing.
+Pause     A failing or suspended branch whose backlog passes the budget pauses, until all that it
+          had accepted by the end of its trouble is gone.
 
 Call the method for what happened, then `decide` for what to do and `deadline` for when to
 call it again. Positions are journal sequence numbers.
@@ -90,6 +92,9 @@ class BranchRules:
         backlog: int = 0,
         publishing: bool = False,
         paused: bool = False,
+        suspended: bool = False,
+        failures: int = 0,
+        retry_at: float | None = None,
     ) -> None:
         self._limits = limits
         self._chance = chance
@@ -99,8 +104,10 @@ class BranchRules:
         self.backlog = backlog
         self.publishing = publishing
         self.paused = paused
-        self.failures = 0
-        self.retry_at: float | None = None
+        self.suspended = suspended
+        self.failures = failures
+        self.retry_at = retry_at
+        self._paused_through: int | None = None
         self._cooled_at = float("-inf")
         self._forced = False
         self._sync_wanted = False
@@ -173,14 +180,11 @@ class BranchRules:
             self._forced = False
             if not self.publishing:
                 self.failures, self.retry_at = 0, None
-        elif not self.publishing and (self._forced or now >= self._publish_at()):
+        elif self._may_publish() and (self._forced or now >= self._publish_at()):
             self.publishing = decision.publish = True
             self._forced = self._sync_wanted = False
         decision.record = self._two_way and bool(decision.closed) and not decision.publish
-        if self.paused and self.backlog == 0:
-            self.paused, decision.resume = False, True
-        elif not self.paused and self.failures and self.backlog > self._limits.backlog_budget:
-            self.paused = decision.pause = True
+        self._decide_pause(decision)
         return decision
 
     def deadline(self) -> float | None:
@@ -188,9 +192,22 @@ class BranchRules:
         deadlines = [self._saves[0].at + SAVE_WAIT] if self._saves else []
         if self._window is not None:
             deadlines.append(self._window.expiry()[0])
-        if self._has_work() and not self.publishing:
+        if self._has_work() and self._may_publish():
             deadlines.append(self._publish_at())
         return min(deadlines, default=None)
+
+    def _decide_pause(self, decision: Decision) -> None:
+        """Targets within their share go on writing, so the backlog may never be empty."""
+        stuck = self.failures > 0 or self.suspended
+        if stuck or self._paused_through is None:
+            self._paused_through = self._window.last if self._window else self.closed_through
+        if self.paused and self.settled_through >= self._paused_through:
+            self.paused, decision.resume = False, True
+        elif not self.paused and stuck and self.backlog > self._limits.backlog_budget:
+            self.paused = decision.pause = True
+
+    def _may_publish(self) -> bool:
+        return not self.publishing and not self.suspended
 
     def _has_work(self) -> bool:
         return self.closed_through > self.settled_through or self._sync_wanted

@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from branchworker.cli import doctor, publish, reports, requests, serve
+from branchworker.cli import doctor, pending, publish, reports, requests, serve
 from branchworker.events.errors import BranchworkerError, InvalidInput
 from branchworker.events.text import printable
 
@@ -27,6 +27,9 @@ for _command in (
     requests.save,
     requests.flush,
     requests.refused,
+    pending.pending,
+    pending.suspend,
+    pending.resume,
     doctor.doctor,
 ):
     app.command()(_command)

@@ -10,7 +10,7 @@ from branchworker.events.durations import spoken
 from branchworker.events.text import counted, printable
 
 _Report = dict[str, Any]
-_COLOURS = {"healthy": "green", "waiting": "cyan", "held": "yellow"}
+_COLOURS = {"healthy": "green", "waiting": "cyan", "held": "yellow", "suspended": "yellow"}
 _PATCH_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -55,12 +55,22 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
         due = f"in {spoken(report['next_retry_at'] - now)}"
         failures = counted(report["failures"], "failure")
         yield "next retry", f"{due if report['running'] else 'at the next start'}, after {failures}"
+    if report["suspended"]:
+        yield "suspended", "nothing is published until `branchworker resume`"
+    for old in report["elsewhere"]:
+        yield "elsewhere", f"{elsewhere(old)}; see `branchworker pending`"
     if report["refused"]:
         yield "refused", f"{counted(report['refused'], 'write')}; see `branchworker refused`"
     for problem in report["problems"]:
         yield "problem", problem
     if report["error"]:
         yield "error", report["error"]
+
+
+def elsewhere(old: _Report) -> str:
+    place = f"{old['branch']} of {old['remote'] or 'the earlier remote'}"
+    why = f" ({old['error'].rstrip('.')})" if old["error"] else ""
+    return f"{counted(old['edits'], 'edit')} waiting for {place}{why}"
 
 
 def log(reports: list[_Report]) -> None:

@@ -65,7 +65,7 @@ def _report(
     name: str, source: Path | str, targets: list[str] | None, as_json: bool, **arguments: Any
 ) -> None:
     if isinstance(source, Path):
-        reports = _from_state_dir(source, name, targets, arguments)
+        reports = from_state_dir(source, name, targets, arguments)
     else:
         from branchworker.cli.over_http import fetch_report
 
@@ -77,7 +77,7 @@ def _report(
     raise typer.Exit(any(report["error"] for report in reports))
 
 
-def _from_state_dir(
+def from_state_dir(
     state_dir: Path, name: str, targets: list[str] | None, arguments: dict[str, Any]
 ) -> Any:
     from branchworker.control import NotRunning, ask

@@ -9,6 +9,7 @@ import typer
 
 from branchworker.cli.locate import locate
 from branchworker.cli.options import AsJson, Config, StateDir, Targets, Where
+from branchworker.cli.performing import perform
 from branchworker.events.errors import BranchworkerError, InvalidInput
 from branchworker.events.text import listed, printable
 
@@ -71,6 +72,9 @@ def refused(
     folder: Where = None,
     retry: Annotated[int | None, typer.Option(metavar="ID", help="Submit this one again.")] = None,
     discard: Annotated[int | None, typer.Option(metavar="ID", help="Drop this one.")] = None,
+    on_conflict: Annotated[
+        str | None, typer.Option(metavar="POLICY", help="With --retry: overwrite or keep_both.")
+    ] = None,
     state_dir: StateDir = None,
     config: Config = None,
     as_json: AsJson = False,
@@ -80,9 +84,10 @@ def refused(
     if retry is not None and discard is not None:
         raise InvalidInput("give --retry or --discard, not both")
     if retry is not None:
-        _show(_run(state_dir, config, "retry", retry), as_json)
+        outcome = perform(state_dir, config, "retry", refused_id=retry, on_conflict=on_conflict)
+        _show(outcome, as_json)
     elif discard is not None:
-        _run(state_dir, config, "discard", discard)
+        perform(state_dir, config, "discard", refused_id=discard)
         typer.echo(f"Discarded {discard}")
     else:
         _list_refused(state_dir, as_json)
@@ -103,30 +108,11 @@ def _list_refused(state_dir: Path, as_json: bool) -> None:
         typer.echo("Nothing is set aside")
 
 
-def _run(state_dir: Path, config: Path | None, command: str, refused_id: int) -> Any:
-    from branchworker.control import Commands, NotRunning, ask
-
-    try:
-        return ask(state_dir, command, refused_id=refused_id)
-    except NotRunning:
-        from branchworker.service import Service
-
-        options = {}
-        if config is not None:  # for its committer
-            from branchworker.server.config import load
-
-            options = load(config).service_options
-        service = Service(state_dir, resume=False, **options)
-        try:
-            return getattr(Commands(service), command)(refused_id)
-        finally:
-            service.close(flush=False)
-
-
 def _show(outcome: dict[str, Any], as_json: bool) -> None:
     lines = {
         "committed": f"Published {(outcome['commit'] or '')[:7]}",
         "unchanged": "Nothing changed",
+        "discarded": "Discarded before it was published",
         "no_window": "Nothing to save: there are no uncommitted edits",
         "refused": f"Refused: {outcome['reason']}",
     }

@@ -74,7 +74,7 @@ class Ledger:
         with self.journal.read() as db:
             self.head = baseline.clone_head(db, folder)
             newest = attempts.load(db, backlog.id, newest=1)
-            self.recorded_through = _recorded_through(db, backlog.id)
+            self.recorded_through = attempts.recorded_through(db, backlog.id)
         self._doubtful = next((attempt for attempt in newest if not attempt.in_clone), None)
 
     @contextmanager
@@ -326,8 +326,3 @@ class Ledger:
                 for path, before, _ in differences(objects, move.old, move.new)
                 if path in lagging and not git_problem(path)  # which no index can hold
             }
-
-
-def _recorded_through(db: Connection, branch: int) -> int:
-    recorded = [it for it in attempts.load(db, branch, newest=2) if it.in_clone]
-    return recorded[-1].verdicts[-1].last if recorded else 0

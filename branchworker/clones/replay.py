@@ -6,12 +6,12 @@ from typing import NamedTuple
 import pygit2
 from pygit2.enums import SortMode
 
-from branchworker.events.edits import ABSENT, DELETED, FILTERED, KEEP_MODE, REGULAR
+from branchworker.events.edits import ABSENT, DELETED, FILTERED, FROM_FOLDER, KEEP_MODE, REGULAR
 from branchworker.events.outcomes import Commit
 from branchworker.events.text import to_text
 from branchworker.workers.commits.tree import Entry, differences
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
-from branchworker.workers.repository import commit_at, contains
+from branchworker.workers.repository import commit_at, contains, identity_of
 from branchworker.workers.submissions import Kind, Policy
 
 
@@ -96,7 +96,7 @@ def edits_between(objects: pygit2.Repository, old: str | None, new: str) -> list
 def as_edit(path: bytes, before: Entry | None, after: Entry | None) -> StoredEdit:
     """With KEEP_MODE, a change of content does not undo the other side's chmod."""
     keeps_mode = before and after and before.mode == after.mode and after.mode in REGULAR
-    flags = FILTERED | (KEEP_MODE if keeps_mode else 0)
+    flags = FROM_FOLDER | FILTERED | (KEEP_MODE if keeps_mode else 0)
     base = before.oid if before else ABSENT
     return StoredEdit(None, path, *(after or (DELETED, ABSENT)), base, flags, 0)
 
@@ -111,7 +111,7 @@ def history(objects: pygit2.Repository, tip: str | None, hidden: list[str]) -> l
 
 
 def author_of(commit: pygit2.Commit) -> str:
-    return f"{to_text(commit.author.raw_name)} <{to_text(commit.author.raw_email)}>"
+    return identity_of(commit.author)
 
 
 def _message(commit: pygit2.Commit) -> str:

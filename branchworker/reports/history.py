@@ -4,15 +4,15 @@ import os
 
 from branchworker.events.outcomes import Commit
 from branchworker.events.text import to_text
-from branchworker.reports.views import WORK, View
+from branchworker.reads.sources import WORK, Source
 from branchworker.workers.submissions import Policy
 
 
-def commits_of(view: View, policy: Policy, limit: int) -> list[Commit]:
+def commits_of(source: Source, policy: Policy, limit: int) -> list[Commit]:
     """As far back as the local history goes, which for a mirror begins at first contact."""
-    if limit < 1 or (tip := view.local() or view.published(depth=limit + 1)) is None:
+    if limit < 1 or (tip := source.local() or source.published(depth=limit + 1)) is None:
         return []
-    repository = view.repository
+    repository = source.repository
     options = [f"--max-count={limit + 1}", "--no-show-signature", "--no-follow", "-z"]
     pathspec = [f":(literal){os.fsdecode(policy.prefix)}"] if policy.prefix else []
     listing = repository.git(

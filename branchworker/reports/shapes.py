@@ -5,12 +5,25 @@ from typing import Literal
 
 from branchworker.events.outcomes import Commit
 
+State = Literal["paused", "failing", "suspended", "held", "waiting", "healthy"]  # the worst first
+
 
 @dataclass(frozen=True, slots=True)
 class OpenWindow:
     author: str | None
     edits: int
     opened_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Elsewhere:
+    """Edits that wait for a remote or a branch that the target had when it accepted them."""
+
+    remote: str
+    branch: str
+    edits: int
+    paths: list[str]  # the first hundred
+    error: str | None  # why they do not go out
 
 
 @dataclass(slots=True)
@@ -20,7 +33,7 @@ class TargetStatus:
     branch: str
     path: str
     folder: str | None
-    state: Literal["healthy", "waiting", "held", "failing", "paused"]
+    state: State
     running: bool
     window: OpenWindow | None
     unpublished_edits: int
@@ -36,6 +49,8 @@ class TargetStatus:
     refused: int
     problems: list[str]
     cursor: str | None
+    suspended: bool
+    elsewhere: list[Elsewhere]  # counted among the unpublished edits
     remote_head: str | None = None  # only in a fresh status
     error: str | None = None  # why the remote could not be asked
 

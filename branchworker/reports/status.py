@@ -1,52 +1,90 @@
-"""A target's status, from the journal alone."""
+"""A target's status, from the journal and from what only a running worker knows."""
 
 import os
+from collections.abc import Callable
+from dataclasses import dataclass
 from sqlite3 import Connection
 
 from branchworker.events.text import to_text
-from branchworker.reports.shapes import OpenWindow, TargetStatus
-from branchworker.workers.journal import baseline, catalog
-from branchworker.workers.journal.catalog import TargetRecord
+from branchworker.reports.shapes import Elsewhere, OpenWindow, State, TargetStatus
+from branchworker.workers.branch import Branch
+from branchworker.workers.journal import baseline, catalog, pending
+from branchworker.workers.journal.catalog import BranchRecord, TargetRecord, Unpublished
 from branchworker.workers.tracker import STALL_AFTER
 
+_MOST_PATHS = 100
 
-def status_of(db: Connection, record: TargetRecord, *, running: bool, now: float) -> TargetStatus:
-    name = record.policy.target
-    branch = catalog.branch(db, record.branch)
-    health = branch.health
-    folder = None if record.folder is None else baseline.folder(db, record.folder)
-    problems = folder.problems if folder else []
-    work = catalog.unpublished(db, branch, name)
-    refused = catalog.refused_count(db, record.branch, name)
-    return TargetStatus(
-        target=name,
-        remote=branch.settings["url"],
-        branch=branch.settings.get("branch", branch.name),
-        path=to_text(record.policy.prefix).removesuffix("/"),
-        folder=os.fsdecode(folder.root) if folder else None,
-        state=(
-            "paused" if health.paused
+
+@dataclass(frozen=True, slots=True)
+class Statuses:
+    db: Connection
+    worker: Callable[[int], Branch | None]
+    runs_elsewhere: bool  # another process owns the journal
+    now: float
+
+    def of(self, record: TargetRecord, since: int) -> TargetStatus:
+        db, name = self.db, record.policy.target
+        branch, worker = catalog.branch(db, record.branch), self.worker(record.branch)
+        health = worker.health if worker else branch.health  # a full disk keeps it from the journal
+        folder = None if record.folder is None else baseline.folder(db, record.folder)
+        problems = folder.problems if folder else []
+        work = catalog.unpublished(db, branch, name, since)
+        awaited = catalog.branches_awaited_by(db, name, since)
+        others = [catalog.branch(db, it) for it in awaited if it != branch.id]
+        left = [catalog.unpublished(db, it, name, since) for it in others]
+        elsewhere = [self._elsewhere(*it, name, since) for it in zip(others, left, strict=True)]
+        oldest = min((it.oldest for it in (work, *left) if it.oldest is not None), default=None)
+        refused = catalog.refused_count(db, name)
+        state: State = (
+            "paused" if (worker.gate.is_paused(name) if worker else health.paused)
             else "failing" if health.failures
-            else "held" if problems or refused
-            else "waiting" if work.oldest is not None
+            else "suspended" if branch.suspended
+            else "held" if problems or refused or any(it.error for it in elsewhere)
+            else "waiting" if oldest is not None
             else "healthy"
-        ),
-        running=running,
-        window=(
-            None if work.window_opened is None
-            else OpenWindow(work.window_author or None, work.window_edits, work.window_opened)
-        ),
-        unpublished_edits=work.edits,
-        unpublished_bytes=work.size,
-        unpublished_age=None if work.oldest is None else max(now - work.oldest, 0),
-        head=branch.tip,
-        last_push_at=branch.pushed_at,
-        last_error=health.error,
-        error_kind=health.error_kind,
-        failures=health.failures,
-        next_retry_at=health.retry_at,
-        stalled=health.failures >= STALL_AFTER or any(" has stalled: " in it for it in problems),
-        refused=refused,
-        problems=problems,
-        cursor=record.cursor,
-    )  # fmt: skip
+        )  # fmt: skip
+        return TargetStatus(
+            target=name,
+            remote=branch.settings["url"],
+            branch=branch.settings.get("branch", branch.name),
+            path=to_text(record.policy.prefix).removesuffix("/"),
+            folder=os.fsdecode(folder.root) if folder else None,
+            state=state,
+            running=self._is_running(branch),
+            window=(
+                None
+                if work.window_opened is None
+                else OpenWindow(work.window_author or None, work.window_edits, work.window_opened)
+            ),
+            unpublished_edits=sum(it.edits for it in (work, *left)),
+            unpublished_bytes=sum(it.size for it in (work, *left)),
+            unpublished_age=None if oldest is None else max(self.now - oldest, 0),
+            head=branch.tip,
+            last_push_at=branch.pushed_at,
+            last_error=health.error,
+            error_kind=health.error_kind,
+            failures=health.failures,
+            next_retry_at=health.retry_at,
+            stalled=health.failures >= STALL_AFTER
+            or any(" has stalled: " in it for it in problems),
+            refused=refused,
+            problems=problems,
+            cursor=record.cursor,
+            suspended=branch.suspended,
+            elsewhere=elsewhere,
+        )
+
+    def _elsewhere(
+        self, branch: BranchRecord, work: Unpublished, name: str, since: int
+    ) -> Elsewhere:
+        paths = sorted(pending.paths_of(self.db, branch.id, name, since))[:_MOST_PATHS]
+        error = (
+            "that branch is suspended" if branch.suspended
+            else branch.health.error if self._is_running(branch)
+            else "nothing is publishing to that branch"
+        )  # fmt: skip
+        url = branch.settings["url"]
+        return Elsewhere(url, branch.name, work.edits, list(map(to_text, paths)), error)
+
+    def _is_running(self, branch: BranchRecord) -> bool:
+        return self.runs_elsewhere or self.worker(branch.id) is not None

@@ -1,13 +1,14 @@
 """What a target has accepted and the remote does not have yet, as patches."""
 
 from sqlite3 import Connection
+from typing import Literal
 
 import pygit2
 
 from branchworker.events.edits import ABSENT, DELETED, KEEP_MODE, SUBMODULE
 from branchworker.events.text import printable, to_text
+from branchworker.reads.view import ANY_AGE, View
 from branchworker.reports.shapes import FileDiff
-from branchworker.reports.views import View
 from branchworker.workers.commits.tree import Entry, Tree, differences
 from branchworker.workers.journal import pending
 from branchworker.workers.journal.catalog import TargetRecord
@@ -17,47 +18,27 @@ _LARGEST_PATCHED = 2**20
 _PATCH_BUDGET = 16 * 2**20  # past it, files are listed without their patches
 
 
-def files_of(db: Connection, view: View, record: TargetRecord, *, patches: bool) -> list[FileDiff]:
-    work = pending.of_target(db, record.branch, record.policy.target)
-    local = view.local()
-    if not work and local is None:
-        return []
-    tip = view.published()
-    with view.repository.objects() as objects:
-        tree = Tree(objects, tip)
-        wanted = {
-            path: _as_edit(path, after)
-            for path, _, after in (differences(objects, tip, local) if local else ())
-        }
-        for prunes, edits in work:
-            if prunes:
-                present = tree.files_below(record.policy.prefix.removesuffix(b"/"))
-                wanted = {path: _as_edit(path, None) for path, _ in present}
-            wanted |= {edit.path: edit for edit in edits if not edit.is_void}
-        pairs = [(tree.file(path), edit) for path, edit in sorted(wanted.items())]
-        changed = [(before, edit) for before, edit in pairs if _differs(before, edit)]
-        if patches:
-            view.get_blobs({old.oid for old, _ in changed if old and old.mode != SUBMODULE})
-        files, budget = [], _PATCH_BUDGET if patches else 0
-        for before, edit in changed:
-            patch = _patch(db, objects, before, edit) if budget > 0 else ""
-            budget -= len(patch)
-            files.append(
-                FileDiff(
-                    to_text(edit.path),
-                    "added"
-                    if before is None
-                    else "deleted"
-                    if edit.mode == DELETED
-                    else "modified",
-                    patch,
-                )
-            )
-        return files
+def files_of(view: View, record: TargetRecord, since: int, *, patches: bool) -> list[FileDiff]:
+    paths = view.touched(record.policy.target, record.policy.prefix, since)
+    if (local := view.source.local()) is not None:  # a clone's own commits are unpublished too
+        tree = Tree(view.objects, published := view.source.published())
+        paths.update(path for path, _, _ in differences(view.objects, published, local))
+    elif paths:
+        tree = view.tree
+    pairs = ((tree.file(path), view.file(path, ANY_AGE)) for path in sorted(paths))
+    changed = [(before, edit) for before, edit in pairs if _differs(before, edit)]
+    if patches:
+        view.source.get_blobs({old.oid for old, _ in changed if old and old.mode != SUBMODULE})
+    files, budget = [], _PATCH_BUDGET if patches else 0
+    for before, edit in changed:
+        patch = _patch(view.db, view.objects, before, edit) if budget > 0 else ""
+        budget -= len(patch)
+        files.append(FileDiff(to_text(edit.path), _change(before, edit), patch))
+    return files
 
 
-def _as_edit(path: bytes, entry: Entry | None) -> StoredEdit:
-    return StoredEdit(None, path, *(entry or (DELETED, ABSENT)), None, 0, 0)
+def _change(before: Entry | None, edit: StoredEdit) -> Literal["added", "modified", "deleted"]:
+    return "added" if before is None else "deleted" if edit.mode == DELETED else "modified"
 
 
 def _differs(before: Entry | None, edit: StoredEdit) -> bool:

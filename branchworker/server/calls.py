@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar, get_origin
 from urllib.parse import parse_qsl, unquote
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -26,6 +26,7 @@ from branchworker.server.privacy import TenantView
 from branchworker.server.protocol import Http
 from branchworker.server.replies import Rejected, busy, forbidden, reply
 from branchworker.server.room import Owner
+from branchworker.server.spool import Spool
 from branchworker.server.tenants import Tenant, Tenants
 from branchworker.server.validation import M, blaming, validated
 from branchworker.service import Service
@@ -52,6 +53,7 @@ class Parts:
     body_threads: Executor  # apart from the others, which may be waiting for a remote
     connections: Connections
     rooms: Rooms = field(default_factory=Rooms)
+    spools: WeakKeyDictionary[Target, Spool] = field(default_factory=WeakKeyDictionary)
     turns: WeakValueDictionary[Any, asyncio.Semaphore] = field(default_factory=WeakValueDictionary)
 
 
@@ -163,8 +165,17 @@ class Call:
                     raise InvalidInput(f"{printable(name[:200])}: has two values; give one")
             return validated(model, values)
 
-    def body(self, target: Target) -> Body:
-        return Body(self.request, self.parts.rooms, Owner(target.name, target.worker.backlog.id))
+    async def store(
+        self, target: Target, send: Callable[[bytes], Awaitable[T]], limit: int, what: str
+    ) -> T:
+        """Once this returns, the body is on disk and no longer in memory.
+
+        `send` checks and hashes the edits, which for a large body would hold up every request.
+        """
+        owner = Owner(target.name, target.worker.backlog.id)
+        with Body(self.request, self.parts.rooms, owner) as body:
+            content = await body.read(limit, what)
+            return await (await self.digested(content, send, raw=self.request.method == "PUT"))
 
     async def small_json(self, model: type[M]) -> M:
         return await self.digested(await small_body(self.request), partial(parsed, model=model))

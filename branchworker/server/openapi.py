@@ -14,8 +14,9 @@ from branchworker.server.shapes import Problem
 _Json = dict[str, Any]
 
 _HEADERS = {
-    "If-Match": "The ETag that the edit was made from. `on_conflict` decides if it is outdated.",
-    "If-None-Match": "On a write, `*`: the edit was made where there was no file.",
+    "If-Match": "`*` or ETags. Unless the file is one of them, the answer is 412.",
+    "If-None-Match": "`*` or ETags. If the file is one of them, a write gets 412 and a read 304.",
+    "Cache-Control": "`max-age=N`: the remote is not asked if it was within N seconds.",
     "Idempotency-Key": "A request with a key seen in the last 24 hours gets the first receipt.",
 }
 _ERRORS = {

@@ -8,10 +8,10 @@ from typing import get_args
 
 from branchworker import admission
 from branchworker.events.text import counted
-from branchworker.reports.shapes import TargetStatus
+from branchworker.reports.shapes import State, TargetStatus
 from branchworker.server.activity import Activity, Pushed, Sample
 from branchworker.server.privacy import TenantView
-from branchworker.server.shapes import OverviewQuery, State
+from branchworker.server.shapes import OverviewQuery
 from branchworker.server.tenants import Tenant, Tenants
 from branchworker.service import Service
 
@@ -79,7 +79,9 @@ class Overviews:
 
     def for_tenant(self, tenant: Tenant, query: OverviewQuery) -> Overview:
         view = TenantView(tenant)
-        lines = _lines([view.status(it) for it in self._service.status([tenant.name])])
+        lines = _lines(
+            [view.status(it) for it in self._service.status([tenant.name], former=False)]
+        )
         commits = [
             replace(it, remote="")
             for it in list(self._activity.commits)
@@ -138,6 +140,14 @@ def _why(status: TargetStatus) -> str | None:
         return None
     if status.state in ("paused", "failing"):
         return status.last_error or "Its backlog is full"
+    if status.suspended:
+        return "Suspended; edits are accepted, and go out once it is resumed"
+    if status.elsewhere:
+        old = status.elsewhere[0]
+        place = f"{old.branch} of {old.remote or 'its earlier remote'}"
+        return (
+            f"{counted(old.edits, 'edit')} of {status.target} still for {place}, to move or discard"
+        )
     if status.problems:
         return status.problems[0]
     if status.refused:

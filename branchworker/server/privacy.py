@@ -28,7 +28,9 @@ from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
 from branchworker.server.shapes import fields_of
 from branchworker.server.tenants import Tenant
 from branchworker.server.verdicts import Masking
+from branchworker.withdrawal import InDoubt
 from branchworker.workers.journal import catalog, refused
+from branchworker.workers.journal.receipts import Receipt
 
 _A_VERDICT = "the remote refused"
 _ASK = "; the admin can see the details"
@@ -45,7 +47,11 @@ _FAILURES = {
 
 def error_text(error: Exception) -> str:
     if isinstance(error, Paused):
-        return "the branch is failing, and takes no edits until its backlog is published"
+        return (
+            "the branch is failing or suspended, and takes no more until its backlog is published"
+        )
+    if isinstance(error, InDoubt):
+        return f"a push may have landed, so nothing was changed; try again, or force it{_ASK}"
     if isinstance(error, NotPublished):
         return f"not everything is published yet{_ASK}"
     if isinstance(error, GitError):
@@ -69,7 +75,8 @@ class TenantView:
         """Blocks."""
         if status.refused:
             status = replace(status, refused=len(self.refused()))
-            if status.state == "held" and not (status.refused or status.problems):
+            stuck = any(it.error for it in status.elsewhere)
+            if status.state == "held" and not (status.refused or status.problems or stuck):
                 status.state = "healthy" if status.unpublished_age is None else "waiting"
         if self._prefix:  # a target at the root has its branch to itself
             status = replace(status, head=None, remote_head=None, last_push_at=None)
@@ -80,6 +87,9 @@ class TenantView:
             last_error=status.last_error and _failure(status.error_kind),
             problems=[_FOLDER_TROUBLE] if status.problems else [],
             error=status.error and _UNREADABLE,
+            elsewhere=[
+                replace(it, remote="", error=it.error and _failure(None)) for it in status.elsewhere
+            ],
         )
 
     def log(self, log: TargetLog) -> TargetLog:
@@ -98,9 +108,7 @@ class TenantView:
         """Blocks. What a former target of the same name left elsewhere is the admin's."""
         name, backlog = self._tenant.name, self._tenant.target.worker.backlog
         with backlog.context.journal.read() as db:
-            writes = refused.listing(db, name)
-            if len(writes) > catalog.refused_count(db, backlog.id, name):
-                writes = [it for it in writes if refused.load(db, it.id)[0] == backlog.id]
+            writes = refused.listing(db, name, backlog.id)
         own = (it for it in writes if all(map(self.owns, it.paths)))
         return [replace(it, reason=self._reason(it.reason)) for it in own]
 
@@ -130,6 +138,11 @@ class TenantView:
         shown = fields_of(notice) | changes
         del shown["remote"]
         return shown
+
+    def was_given(self, receipt: Receipt) -> bool:
+        """Rather than an earlier target of the same name."""
+        with self._tenant.target.worker.backlog.context.journal.read() as db:
+            return any(receipt.is_after(it.since) for it in catalog.targets(db, receipt.target))
 
     def owns(self, path: str) -> bool:
         return path.startswith(self._prefix)

@@ -35,7 +35,7 @@ async def get_health(call: Call, _: None) -> Response:
 
 async def get_status(call: Call, query: StatusQuery) -> Response:
     def ask() -> list[TargetStatus]:
-        reports = call.parts.service.status(names, fresh=query.fresh)
+        reports = call.parts.service.status(names, fresh=query.fresh, former=call.is_admin)
         return list(map(view.status, reports)) if view else reports
 
     names, view = call.names(query.target), call.view
@@ -49,7 +49,8 @@ async def get_log(call: Call, query: LogQuery) -> Response:
 
 
 async def get_diff(call: Call, query: DiffQuery) -> Response:
-    ask = partial(call.parts.service.diff, call.names(query.target), patches=query.patches)
+    names = call.names(query.target)
+    ask = partial(call.parts.service.diff, names, patches=query.patches, former=call.is_admin)
     view = call.view
     return await call.report(lambda: list(map(view.diff, ask())) if view else ask())
 

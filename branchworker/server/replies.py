@@ -39,6 +39,7 @@ def busy(cause: str) -> Rejected:
 _STATUSES: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.TooLarge, 413, "too_large"),
     (errors.KeyReused, 409, "key_reused"),
+    (errors.PreconditionFailed, 412, "precondition_failed"),
     (errors.InvalidInput, 400, "invalid_input"),
     (errors.NotFound, 404, "not_found"),
     (Configured, 409, "configured"),

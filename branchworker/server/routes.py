@@ -9,13 +9,12 @@ from starlette.responses import Response
 from branchworker.admission import Snapshot
 from branchworker.events.outcomes import RefusedWrite
 from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
-from branchworker.server import reading, shapes, writing
+from branchworker.server import answers, files, reading, shapes, unpublished, writing
 from branchworker.server.calls import Call
 from branchworker.server.config import TargetSettings
+from branchworker.server.files import BYTES
 from branchworker.server.overview import Overview
 from branchworker.server.shapes import Done, Query, ReceiptReply, TargetReply, WaitQuery
-
-BYTES = "application/octet-stream"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,16 +38,19 @@ _TARGET = _API + "/targets/{name}"
 _FILE = _TARGET + "/files/{path}"
 _KEY = ("Idempotency-Key",)
 _CONDITIONS = ("If-Match", "If-None-Match", *_KEY)
-_RECEIPTS = dict.fromkeys((200, 202, 412, 422), ReceiptReply)
+_RECEIPTS = {
+    **dict.fromkeys((200, 202, 422), ReceiptReply),
+    **dict.fromkeys((409, 412), ReceiptReply | shapes.Problem),  # after a wait, or at once
+}
 
 # Routes are tried in this order, so the busiest comes first.
 OPERATIONS = (
-    Operation("PUT", _FILE, writing.put_file, "Write a file", _RECEIPTS,
+    Operation("PUT", _FILE, files.put_file, "Write a file", _RECEIPTS,
               query=shapes.WriteQuery, body=BYTES, headers=_CONDITIONS),
-    Operation("DELETE", _FILE, writing.delete_file, "Delete a file", _RECEIPTS,
+    Operation("DELETE", _FILE, files.delete_file, "Delete a file", _RECEIPTS,
               query=shapes.DeleteQuery, headers=_CONDITIONS),
-    Operation("GET", _FILE, writing.get_file, "Read a file's newest accepted version",
-              {200: BYTES, 304: None}, headers=("If-None-Match",)),
+    Operation("GET", _FILE, files.get_file, "Read a file's newest accepted version",
+              {200: BYTES, 304: None}, headers=("If-Match", "If-None-Match", "Cache-Control")),
     Operation("POST", _TARGET + "/edits", writing.post_edits, "Send many edits", _RECEIPTS,
               query=WaitQuery, body=shapes.EditsBody, headers=_KEY),
     Operation("POST", _TARGET + "/resync", writing.post_resync, "Match a snapshot", _RECEIPTS,
@@ -57,13 +59,24 @@ OPERATIONS = (
               query=WaitQuery, body=shapes.SaveBody, headers=_KEY),
     Operation("POST", _TARGET + "/flush", writing.post_flush, "Publish the branch now",
               {200: Done}, query=shapes.FlushQuery, body=shapes.FlushQuery),
-    Operation("GET", _TARGET + "/refused", writing.get_refused, "List writes that were set aside",
-              {200: list[RefusedWrite]}, query=shapes.RefusedQuery),
-    Operation("POST", _TARGET + "/refused/{id}/retry", writing.retry_refused,
-              "Submit a refused write again", _RECEIPTS, query=WaitQuery),
-    Operation("DELETE", _TARGET + "/refused/{id}", writing.discard_refused,
+    Operation("GET", _TARGET + "/refused", unpublished.get_refused,
+              "List writes that were set aside", {200: list[RefusedWrite]},
+              query=shapes.RefusedQuery),
+    Operation("POST", _TARGET + "/refused/{id}/retry", unpublished.retry_refused,
+              "Submit a refused write again", _RECEIPTS, query=shapes.RetryQuery),
+    Operation("DELETE", _TARGET + "/refused/{id}", unpublished.discard_refused,
               "Discard a refused write", {200: Done}),
-    Operation("GET", _API + "/receipts/{id}", writing.get_receipt, "Look up a receipt",
+    Operation("DELETE", _TARGET + "/pending", unpublished.discard_pending,
+              "Discard the edits that are not published yet", {200: shapes.Withdrawn},
+              query=shapes.PendingQuery),
+    Operation("POST", _TARGET + "/pending/move", unpublished.move_pending,
+              "Move edits that wait for an earlier remote or branch",
+              {200: shapes.Withdrawn}, query=shapes.PendingQuery),
+    Operation("POST", _TARGET + "/suspend", unpublished.suspend,
+              "Stop publishing the branch, and keep accepting edits", {200: Done}),
+    Operation("POST", _TARGET + "/resume", unpublished.resume, "Publish the branch again",
+              {200: Done}),
+    Operation("GET", _API + "/receipts/{id}", answers.get_receipt, "Look up a receipt",
               {200: ReceiptReply}, query=WaitQuery),
     Operation("GET", _API + "/status", reading.get_status, "Show the state of targets",
               {200: list[TargetStatus]}, query=shapes.StatusQuery),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     ConfigDict,
     Field,
     PlainValidator,
@@ -17,11 +18,10 @@ from pydantic import (
 
 from branchworker.events.edits import Delete, Write
 from branchworker.events.errors import InvalidInput
-from branchworker.events.outcomes import Conflict, Status
+from branchworker.events.outcomes import Conflict, OnConflict, Status
 from branchworker.events.text import printable
+from branchworker.reports.shapes import State
 from branchworker.server.validation import Model, Seconds
-
-State = Literal["paused", "failing", "held", "waiting", "healthy"]  # the worst first
 
 _BASE64_PIECE = 64 << 10
 
@@ -49,6 +49,10 @@ def _decoded_pieces(text: str) -> Iterator[bytes]:
     yield base64.b64decode(rest, validate=True)
 
 
+def _unquoted(tag: str) -> str:
+    return tag.removeprefix("W/").strip('"').lower()
+
+
 _Base64 = Annotated[
     bytes, PlainValidator(_decoded), WithJsonSchema({"type": "string", "format": "byte"})
 ]
@@ -68,6 +72,8 @@ class WaitQuery(Query):
 
 class DeleteQuery(WaitQuery):
     author: _Author | None = None
+    base: Annotated[str, AfterValidator(_unquoted)] | None = None
+    """The ETag that the edit was made from. `on_conflict` decides if it is outdated."""
     cursor: str | None = None
     """The producer's position, stored with the edit."""
 
@@ -97,6 +103,16 @@ class RefusedQuery(Query):
     """Only writes with a greater id."""
     limit: int = Field(10_000, ge=1, le=10_000)
     """If there are more, the `Link` header names the next page."""
+
+
+class RetryQuery(WaitQuery):
+    on_conflict: OnConflict | None = None
+    """In place of the target's policy, and of the write's preconditions."""
+
+
+class PendingQuery(Query):
+    force: bool = False
+    """Go ahead although a push may have landed and the remote cannot be asked."""
 
 
 class TargetsQuery(Query):
@@ -140,6 +156,8 @@ class EditBody(Model):
     author: _Author | None = None
     base: str | None = None
     """The blob id that the edit was made from; 40 zeros for no file."""
+    expect: str | None = None
+    """The blob id that the path must hold, or else nothing is stored; 40 zeros for no file."""
     executable: bool | None = None
 
     @model_validator(mode="after")
@@ -151,9 +169,14 @@ class EditBody(Model):
     def edit(self) -> Write | Delete:
         content = self.content_base64 if self.content is None else self.content
         if content is None:
-            return Delete(self.path, author=self.author, base=self.base)
+            return Delete(self.path, author=self.author, base=self.base, expect=self.expect)
         return Write(
-            self.path, content, author=self.author, base=self.base, executable=self.executable
+            self.path,
+            content,
+            author=self.author,
+            base=self.base,
+            expect=self.expect,
+            executable=self.executable,
         )
 
 
@@ -217,6 +240,12 @@ class TargetReply:
 @dataclass(frozen=True, slots=True)
 class Done:
     status: str
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawn:
+    status: str
+    edits: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,7 +53,7 @@ def test_reused_keys_break_no_group(start, remote, monkeypatch):
     site = service.add_target(GitTarget("site", remote.url, window="1h"))
     sent, accept = [], site.worker.accept
     with monkeypatch.context() as patch:
-        patch.setattr(site.worker, "accept", lambda it, *more: sent.append(it) or accept(it, *more))
+        patch.setattr(site.worker, "accept", lambda it, **_: sent.append(it) or accept(it))
         site.write("first.md", "1", key="used")
         with pytest.raises(KeyReused):
             site.write("first.md", "2", key="used")

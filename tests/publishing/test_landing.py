@@ -5,7 +5,7 @@ import pytest
 from branchworker import GitTarget, NotPublished, Remote
 from branchworker.admission import WorkClass
 from branchworker.workers.journal import attempts
-from branchworker.workers.publishing import rounds
+from branchworker.workers.publishing import review
 from branchworker.workers.publishing.landing import landed_part
 from fixtures.damage import damage
 from fixtures.git import BareRemote, git
@@ -82,20 +82,32 @@ def test_a_neighbours_shallow_fetch_does_not_hide_it(in_doubt, http_remote, monk
         mirror.fetch(endpoint, ["refs/heads/main"], WorkClass.INTERACTIVE, depth=1)
         return landed_part(mirror, *args, **options)
 
-    monkeypatch.setattr(rounds, "landed_part", after_a_shallow_fetch)
+    monkeypatch.setattr(review, "landed_part", after_a_shallow_fetch)
     service.flush()
     assert len(ours(http_remote)) == 2
 
 
-def test_only_the_part_that_was_rewound_is_sent_again(in_doubt, http_remote):
-    service, _ = in_doubt()
+@pytest.mark.parametrize("squashed", [False, True])
+def test_a_push_that_was_rewritten_is_not_sent_again(in_doubt, http_remote, squashed):
+    service, receipts = in_doubt()
+    http_remote.rewind(2)
+    tip = http_remote.commit({"a.md": "two"} if squashed else {"theirs.md": "1"})
+    service.flush()
+    assert http_remote.tip() == tip
+    assert {it.outcome.status for it in receipts} == {"unchanged" if squashed else "refused"}
+
+
+def test_the_part_that_was_removed_is_set_aside(in_doubt, http_remote):
+    service, receipts = in_doubt()
     first = ours(http_remote)[0]
     http_remote.rewind()
     http_remote.commit({"theirs.md": "1"})
     service.flush()
-    assert [commit.paths for commit in http_remote.log()[2:]] == [
-        ("a.md",), ("theirs.md",), ("a.md",),
-    ]  # fmt: skip
+    assert [it.outcome.status for it in receipts] == ["committed", "refused"]
+    assert [commit.paths for commit in http_remote.log()[2:]] == [("a.md",), ("theirs.md",)]
+    service.retry_refused(service.refused()[0].id)
+    service.flush()
+    assert http_remote.files()["a.md"] == b"two"
     assert ours(http_remote)[0] == first
 
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from branchworker.server import bodies, writing
+from branchworker.server import bodies, files, writing
 from branchworker.server.replies import Rejected
 from branchworker.server.room import Owner, Room
 from fixtures.service import raw_request
@@ -20,7 +20,7 @@ TARGETS = {"site": {"path": "docs"}, "rival": {"path": "plans"}}
 def small_shares(monkeypatch):
     monkeypatch.setattr(bodies, "MAX_REQUEST_BYTES", SHARE)
     monkeypatch.setattr(writing, "MAX_REQUEST_BYTES", SHARE)
-    monkeypatch.setattr(writing, "MAX_FILE_BYTES", SHARE)
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", SHARE)
 
 
 def offer(served, path):

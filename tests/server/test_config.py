@@ -78,7 +78,7 @@ def test_service_settings_take_units(tmp_path):
         (ORIGIN + '[targets."a b"]\nremote = "origin"', "targets.a b: target name 'a b' must be"),
         (SITE + 'branch = "a..b"', "targets.site.branch: 'a..b' is not a valid branch name"),
         (SITE + 'path = "../up"', "targets.site.path: path '../up' has"),
-        (SITE + 'on_conflict = "ours"', "targets.site.on_conflict: must be 'merge', 'overwrite'"),
+        (SITE + 'on_conflict = "ours"', "targets.site.on_conflict: must be 'merge', 'keep_both'"),
         (SITE + 'message = "{nope}"', "targets.site.message: message template"),
         (SITE + 'exclude = ["a"]', "targets.site: exclude and author_from apply to a folder"),
         (SITE + 'folder = "absent"', "targets.site: folder: cannot watch"),

@@ -3,14 +3,13 @@
 import base64
 import json
 import threading
-import time
 from contextlib import ExitStack
 
 import httpx
 import pytest
 
 from branchworker import blob_id
-from branchworker.server import writing
+from branchworker.server import files, writing
 from fixtures.programs import wait_until
 from fixtures.service import ADA, ADMIN, BO, Served, raw_request, write_config
 
@@ -84,33 +83,6 @@ def test_a_plus_in_an_address_is_not_a_space(serve, remote):
     for author in spellings:
         site.put(f"{SITE}/files/a?wait=true&author={author}", content=author)
     assert [it.author for it in remote.log()] == ["Ada L <ada+git@example.com>"] * 2
-
-
-def test_if_match_is_the_base_of_the_edit(serve, remote):
-    remote.commit({"merged/a": "1\n2\n3\n4\n5\n", "strict/a": "old"})
-    targets = {"site": {"path": "merged"}, "strict": {"path": "strict", "on_conflict": "refuse"}}
-    admin = serve(targets).admin
-    tags = {name: admin.get(f"/targets/{name}/files/a").headers["etag"] for name in targets}
-    remote.commit({"merged/a": "1\n2\n3\n4\nfive\n", "strict/a": "theirs"})
-
-    def put(name, content, headers, path="a"):
-        url = f"/targets/{name}/files/{path}"
-        return admin.put(url, content=content, headers=headers, params=WAIT)
-
-    merged = put("site", "one\n2\n3\n4\n5\n", {"If-Match": tags["site"]})
-    assert merged.json()["conflicts"] == [
-        {"path": "merged/a", "resolution": "merged", "copy": None}
-    ]
-    for headers in ({"If-Match": tags["strict"]}, {"If-None-Match": "*"}):
-        refused = put("strict", "ours", headers)
-        assert (refused.status_code, refused.json()["status"]) == (412, "refused")
-        assert "etag" not in refused.headers
-    assert put("strict", "new", {"If-None-Match": "*"}, "b").status_code == 200
-    assert remote.files() == {
-        "merged/a": b"one\n2\n3\n4\nfive\n",
-        "strict/a": b"theirs",
-        "strict/b": b"new",
-    }
 
 
 def test_a_key_makes_a_retry_harmless_across_a_restart(serve, remote):
@@ -250,11 +222,11 @@ def test_concurrent_reads_share_a_fetch_and_later_ones_do_not(serve, http_server
     assert site.get(f"{SITE}/files/a").content == b"two"
 
 
-def test_a_shared_fetch_hides_no_write_that_was_published_after_it(serve, remote):
-    site, asked_at = serve().service.target("site"), time.monotonic()
+def test_a_cached_tip_hides_no_write_that_was_published_after_it(serve, remote):
+    site = serve().service.target("site")
     for content in (b"one", b"two"):
         site.write("a", content).wait()
-        assert site.read("a", asked_at=asked_at) == content
+        assert site.read("a", max_age=60) == content
 
 
 def test_a_hung_remote_with_many_readers_leaves_threads(serve, http_server, http_remote):
@@ -272,7 +244,7 @@ def test_a_hung_remote_with_many_readers_leaves_threads(serve, http_server, http
 
 
 def test_a_body_without_a_length_is_cut_off_at_the_limit(serve, monkeypatch):
-    monkeypatch.setattr(writing, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 1000)
     monkeypatch.setattr(writing, "MAX_REQUEST_BYTES", 1000)
     served = serve()
     for line in (f"PUT /api/v1{SITE}/files/a", f"POST /api/v1{SITE}/edits"):
@@ -343,8 +315,8 @@ def test_the_answer_comes_before_the_body(idle, line, token, size, status):
         ("a?wait=maybe", {}, 400, "wait"),
         ("a?wait=true&wait=false", {}, 400, "two values"),
         ("a?timeout=soon", {}, 400, "500ms"),
-        ("a", {"If-Match": "*"}, 400, "If-Match"),
-        ("a", {"If-None-Match": '"abc"'}, 400, "If-None-Match"),
+        ("a", {"If-Match": "abc"}, 400, "If-Match"),
+        ("a", {"If-None-Match": '"abc" *'}, 400, "If-None-Match"),
         ("a", {"Content-Encoding": "gzip"}, 415, "Content-Encoding"),
         ("a", {"Content-Range": "bytes 0-0/2"}, 400, "whole body"),
         ("a", {"Content-Type": "multipart/form-data; boundary=x"}, 415, "form"),

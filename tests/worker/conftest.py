@@ -17,7 +17,7 @@ def start(tmp_path, clock):
     def start(**settings):
         if services:
             services[-1].close(flush=False)
-        services.append(Service(tmp_path / "state", clock=clock, **settings))
+        services.append(Service(**{"state_dir": tmp_path / "state", "clock": clock, **settings}))
         return services[-1]
 
     yield start

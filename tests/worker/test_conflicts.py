@@ -47,23 +47,44 @@ def test_an_edit_may_build_on_a_version_that_was_merged(target, remote, publish)
     [(RIVAL, BASE), (THEIRS + b"\0", BASE), (THEIRS, ABSENT), (THEIRS, "1" * 40)],
     ids=["overlap", "binary", "both added", "unknown base"],
 )
-def test_what_cannot_be_merged_is_kept_twice(target, remote, publish, theirs, base):
+def test_what_cannot_be_merged_is_refused_or_kept_twice(
+    target, service, remote, publish, theirs, base
+):
     remote.commit({"a.md": theirs})
     outcome = publish(target().write("a.md", OURS, base=base))
+    assert (outcome.status, outcome.conflicts) == ("refused", (Conflict("a.md", "refused"),))
+    assert publish(service.retry_refused(service.refused()[0].id)).status == "refused"
+    assert remote.files() == {"a.md": theirs}
+    outcome = publish(service.retry_refused(service.refused()[0].id, on_conflict="keep_both"))
     assert remote.files() == {"a.md": OURS, beside("a", theirs): theirs}
     assert outcome.conflicts == (Conflict("a.md", "kept_both", beside("a", theirs)),)
 
 
 def test_a_copy_never_replaces_a_file_of_that_name(target, remote, publish):
     remote.commit({"a.md": RIVAL, beside("a", RIVAL): "precious"})
-    publish(target().write("a.md", OURS, base=BASE))
+    publish(target(on_conflict="keep_both").write("a.md", OURS, base=BASE))
     assert sorted(remote.files().values()) == sorted([OURS, RIVAL, b"precious"])
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        Write("a.md", OURS, base=BASE),
+        Delete("b.md", base=BASE),
+        Write("d", "1"),
+        Write("b.md/x", ""),
+    ],
+)
+def test_a_caller_is_told_of_a_deletion_or_a_directory_in_its_way(target, remote, publish, edit):
+    tip = remote.commit({"a.md": None, "b.md": THEIRS, "d/x": "x"})
+    outcome = publish(target().submit([edit]))
+    assert (outcome.conflicts, remote.tip()) == ((Conflict(edit.path, "refused"),), tip)
 
 
 def test_an_edit_beats_a_deletion_either_way(target, remote, publish):
     remote.commit({"a.md": None, "b.md": THEIRS})
     edits = [Write("a.md", OURS, base=BASE), Delete("b.md", base=BASE)]
-    outcome = publish(target().submit(edits))
+    outcome = publish(target(on_conflict="keep_both").submit(edits))
     assert remote.files() == {"a.md": OURS, "b.md": THEIRS}
     assert [it.resolution for it in outcome.conflicts] == ["kept_edit"] * 2
 
@@ -128,7 +149,8 @@ def test_a_refused_deletion_lets_no_creation_overwrite(target, remote, publish):
 
 def test_a_file_over_a_directory_and_the_reverse_keep_both(target, remote, publish):
     remote.commit({"d/x": "x", "d/e/y": "y"})
-    outcome = publish(target().submit([Write("d", "file"), Write("a.md/z", "z")]))
+    site = target(on_conflict="keep_both")
+    outcome = publish(site.submit([Write("d", "file"), Write("a.md/z", "z")]))
     moved = outcome.conflicts[0].copy
     assert remote.files() == {
         "d": b"file", f"{moved}/x": b"x", f"{moved}/e/y": b"y",

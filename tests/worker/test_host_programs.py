@@ -134,7 +134,8 @@ def test_a_slow_fetch_of_blobs_does_not_pin_the_journals_log(service, site, remo
 
     blocked, original = [], Mirror.fetch_blobs
     monkeypatch.setattr(Mirror, "fetch_blobs", fetch_blobs)
+    remote.commit({"a.md": "base"})
     remote.commit({"a.md": "theirs"})
-    site.write("a.md", "ours", base=blob_id(b"unknown"))
+    site.write("a.md", "ours", base=blob_id(b"base"))
     service.flush()
     assert blocked == [0]

@@ -147,8 +147,10 @@ def test_a_retry_does_not_undo_what_came_since(site, service, remote, publish):
     publish(site.write("a.md", "BAD"))
     publish(site.write("a.md", "newer"))
     remote.hook("pre-receive", None)
-    publish(service.retry_refused(service.refused()[0].id))
-    assert sorted(remote.files().values()) == [b"BAD", b"newer"]
+    assert publish(service.retry_refused(service.refused()[0].id)).status == "refused"
+    assert remote.files() == {"a.md": b"newer"}
+    outcome = publish(service.retry_refused(service.refused()[0].id, on_conflict="overwrite"))
+    assert (remote.files(), outcome.conflicts[0].resolution) == ({"a.md": b"BAD"}, "overwritten")
 
 
 def test_discard(site, service, remote, publish):

@@ -57,7 +57,10 @@ def test_the_pause_latches_until_the_backlog_is_published(start, remote, make_re
     assert service.status(["a"], fresh=True)[0].error is None  # a read succeeds
     advance(service, 10)
     with pytest.raises(Paused) as refusal:
-        neighbour.write("b.md", "b", key="later")
+        site.write("later.md", "a", key="later")
+    neighbour.write("b.md", bytes(4000))  # it has a share of its own
+    with pytest.raises(Paused):
+        neighbour.write("c.md", "c")
     assert refusal.value.retry_after >= 1
     assert site.write("first.md", "first", key="first").outcome is None
     elsewhere.write("c.md", "c")
@@ -65,10 +68,10 @@ def test_the_pause_latches_until_the_backlog_is_published(start, remote, make_re
     remote.hook("pre-receive", None)
     service.flush()
     assert [it.state for it in service.status()] == ["healthy"] * 3
-    neighbour.write("b.md", "b", key="later")
+    site.write("later.md", "a", key="later")
     service.flush()
     assert (len(paused), len(resumed)) == (1, 1)
-    assert sorted(remote.files()) == ["a/first.md", "b/b.md"]
+    assert sorted(remote.files()) == ["a/first.md", "a/later.md", "b/b.md"]
 
 
 def test_the_pause_survives_a_restart(start, remote):

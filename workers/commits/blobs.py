@@ -9,7 +9,7 @@ import pygit2
 
 from branchworker.admission import WorkClass
 from branchworker.events.edits import blob_id
-from branchworker.workers.journal import pending, refused
+from branchworker.workers.journal import pending, versions
 from branchworker.workers.repository import Repository
 
 Source = int | Path
@@ -59,7 +59,7 @@ class Blobs:
         if key not in self._merges:
             original = self._read(base)
             if original is None:
-                original = refused.merged_content(self._db, branch, path, base)
+                original = versions.content(self._db, branch, path, base)
             if original is None:
                 self.missing_bases.add(base)
             mine, other = self.read(ours), self.read(theirs)

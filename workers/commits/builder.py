@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -12,10 +13,11 @@ from branchworker.admission import Failure, GitError, WorkClass
 from branchworker.workers.commits.blobs import Blobs
 from branchworker.workers.commits.fast_import import import_commits
 from branchworker.workers.commits.filters import FilterCheck
+from branchworker.workers.commits.history import History
 from branchworker.workers.commits.planner import Plan, Planner
 from branchworker.workers.commits.sealing import Signing, sign
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.journal import refused
+from branchworker.workers.journal import refused, versions
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.database import JournalReader
 from branchworker.workers.journal.pending import PendingWrite
@@ -45,6 +47,7 @@ class Builder:
     fetch_blobs: Callable[[set[str], set[str]], None]  # those that must come, those that may
     signing: Signing | None = None
     checks_filters: bool = True
+    deepen: Callable[[int, int], None] | None = None  # takes a branch and a depth
 
     def build(self, requests: Sequence[Request]) -> list[Built]:
         with self._workspace() as (db, objects, blobs):
@@ -71,10 +74,15 @@ class Builder:
     ) -> list[Plan]:
         """Planning notes what it lacks and goes on; once that is here, it runs again."""
         filters = FilterCheck(self.repository, blobs, self.work) if self.checks_filters else None
+        history = History(self.repository, self.work, self.deepen)
         asked: set[str] = set()
         asked_bases: set[str] = set()
         while True:
-            plans = [self._plan(request, db, objects, blobs, filters) for request in requests]
+            plans = [self._plan(it, db, objects, blobs, filters, history) for it in requests]
+            if history.questions:  # first, since the answers decide which blobs are needed
+                history.answer()
+                blobs.missing, blobs.missing_bases = set(), set()
+                continue
             needed, bases = blobs.missing, blobs.missing_bases - asked_bases
             blobs.missing, blobs.missing_bases = set(), set()
             if withheld := needed & asked:
@@ -95,9 +103,10 @@ class Builder:
         objects: pygit2.Repository,
         blobs: Blobs,
         filters: FilterCheck | None,
+        history: History,
     ) -> Plan:
         branch, tip, writes, last_seen = request
-        moved = last_seen is not None and last_seen != tip and last_seen in objects
+        moved = tip is not None and last_seen not in (None, tip) and last_seen in objects
         planner = Planner(
             branch,
             Tree(objects, tip),
@@ -105,6 +114,8 @@ class Builder:
             refused.detours(db, branch),
             blobs,
             filters,
+            history,
+            partial(versions.is_known, db, branch),
             self.committer,
             Plan(tip),
         )

@@ -4,7 +4,7 @@ fast-import knows nothing of filters, so a write that skipped git-crypt would pu
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -13,13 +13,17 @@ from branchworker.events.edits import REGULAR
 from branchworker.events.paths import parents_of
 from branchworker.events.text import to_text
 from branchworker.workers.commits.blobs import Blobs
-from branchworker.workers.commits.tree import Tree
+from branchworker.workers.commits.tree import Entry
 from branchworker.workers.repository import Repository, nul_separated
 
 ATTRIBUTES = b".gitattributes"
 
 Rules = tuple[tuple[bytes, str], ...]
 """The attribute files that bear on a directory, each with its blob."""
+
+
+def is_attribute_file(path: bytes) -> bool:
+    return path.rpartition(b"/")[2] == ATTRIBUTES
 
 
 class FilterCheck:
@@ -33,10 +37,10 @@ class FilterCheck:
         self._answers: dict[tuple[Rules, bytes], str | None] = {}
         self.questions: dict[Rules, set[bytes]] = {}
 
-    def rules_for(self, tree: Tree, path: bytes) -> Rules:
+    def rules_for(self, entry_at: Callable[[bytes], Entry | None], path: bytes) -> Rules:
         """Empty when no filter can apply, which is the usual case and costs no process."""
         files = [ATTRIBUTES, *(parent + b"/" + ATTRIBUTES for parent in parents_of(path))]
-        entries = ((file, tree.entry(file)) for file in files)
+        entries = ((file, entry_at(file)) for file in files)
         rules = tuple((file, e.oid) for file, e in entries if e and e.mode in REGULAR)
         mentions = [self._mentions(oid) for _, oid in rules]  # reads all, to fetch all at once
         return rules if any(mentions) else ()

@@ -1,9 +1,11 @@
 """Decides what each pending write does to a branch: changes, conflicts and refusals.
 
-An edit may name its `base`. If the branch holds something else by then, the target's policy
-decides; without a base the last write wins. Nothing here writes to the repository.
+An edit whose `expect` is not met is refused. One may also name its `base`: if the branch holds
+something else by then, the target's policy decides. Without either, the last write wins, and what
+it replaces of other people's is reported. Nothing here writes to the repository.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,10 +17,14 @@ from branchworker.events.edits import (
     FROM_FOLDER,
     IN_LFS,
     KEEP_MODE,
+    LANDED,
+    OUTDATED,
+    PRUNED,
     REGULAR,
     SUBMODULE,
     UNSEEN,
     blob_id,
+    meets,
 )
 from branchworker.events.messages import Touched, render
 from branchworker.events.outcomes import Conflict, Resolution
@@ -27,7 +33,8 @@ from branchworker.events.text import to_text
 from branchworker.workers.commits.blobs import Blobs
 from branchworker.workers.commits.changes import coalesce
 from branchworker.workers.commits.crowds import Crowd, find_crowds
-from branchworker.workers.commits.filters import ATTRIBUTES, FilterCheck, Rules
+from branchworker.workers.commits.filters import ATTRIBUTES, FilterCheck, Rules, is_attribute_file
+from branchworker.workers.commits.history import History
 from branchworker.workers.commits.tree import Entry, Tree
 from branchworker.workers.journal.attempts import Verdict
 from branchworker.workers.journal.overtaken import NO_BASE
@@ -36,6 +43,11 @@ from branchworker.workers.journal.refused import Detours
 from branchworker.workers.submissions import Kind
 
 _WORTH_A_DELTA = 32 * 1024
+_CHANGED = "changed on the branch since this edit was made"
+_OUTDATED = (
+    "may be older than what the branch has now, as after a restored backup, a rewritten push or a"
+    " move; retry it to publish it all the same"
+)
 
 
 class PlannedCommit(NamedTuple):
@@ -54,6 +66,7 @@ class Plan:
     commits: list[PlannedCommit] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
     first_runs: dict[int, dict[bytes, str]] = field(default_factory=dict)
+    filtered: dict[int, dict[bytes, str]] = field(default_factory=dict)  # by write
     lfs_pointers: list[str] = field(default_factory=list)
     rewrites_large_file: bool = False
 
@@ -70,18 +83,23 @@ class Planner:
     detours: Detours
     blobs: Blobs
     filters: FilterCheck | None
+    history: History
+    in_journal: Callable[[bytes, str], bool]  # whether it knows this version of a path
     committer: str
     plan: Plan
 
     _write: PendingWrite = field(init=False)
     _verdict: Verdict = field(init=False)
     _before: dict[bytes, Entry | None] = field(init=False)
-    _written: set[bytes] = field(default_factory=set)
+    _replaced: set[tuple[bytes, str]] = field(default_factory=set)  # versions, by this plan
+    _written: set[bytes] = field(default_factory=set)  # by its earlier writes
+    _changes_attributes: bool = False  # this write
     _rules: dict[bytes, Rules] = field(default_factory=dict)
 
     def add(self, write: PendingWrite) -> None:
         only = list({to_text(edit.path) for edit in write.edits}) if write.partial else None
         self._write, self._verdict, self._before = write, Verdict(write.last, only=only), {}
+        self._changes_attributes = False
         self.plan.verdicts.append(self._verdict)
         sources = self.blobs.sources
         for edit in write.edits:
@@ -90,7 +108,11 @@ class Planner:
         if write.refusal is not None:
             self._refuse_all(write.refusal)
             return
-        edits = coalesce(self._snapshot_edits() if write.kind is Kind.RESYNC else write.edits)
+        if write.kind is Kind.RESYNC:
+            edits = coalesce(self._snapshot_edits())
+        else:
+            edits = [edit for edit in write.edits if not edit.flags & LANDED]
+            edits = coalesce(edits, strict_bases=write.policy.on_conflict == "refuse")
         refused: set[int | None] = set()
         for edit in edits:
             try:
@@ -116,7 +138,7 @@ class Planner:
             if edit.seq is not None and to_text(edit.path) in self._verdict.refused:
                 if edit.seq in tried:
                     went_through[edit.path] = edit.seq not in refused
-                if went_through[edit.path]:
+                if edit.flags & LANDED or went_through[edit.path]:
                     self._verdict.spared.append(edit.seq)
 
     def _snapshot_edits(self) -> list[StoredEdit]:
@@ -132,7 +154,12 @@ class Planner:
                     changed[path] = current.oid if current else ABSENT
             if write.prune:
                 present = tree.files_below(write.policy.prefix.removesuffix(b"/"))
-                changed |= {path: entry.oid for path, entry in present if path not in wanted}
+                # Without its attribute files, the next write would skip a filter that encrypts.
+                changed |= {
+                    path: entry.oid
+                    for path, entry in present
+                    if path not in wanted and not is_attribute_file(path)
+                }
         elif self.detours:
             # The first run may have found a file in place thanks to a write that is now refused.
             missed = [edit for edit in write.edits if self.detours.get((edit.path, edit.oid))]
@@ -145,72 +172,126 @@ class Planner:
         ]
 
     def _apply(self, edit: StoredEdit) -> None:
-        path, base = edit.path, edit.base
+        path = edit.path
         current = self.tree.entry(path)
         on_directory = current is not None and current.mode == DIRECTORY
         if on_directory:
-            if edit.mode == DELETED and base is None:
+            if edit.mode == DELETED and edit.base is None:
                 raise _Refusal("is a directory; delete its files, or resync with prune")
             current = None
         found = ABSENT if current is None else current.oid
-        if base is not None and base != found and (instead := self._detour(edit, base)):
-            base = instead
-            if edit.flags & FROM_FOLDER:  # a change of mode may have been refused with it
-                edit = edit._replace(flags=edit.flags & ~KEEP_MODE)
+        if edit.base not in (None, found) and (instead := self._detour(edit)):
+            # A change of mode may have been refused with the version that a folder builds on.
+            unsaid = KEEP_MODE if edit.flags & FROM_FOLDER else 0
+            edit = edit._replace(base=instead, flags=edit.flags & ~unsaid)
+        self._check_conditions(edit, found)
         ours = None if edit.mode == DELETED else Entry(_mode_for(edit, current), edit.oid)
         if ours == current:
             return
+        if edit.flags & OUTDATED or self._write.outdated:
+            raise _Refusal(_OUTDATED)
         if edit.mode in REGULAR and not edit.flags & FILTERED and edit.oid != found:
-            self._check_filter(path)
-        if base == UNSEEN or (base is None and self._changed_by_others(path, current)):
-            if found not in (ABSENT, edit.oid):
-                self._report(path, "overwritten")
-        elif base is not None and found not in (base, edit.oid):
-            ours = self._reconcile(path, base, ours, current)
-            if ours == current:
-                return
+            self._check_filter(edit)
+        if edit.oid != found and (ours := self._resolved(edit, ours, current)) == current:
+            return
         if current is None:
-            self._clear_way(path, on_directory)
+            self._clear_way(edit, on_directory)
         elif edit.size > _WORTH_A_DELTA:
             self.plan.rewrites_large_file = True
         if edit.flags & IN_LFS:
             self.plan.lfs_pointers.append(edit.oid)
         self._set(path, current, ours)
 
-    def _detour(self, edit: StoredEdit, base: str) -> str | None:
+    def _check_conditions(self, edit: StoredEdit, found: str) -> None:
+        """Equal new bytes excuse neither: of two who add 1 to a counter, one must hear of it."""
+        if edit.expect is not None and not meets(edit.expect, found):
+            raise self._conflict(edit.path, "is not the version that this edit expected")
+        if (
+            edit.base not in (None, found)
+            and self._write.policy.on_conflict == "refuse"
+            and not edit.flags & FROM_FOLDER
+            and self._write.kind is not Kind.RESYNC  # whose bases are ours, not its caller's
+        ):
+            raise self._conflict(edit.path, _CHANGED)
+
+    def _resolved(
+        self, edit: StoredEdit, ours: Entry | None, current: Entry | None
+    ) -> Entry | None:
+        """What the path should hold, given all that others have done to it."""
+        path, base, found = edit.path, edit.base, current.oid if current else ABSENT
+        if base == UNSEEN:
+            if self.history.has_held(self.branch, self.plan.parent, path, edit.oid):
+                self._report(path, "kept_newer")
+                return current
+            if current is not None:
+                self._report(path, "overwritten")
+        elif base not in (None, found):
+            return self._reconcile(edit, ours, current)
+        elif self._write.kind is Kind.RESYNC and self._changed_by_others(path, found):
+            if self._write.policy.on_conflict == "refuse":
+                raise self._conflict(path, "was changed on the branch by another writer")
+            self._report(path, "overwritten")
+        elif base is None and edit.expect is None and self._changed_by_others(path, found):
+            self._report(path, "overwritten")
+        return ours
+
+    def _detour(self, edit: StoredEdit) -> str | None:
         """Anyone may claim that there was no file; only a folder builds on a refused deletion."""
-        if base == ABSENT and not edit.flags & FROM_FOLDER:
+        if edit.base is None or (edit.base == ABSENT and not edit.flags & FROM_FOLDER):
             return None
-        return self.detours.get((edit.path, base))
+        return self.detours.get((edit.path, edit.base))
+
+    def _keeps_both(self, edit: StoredEdit) -> bool:
+        """A caller can be told, and try again. A folder cannot."""
+        policy = self._write.policy.on_conflict
+        return policy == "keep_both" or (policy == "merge" and bool(edit.flags & FROM_FOLDER))
+
+    def _is_own_version(self, edit: StoredEdit, base: str) -> bool:
+        path = edit.path
+        if edit.flags & FROM_FOLDER or (path, base) in self._replaced:
+            return True
+        if self.last_seen and (seen := self.last_seen.file(path)) and seen.oid == base:
+            return True
+        return self.in_journal(path, base) or self.history.has_held(
+            self.branch, self.plan.parent, path, base
+        )
 
     def _reconcile(
-        self, path: bytes, base: str, ours: Entry | None, theirs: Entry | None
+        self, edit: StoredEdit, ours: Entry | None, theirs: Entry | None
     ) -> Entry | None:
-        """Both sides moved on from `base`. Return what the path should hold."""
+        """Both sides moved on from the edit's base. Return what the path should hold."""
+        path, base = edit.path, edit.base or ABSENT
         both_files = ours and theirs and ours.mode in REGULAR and theirs.mode in REGULAR
-        if base == (ours.oid if ours else ABSENT):  # we changed the mode at most
+        if base == edit.oid:  # we changed the mode at most
             return Entry(ours.mode, theirs.oid) if ours and theirs and both_files else theirs
         policy = self._write.policy.on_conflict
         if policy == "refuse":
-            self._report(path, "refused")
-            raise _Refusal("changed on the branch since this edit was made")
-        if policy == "overwrite" or (theirs and theirs.mode == SUBMODULE):
+            raise self._conflict(path, _CHANGED)
+        if policy == "overwrite" or (
+            theirs and theirs.mode == SUBMODULE and self._keeps_both(edit)
+        ):
             self._report(path, "overwritten")
             return ours
         if ours is None or theirs is None:
+            from_snapshot = self._write.kind is Kind.RESYNC or edit.flags & PRUNED
+            if not from_snapshot and not self._keeps_both(edit):
+                raise self._conflict(path, _CHANGED if theirs else "was deleted on the branch")
             self._report(path, "kept_edit")
             return ours or theirs
-        mergeable = both_files and base != ABSENT
+        mergeable = both_files and base != ABSENT and self._is_own_version(edit, base)
         if mergeable and (oid := self.blobs.merge(self.branch, path, base, ours.oid, theirs.oid)):
             self._report(path, "merged")
             return Entry(ours.mode, oid)
+        if not self._keeps_both(edit):
+            raise self._conflict(path, f"{_CHANGED}, and the two cannot be merged")
         copy = self._name_beside(path, theirs.oid, theirs)
         self._set(copy, self.tree.file(copy), theirs)
         self._report(path, "kept_both", copy)
         return ours
 
-    def _clear_way(self, path: bytes, on_directory: bool) -> None:
+    def _clear_way(self, edit: StoredEdit, on_directory: bool) -> None:
         """fast-import would drop a directory under a new file, or the reverse, without a word."""
+        path = edit.path
         if on_directory:
             obstacle, files = path, list(self.tree.files_below(path))
         elif (above := self.tree.file_above(path)) and (entry := self.tree.file(above)):
@@ -219,15 +300,14 @@ class Planner:
             return
         policy = self._write.policy
         if (
-            policy.on_conflict == "refuse"
+            not (policy.on_conflict == "overwrite" or self._keeps_both(edit))
             or not obstacle.startswith(policy.prefix)
             or any(entry.mode == SUBMODULE for _, entry in files)
         ):
-            self._report(path, "refused")
             kind = "directory" if on_directory else "file"
-            raise _Refusal(f"needs the place of the {kind} {to_text(obstacle)}")
+            raise self._conflict(path, f"needs the place of the {kind} {to_text(obstacle)}")
         copy = None
-        if policy.on_conflict == "merge":
+        if self._keeps_both(edit):
             mark = blob_id(repr(sorted(files)).encode()) if on_directory else files[0][1].oid
             copy = self._name_beside(obstacle, mark, None)
         for file, entry in files:
@@ -243,33 +323,54 @@ class Planner:
                 return copy
         raise _Refusal("has too many conflict copies beside it")
 
-    def _check_filter(self, path: bytes) -> None:
-        if self.filters is None:
+    def _check_filter(self, edit: StoredEdit) -> None:
+        """The attributes before this write count too, unless a folder's owner has changed them."""
+        if (filters := self.filters) is None:
             return
+        path, write = edit.path, self._write
         directory = path.rpartition(b"/")[0]
         if (rules := self._rules.get(directory)) is None:
-            rules = self._rules[directory] = self.filters.rules_for(self.tree, path)
-        if rules and (name := self.filters.filter_of(rules, path)):
+            rules = self._rules[directory] = filters.rules_for(self.tree.entry, path)
+        name = filters.filter_of(rules, path) if rules else None
+        if name is None and (edit.base == UNSEEN or not edit.flags & FROM_FOLDER):
+            if self._changes_attributes and (rules := filters.rules_for(self._entry_before, path)):
+                name = filters.filter_of(rules, path)
+            elif write.filtered:
+                name = write.filtered.get(path)
+        if name is not None:
+            self.plan.filtered.setdefault(write.last, {})[path] = name
             raise _Refusal(
                 f"must go through the filter '{name}', as the branch's .gitattributes says;"
                 " publish it from a folder or a clone that has this filter"
             )
 
-    def _changed_by_others(self, path: bytes, current: Entry | None) -> bool:
-        if current is not None and self.detours.get((path, NO_BASE)) == current.oid:
-            return True
-        if self.last_seen is None or path in self._written or path in self._before:
+    def _entry_before(self, path: bytes) -> Entry | None:
+        return self._before[path] if path in self._before else self.tree.entry(path)
+
+    def _changed_by_others(self, path: bytes, found: str) -> bool:
+        if path in self._before:
             return False
-        return self.last_seen.file(path) != current
+        if self.detours.get((path, NO_BASE)) == found:
+            return True
+        if self.last_seen is None or path in self._written:
+            return False
+        return (seen.oid if (seen := self.last_seen.file(path)) else ABSENT) != found
 
     def _set(self, path: bytes, old: Entry | None, new: Entry | None) -> None:
         self._before.setdefault(path, old)
+        if old is not None:
+            self._replaced.add((path, old.oid))
         if new is None:
             self.tree.remove(path)
         else:
             self.tree.put(path, new)
         if path.endswith(ATTRIBUTES):
             self._rules.clear()
+            self._changes_attributes = True
+
+    def _conflict(self, path: bytes, reason: str) -> _Refusal:
+        self._report(path, "refused")
+        return _Refusal(reason)
 
     def _report(self, path: bytes, resolution: Resolution, copy: bytes | None = None) -> None:
         conflict = Conflict(to_text(path), resolution, to_text(copy) if copy else None)

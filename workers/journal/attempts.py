@@ -29,6 +29,12 @@ class Attempt:
     verdicts: list[Verdict]
     in_clone: bool = False
     id: int = 0
+    answered: bool = False  # the remote said no, or was never reached
+
+    @property
+    def through(self) -> int:
+        """The end of the last write that it covers whole."""
+        return max((it.last for it in self.verdicts if it.only is None), default=0)
 
 
 def record(db: Connection, branch: int, attempt: Attempt) -> int:
@@ -50,14 +56,29 @@ def update(db: Connection, attempt: Attempt) -> None:
 def load(db: Connection, branch: int, *, newest: int = -1) -> list[Attempt]:
     """Oldest first."""
     rows = db.execute(
-        "SELECT head, parent, verdicts, in_clone, id FROM attempts WHERE branch = ?"
+        "SELECT head, parent, verdicts, in_clone, id, answered FROM attempts WHERE branch = ?"
         " ORDER BY id DESC LIMIT ?",
         (branch, newest),
     ).fetchall()
     return [
-        Attempt(head, parent, list(map(_decoded, json.loads(verdicts))), bool(in_clone), attempt_id)
-        for head, parent, verdicts, in_clone, attempt_id in reversed(rows)
+        Attempt(head, parent, _decoded(verdicts), bool(in_clone), attempt_id, bool(answered))
+        for head, parent, verdicts, in_clone, attempt_id, answered in reversed(rows)
     ]
+
+
+def recorded_through(db: Connection, branch: int) -> int:
+    """The end of the last window that a clone's own branch has taken."""
+    recorded = [it for it in load(db, branch, newest=2) if it.in_clone]
+    return recorded[-1].verdicts[-1].last if recorded else 0
+
+
+def mark_answered(db: Connection, attempt: Attempt) -> None:
+    db.execute("UPDATE attempts SET answered = 1 WHERE id = ?", (attempt.id,))
+
+
+def any_in_doubt(db: Connection, branch: int) -> bool:
+    query = "SELECT 1 FROM attempts WHERE branch = ? AND NOT answered LIMIT 1"
+    return db.execute(query, (branch,)).fetchone() is not None
 
 
 def forget(db: Connection, attempts: Sequence[Attempt]) -> None:
@@ -71,7 +92,11 @@ def _encoded(verdicts: list[Verdict]) -> str:
     return json.dumps(rows, default=astuple)
 
 
-def _decoded(row: list[Any]) -> Verdict:
+def _decoded(verdicts: str) -> list[Verdict]:
+    return list(map(_verdict, json.loads(verdicts)))
+
+
+def _verdict(row: list[Any]) -> Verdict:
     last, commit, subject, only, conflicts, refused, spared = row
     return Verdict(
         last,

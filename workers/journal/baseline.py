@@ -41,6 +41,11 @@ def sources(db: Connection, remote: str, branch: str) -> list[tuple[bytes, bytes
     ).fetchall()
 
 
+def folders_of(db: Connection, branch: int, prefix: bytes) -> list[int]:
+    query = "SELECT id FROM folders WHERE branch = ? AND prefix = ?"
+    return [folder_id for (folder_id,) in db.execute(query, (branch, prefix))]
+
+
 def folder(db: Connection, folder_id: int) -> FolderRecord:
     root, inode, generation, holding, problems = db.execute(
         "SELECT root, inode, generation, holding, problems FROM folders WHERE id = ?",

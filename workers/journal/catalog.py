@@ -4,7 +4,6 @@ import json
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
-from branchworker.workers.journal.database import sequence_range
 from branchworker.workers.submissions import Policy
 
 
@@ -27,6 +26,8 @@ class BranchRecord(NamedTuple):
     closed_through: int
     pushed_at: float | None
     health: Health
+    suspended: bool
+    restored_through: int
 
 
 class TargetRecord(NamedTuple):
@@ -34,6 +35,7 @@ class TargetRecord(NamedTuple):
     branch: int
     cursor: str | None
     folder: int | None
+    since: int = 0  # receipts up to here are an earlier target's of this name
 
 
 class Unpublished(NamedTuple):
@@ -64,13 +66,14 @@ def register_branch(
 def branch(db: Connection, branch_id: int) -> BranchRecord:
     row = db.execute(
         "SELECT id, remote, name, is_clone, settings, tip, generation, closed_through, pushed_at,"
-        " error, error_kind, failures, retry_at, paused FROM branches WHERE id = ?",
+        " error, error_kind, failures, retry_at, paused, suspended, restored_through"
+        " FROM branches WHERE id = ?",
         (branch_id,),
     ).fetchone()
     health = Health(row[9], row[10], row[11], row[12], bool(row[13]))
     return BranchRecord(
         row[0], row[1], row[2], bool(row[3]), json.loads(row[4]),
-        row[5], row[6], row[7], row[8], health,
+        row[5], row[6], row[7], row[8], health, bool(row[14]), row[15],
     )  # fmt: skip
 
 
@@ -87,23 +90,33 @@ def set_health(db: Connection, branch_id: int, health: Health) -> None:
     )
 
 
-def register_target(db: Connection, branch_id: int, draft: Policy) -> Policy:
-    """Store the target under its settings, and return them with their id."""
+def set_suspended(db: Connection, branch_id: int, suspended: bool) -> None:
+    db.execute("UPDATE branches SET suspended = ? WHERE id = ?", (suspended, branch_id))
+
+
+def register_policy(db: Connection, branch_id: int, draft: Policy) -> Policy:
+    """Return the settings with their id."""
     values = (branch_id, *draft[1:])
     columns = "branch, target, prefix, silence, max_window, on_conflict, template"
     db.execute(f"INSERT OR IGNORE INTO policies ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?)", values)
     (policy_id,) = db.execute(
         f"SELECT id FROM policies WHERE ({columns}) = (?, ?, ?, ?, ?, ?, ?)", values
     ).fetchone()
+    return draft._replace(id=policy_id)
+
+
+def register_target(db: Connection, branch_id: int, draft: Policy) -> Policy:
+    policy = register_policy(db, branch_id, draft)
     before = next(iter(targets(db, draft.target)), None)
     if before is not None and (before.branch, before.policy.prefix) != (branch_id, draft.prefix):
         forget_target(db, draft.target)
     db.execute(
-        "INSERT INTO targets (name, policy) VALUES (?, ?)"
+        "INSERT INTO targets (name, policy, since)"
+        " VALUES (?, ?, coalesce(?, (SELECT max(id) FROM receipts), 0))"
         " ON CONFLICT (name) DO UPDATE SET policy = excluded.policy, folder = NULL",
-        (draft.target, policy_id),
+        (draft.target, policy.id, before and before.since),
     )
-    return draft._replace(id=policy_id)
+    return policy
 
 
 def forget_target(db: Connection, name: str) -> None:
@@ -114,7 +127,7 @@ def forget_target(db: Connection, name: str) -> None:
 
 def targets(db: Connection, name: str | None = None) -> list[TargetRecord]:
     rows = db.execute(
-        f"SELECT {_POLICY}, branch, cursor, folder FROM targets"
+        f"SELECT {_POLICY}, branch, cursor, folder, since FROM targets"
         " JOIN policies ON policies.id = targets.policy"
         f" {'' if name is None else 'WHERE name = ?'} ORDER BY targets.rowid",
         () if name is None else (name,),
@@ -137,14 +150,25 @@ def unfinished_targets(db: Connection) -> list[TargetRecord]:
     return [TargetRecord(Policy(*row[:7]), row[7], None, None) for row in rows]
 
 
-def unpublished(db: Connection, record: BranchRecord, target: str) -> Unpublished:
+def branches_awaited_by(db: Connection, target: str, since: int = 0) -> list[int]:
+    """Where a target has unpublished work, the oldest first."""
+    rows = db.execute(
+        "SELECT branch FROM policies WHERE target = :target GROUP BY branch HAVING EXISTS"
+        " (SELECT 1 FROM receipts WHERE branch = policies.branch AND settled_at IS NULL"
+        "  AND target = :target AND id > :since) ORDER BY max(id)",
+        {"target": target, "since": since},
+    )
+    return [branch_id for (branch_id,) in rows]
+
+
+def unpublished(db: Connection, record: BranchRecord, target: str, since: int = 0) -> Unpublished:
     edits, size, oldest, in_window, opened, author = db.execute(
         "SELECT count(seq), total(length(content)), min(accepted_at),"
         " count(seq) FILTER (WHERE seq > :closed), min(accepted_at) FILTER (WHERE seq > :closed),"
         " max(edits.author) FILTER (WHERE seq > :closed)"
         " FROM receipts LEFT JOIN edits ON seq BETWEEN first AND last"
-        " WHERE branch = :branch AND settled_at IS NULL AND target = :target",
-        {"closed": record.closed_through, "branch": record.id, "target": target},
+        " WHERE branch = :branch AND settled_at IS NULL AND target = :target AND id > :since",
+        {"closed": record.closed_through, "branch": record.id, "target": target, "since": since},
     ).fetchone()
     return Unpublished(edits, int(size), oldest, in_window, opened, author)
 
@@ -159,10 +183,10 @@ def unpublished_edits(db: Connection) -> int:
     return int(count)
 
 
-def refused_count(db: Connection, branch_id: int, target: str) -> int:
+def refused_count(db: Connection, target: str) -> int:
     (count,) = db.execute(
-        "SELECT count(DISTINCT refused.id) FROM refused JOIN policies ON policies.id = policy"
-        " WHERE seq BETWEEN ? AND ? AND target = ?",
-        (*sequence_range(branch_id), target),
+        "SELECT count(DISTINCT id) FROM refused"
+        " WHERE policy IN (SELECT id FROM policies WHERE target = ?)",
+        (target,),
     ).fetchone()
     return int(count)

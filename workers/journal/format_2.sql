@@ -6,6 +6,7 @@ ALTER TABLE attempts ADD answered INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE refused ADD expect TEXT;
 ALTER TABLE edits ADD expect TEXT;
 CREATE INDEX edits_by_path ON edits (path);
+CREATE INDEX refused_by_policy ON refused (policy, id);
 CREATE INDEX policies_by_target ON policies (target);
 
 ALTER TABLE receipts ADD flags INTEGER NOT NULL DEFAULT 0;

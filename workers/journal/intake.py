@@ -27,16 +27,16 @@ class Recovered(NamedTuple):
 
     closed_through: int
     settled_through: int
-    backlog: int
+    last_seq: int
+    backlog: dict[str, int]  # by target
     paused: bool
+    suspended: bool
     unclosed: list[Accepted]
 
 
 def store(db: Connection, branch: int, submission: Submission, accepted_at: float) -> Stored:
     """Store the edits behind all others of the branch."""
     policy, edits, kind = submission.policy, submission.edits, submission.kind
-    if (earlier := find_duplicate(db, submission)) is not None:
-        return earlier
     first = last_seq(db, branch) + 1
     last = first + submission.items - 1
     # With the time first, the index of these ids grows at one end.
@@ -97,13 +97,6 @@ def recover(db: Connection, branch: int, now: float, wall: float) -> Recovered:
     low, high = sequence_range(branch)
     record = catalog.branch(db, branch)
     closed_through = max(record.closed_through, low)
-    (backlog,) = db.execute(
-        "SELECT total(length(content) + :item) + :item * (SELECT count(*) FROM receipts"
-        "  WHERE branch = :branch AND settled_at IS NULL AND kind IN ('atomic', 'resync')"
-        "  AND remaining = 1)"  # those without an edit
-        " FROM edits WHERE seq BETWEEN :low AND :high",
-        {"item": ITEM_OVERHEAD, "branch": branch, "low": low, "high": high},
-    ).fetchone()
     policies = catalog.policies(db, branch)
     unclosed = []
     for receipt, policy, kind, author, message, prune, first, last, accepted_at in db.execute(
@@ -123,8 +116,26 @@ def recover(db: Connection, branch: int, now: float, wall: float) -> Recovered:
         unclosed.append(
             Accepted(receipt, policies[policy], Kind(kind), author, message, prune, events, 0, at)
         )
-    settled = settled_through(db, branch)
-    return Recovered(closed_through, settled, int(backlog), record.health.paused, unclosed)
+    return Recovered(
+        closed_through=closed_through,
+        settled_through=settled_through(db, branch),
+        last_seq=last_seq(db, branch),
+        backlog=backlog(db, branch),
+        paused=record.health.paused,
+        suspended=record.suspended,
+        unclosed=unclosed,
+    )
+
+
+def backlog(db: Connection, branch: int) -> dict[str, int]:
+    """What each target's unpublished work costs. An empty commit of its own is an item too."""
+    rows = db.execute(
+        "SELECT target, total(coalesce(length(content), 0) + ?)"
+        " FROM receipts LEFT JOIN edits ON seq BETWEEN first AND last"
+        " WHERE branch = ? AND settled_at IS NULL AND kind != 'save' GROUP BY target",
+        (ITEM_OVERHEAD, branch),
+    )
+    return {target: int(cost) for target, cost in rows}
 
 
 def settled_through(db: Connection, branch: int) -> int:

@@ -7,6 +7,7 @@ moves that tip past them, so those that the rest may yet overwrite are kept amon
 from collections.abc import Mapping
 from sqlite3 import Connection
 
+from branchworker.workers.journal import pending
 from branchworker.workers.journal.database import sequence_range
 
 NO_BASE = ""
@@ -30,8 +31,10 @@ def remember(db: Connection, branch: int, versions: Mapping[bytes, str]) -> None
 
 
 def forget_settled(db: Connection, branch: int) -> None:
+    if pending.prunes(db, branch, 0):
+        return
     db.execute(
-        "DELETE FROM detours WHERE branch = ? AND oid = ?"
-        " AND path NOT IN (SELECT path FROM edits WHERE seq BETWEEN ? AND ?)",
+        "DELETE FROM detours WHERE branch = ? AND oid = ? AND NOT EXISTS"
+        " (SELECT 1 FROM edits WHERE path = detours.path AND seq BETWEEN ? AND ?)",
         (branch, NO_BASE, *sequence_range(branch)),
     )

@@ -2,12 +2,12 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from sqlite3 import Connection
+from sqlite3 import Blob, Connection
 from typing import NamedTuple
 
-from branchworker.events.edits import DELETED, KEEP_MODE
+from branchworker.events.edits import KEEP_MODE, LANDED, OUTDATED
 from branchworker.events.errors import StateError
 from branchworker.events.text import to_bytes, to_text
 from branchworker.workers.journal import catalog
@@ -15,6 +15,8 @@ from branchworker.workers.journal.bulk import insert_all
 from branchworker.workers.journal.database import sequence_range
 from branchworker.workers.rules import Closed
 from branchworker.workers.submissions import Kind, Policy
+
+_EDIT = "seq, path, mode, oid, base, flags, length(content), expect"
 
 
 class StoredEdit(NamedTuple):
@@ -27,10 +29,11 @@ class StoredEdit(NamedTuple):
     base: str | None
     flags: int
     size: int
+    expect: str | None = None
 
     @property
     def is_void(self) -> bool:
-        return self.base == self.oid and bool(self.flags & KEEP_MODE)
+        return bool(self.flags & LANDED or (self.base == self.oid and self.flags & KEEP_MODE))
 
 
 @dataclass(slots=True)
@@ -46,6 +49,8 @@ class PendingWrite:
     message: str | None = None
     prune: bool = False
     first_run: dict[bytes, str] | None = None
+    outdated: bool = False  # as an edit may be
+    filtered: Mapping[bytes, str] | None = None  # what an earlier plan of all of it found to be
     partial: bool = False  # holds only some of its window's paths
     refusal: str | None = None  # to be set aside rather than committed
     merged_parents: tuple[str, ...] = ()  # of a user's merge commit that is replayed
@@ -89,7 +94,7 @@ def load(
     policies = catalog.policies(db, branch)
     rows = db.execute(
         "SELECT pending.last, pending.first, pending.policy, pending.author, date, kind, message,"
-        " prune, first_run FROM pending LEFT JOIN receipts ON receipts.id = request"
+        " prune, first_run, flags FROM pending LEFT JOIN receipts ON receipts.id = request"
         " WHERE pending.last BETWEEN ? AND ? ORDER BY pending.last LIMIT ?",
         (max(sequence_range(branch)[0], after + 1), through, most),
     ).fetchall()
@@ -99,8 +104,9 @@ def load(
         PendingWrite(
             last, policies[policy], author, date, [], Kind(kind) if kind else Kind.EDITS, message,
             bool(prune), first_run and {to_bytes(p): b for p, b in json.loads(first_run).items()},
+            bool(flags and flags & OUTDATED),
         )
-        for last, _, policy, author, date, kind, message, prune, first_run in rows
+        for last, _, policy, author, date, kind, message, prune, first_run, flags in rows
     ]  # fmt: skip
     remaining = iter(writes)
     write = next(remaining)
@@ -113,21 +119,18 @@ def load(
 
 def stored_edits(db: Connection, first: int, last: int) -> list[StoredEdit]:
     rows = db.execute(
-        "SELECT seq, path, mode, oid, base, flags, length(content) FROM edits"
-        " WHERE seq BETWEEN ? AND ?",
-        (first, last),
+        f"SELECT {_EDIT} FROM edits WHERE seq BETWEEN ? AND ? ORDER BY seq", (first, last)
     )
     return list(map(StoredEdit._make, rows))
 
 
-def of_target(db: Connection, branch: int, target: str) -> list[tuple[bool, list[StoredEdit]]]:
-    """Each unsettled submission in order: whether it prunes, and what is left of its edits."""
+def paths_of(db: Connection, branch: int, target: str, since: int) -> set[bytes]:
     rows = db.execute(
-        "SELECT prune, first, last FROM receipts"
-        " WHERE branch = ? AND settled_at IS NULL AND target = ? ORDER BY first, id",
-        (branch, target),
-    ).fetchall()
-    return [(bool(prune), stored_edits(db, first, last)) for prune, first, last in rows]
+        "SELECT path FROM receipts JOIN edits ON seq BETWEEN first AND last"
+        " WHERE branch = ? AND settled_at IS NULL AND target = ? AND id > ?",
+        (branch, target, since),
+    )
+    return {path for (path,) in rows}
 
 
 def content(db: Connection, seq: int) -> bytes:
@@ -135,21 +138,57 @@ def content(db: Connection, seq: int) -> bytes:
     return data
 
 
-def latest_edit(db: Connection, branch: int, path: bytes) -> tuple[int, bytes] | None:
-    """The mode and content that unpublished work gives a path, if it touches it."""
+def open_content(db: Connection, seq: int) -> Blob:
+    return db.blobopen("edits", "content", seq, readonly=True)
+
+
+def edits_of_path(db: Connection, branch: int, path: bytes, after: int) -> Iterator[StoredEdit]:
+    """Newest first."""
     low, high = sequence_range(branch)
-    (pruned_at,) = db.execute(
-        "SELECT max(first) FROM receipts JOIN policies ON policies.id = policy"
-        " WHERE receipts.branch = ? AND settled_at IS NULL AND prune"
-        " AND substr(?, 1, length(prefix)) = prefix",
-        (branch, path),
+    rows = db.execute(
+        f"SELECT {_EDIT} FROM edits INDEXED BY edits_by_path"
+        " WHERE path = ? AND seq BETWEEN ? AND ? ORDER BY seq DESC",
+        (path, max(low, after + 1), high),
+    )
+    return map(StoredEdit._make, rows)
+
+
+def prunes(db: Connection, branch: int, after: int) -> list[tuple[int, bytes]]:
+    """Where each waiting resync that prunes begins, and its directory. Newest first."""
+    return db.execute(
+        "SELECT first, prefix FROM receipts INDEXED BY open_prunes"
+        " JOIN policies ON policies.id = policy WHERE receipts.branch = ? AND settled_at IS NULL"
+        " AND prune AND last > ? AND NOT flags & ? ORDER BY first DESC",
+        (branch, after, OUTDATED),
+    ).fetchall()
+
+
+def flag(db: Connection, seqs: Sequence[int | None], bit: int) -> None:
+    db.executemany("UPDATE edits SET flags = flags | ? WHERE seq = ?", [(bit, it) for it in seqs])
+
+
+def flag_resyncs(db: Connection, branch: int, after: int, through: int, bit: int) -> int:
+    """Return how many lacked the bit."""
+    return db.execute(
+        "UPDATE receipts SET flags = flags | :bit WHERE branch = :branch AND settled_at IS NULL"
+        " AND kind = 'resync' AND last > :after AND last <= :through AND NOT flags & :bit",
+        {"bit": bit, "branch": branch, "after": after, "through": through},
+    ).rowcount
+
+
+def first_call(db: Connection, branch: int) -> float | None:
+    """When the oldest waiting write was accepted that did not come from a folder."""
+    row = db.execute(
+        "SELECT accepted_at FROM receipts WHERE branch = ? AND settled_at IS NULL"
+        " AND kind NOT IN ('scan', 'save') ORDER BY last LIMIT 1",
+        (branch,),
     ).fetchone()
-    row: tuple[int, bytes] | None = db.execute(
-        "SELECT mode, content FROM edits WHERE seq BETWEEN ? AND ? AND path = ?"
-        " ORDER BY seq DESC LIMIT 1",
-        (pruned_at or low, high, path),
-    ).fetchone()
-    return (DELETED, b"") if row is None and pruned_at else row
+    return None if row is None else float(row[0])
+
+
+def authors(db: Connection, first: int, last: int) -> set[str]:
+    query = "SELECT DISTINCT author FROM edits WHERE seq BETWEEN ? AND ?"
+    return {author for (author,) in db.execute(query, (first, last))}
 
 
 def void(db: Connection, seqs: Sequence[int]) -> None:

@@ -46,6 +46,9 @@ class Receipt:
         finally:
             settled.cancel()
 
+    def is_after(self, number: int) -> bool:
+        return self._number > number
+
     def __await__(self) -> Generator[Any, None, Outcome]:
         import asyncio  # already loaded by whoever awaits, and slow to load for everyone else
 

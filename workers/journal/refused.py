@@ -5,7 +5,7 @@ from itertools import groupby
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from branchworker.events.edits import ABSENT, DELETED, FROM_FOLDER, Edit
+from branchworker.events.edits import ABSENT, AS_SUBMITTED, DELETED, FROM_FOLDER, PRUNED, Edit
 from branchworker.events.errors import NotFound
 from branchworker.events.outcomes import RefusedWrite
 from branchworker.events.text import printable, to_bytes, to_text
@@ -48,8 +48,9 @@ def set_aside(
         # later edits build on its earlier ones, or a retry would take them for rivals.
         db.execute(
             "INSERT INTO refused SELECT seq, ?, ?, ?, ?, ?, path, author, mode, oid,"
-            " coalesce(base, (SELECT oid FROM refused WHERE seq = ?), ?), flags, content,"
-            " expect FROM edits WHERE seq = ?",
+            " coalesce(base, CASE WHEN expect LIKE '=%' AND length(expect) = 41"
+            "  THEN substr(expect, 2) END, (SELECT oid FROM refused WHERE seq = ?), ?),"
+            f" flags & {AS_SUBMITTED}, content, expect FROM edits WHERE seq = ?",
             (shared_id, policy, message, printable(reason), now, previous.get(path), found, seq),
         )
         previous[path] = seq
@@ -68,7 +69,7 @@ def set_aside(
     if atomic and pruned:
         shared = (ids.setdefault(b"", newest + 1), policy, message)
         db.executemany(
-            "INSERT INTO refused VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, x'', NULL)",
+            f"INSERT INTO refused VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {PRUNED}, x'', NULL)",
             [
                 (seq, *shared, reason, now, path, author, DELETED, ABSENT, found)
                 for seq, (path, reason, found) in enumerate(pruned, _spare_seq(db, branch))
@@ -111,22 +112,14 @@ def detours(db: Connection, branch: int) -> Detours:
     return {(path, oid): instead for path, oid, instead in rows}
 
 
-def merged_content(db: Connection, branch: int, path: bytes, oid: str) -> bytes | None:
-    row = db.execute(
-        "SELECT content FROM detours WHERE (branch, path, oid) = (?, ?, ?) AND content NOT NULL"
-        # A clone commits an edit long before it settles.
-        " UNION ALL SELECT content FROM edits WHERE seq BETWEEN ? AND ? AND oid = ? LIMIT 1",
-        (branch, path, oid, *sequence_range(branch), oid),
-    ).fetchone()
-    return None if row is None else row[0]
-
-
-def listing(db: Connection, target: str | None = None) -> list[RefusedWrite]:
+def listing(
+    db: Connection, target: str | None = None, branch: int | None = None
+) -> list[RefusedWrite]:
     rows = db.execute(
         "SELECT refused.id, target, author, reason, refused_at, path FROM refused"
         " JOIN policies ON policies.id = policy WHERE coalesce(?, target) = target"
-        " ORDER BY refused.id, seq",
-        (target,),
+        " AND coalesce(?, branch) = branch ORDER BY refused.id, seq",
+        (target, branch),
     )
     writes = []
     for refused_id, group in groupby(rows, key=lambda row: row[0]):

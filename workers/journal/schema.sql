@@ -127,6 +127,7 @@ CREATE TABLE refused (
     expect TEXT
 );
 CREATE INDEX refused_by_id ON refused (id);
+CREATE INDEX refused_by_policy ON refused (policy, id);
 
 -- An id that a user has seen is never given to another refused write.
 CREATE TABLE counters (refused INTEGER NOT NULL);

@@ -1,6 +1,7 @@
 """Settlement: the remote has confirmed a head, so its writes leave the backlog."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 from sqlite3 import Connection
@@ -8,7 +9,7 @@ from typing import Any
 
 from branchworker.events.outcomes import CloseReason, Commit, Conflict, Outcome
 from branchworker.events.text import printable, to_bytes, to_text
-from branchworker.workers.journal import catalog, overtaken, refused
+from branchworker.workers.journal import catalog, overtaken, pending, refused, versions, withdrawal
 from branchworker.workers.journal.attempts import Verdict
 from branchworker.workers.journal.intake import settled_through
 from branchworker.workers.journal.receipts import decode_outcome
@@ -24,7 +25,7 @@ class Settlement:
     """What has to be announced once the transaction has committed."""
 
     through: int = 0
-    freed: int = 0
+    freed: Counter[str] = field(default_factory=Counter)  # by target
     generation: int = 0
     outcomes: list[tuple[int, Outcome]] = field(default_factory=list)
     latencies: list[float] = field(default_factory=list)
@@ -74,6 +75,7 @@ class _Settler:
         self._policies = catalog.policies(db, branch)
         self._detoured = {path for path, _ in refused.detours(db, branch)}
         self._shares: dict[int, _Share] = {}
+        self._written: dict[int, set[bytes]] = {}  # by policy
         self.result = Settlement()
 
     def apply(self, verdicts: Sequence[Verdict]) -> None:
@@ -84,9 +86,18 @@ class _Settler:
             " WHERE last BETWEEN ? AND ? ORDER BY last",
             (verdicts[0].last, verdicts[-1].last),
         ).fetchall()
+        if not writes:
+            return
         edits = self._edits_by_write(writes)
         by_last = {write[0]: write for write in writes}
+        pruned = {
+            prefix
+            for first, prefix in pending.prunes(db, self._branch, 0)
+            if first <= writes[-1][0]
+        }
         for verdict in verdicts:
+            if verdict.last not in by_last:  # discarded or moved while its push was in doubt
+                continue
             covered = edits[verdict.last]
             if verdict.only is not None:
                 only = set(map(to_bytes, verdict.only))
@@ -97,6 +108,11 @@ class _Settler:
             self._apply_one(verdict, by_last[verdict.last], covered, not edits[verdict.last])
         self._remove(writes, edits)
         self._update_receipts()
+        for policy_id, paths in self._written.items():
+            policy = self._policies[policy_id]
+            withdrawal.supersede(
+                db, self._branch, policy, None if policy.prefix in pruned else paths
+            )
         if self._detoured:
             overtaken.forget_settled(db, self._branch)
 
@@ -106,7 +122,7 @@ class _Settler:
         last = next(ends)
         for edit in self._db.execute(
             "SELECT seq, receipt, path, length(content), base, flags FROM edits"
-            " WHERE seq BETWEEN ? AND ?",
+            " WHERE seq BETWEEN ? AND ? ORDER BY seq",
             (writes[0][1], writes[-1][0]),
         ):
             while edit[0] > last:
@@ -125,7 +141,9 @@ class _Settler:
             share.commit = verdict.commit or share.commit
             freed += size + ITEM_OVERHEAD
         whole = reason in _WHOLE
-        self.result.freed += freed or ITEM_OVERHEAD * whole  # an empty resync is an item too
+        self.result.freed[target] += (
+            freed or ITEM_OVERHEAD * whole
+        )  # an empty resync is an item too
         if request is not None:
             share = shares.setdefault(request, _Share())
             share.count += finished
@@ -139,10 +157,27 @@ class _Settler:
             self.result.commits.append(
                 Commit(verdict.commit, author, verdict.subject, moment, target, reason, directory)
             )
+        paths = {edit[2] for edit in edits}
+        self._written.setdefault(policy, set()).update(paths)
+        if len(paths) < len(edits) or verdict.conflicts:
+            self._keep_versions(verdict, edits, target)
         if verdict.conflicts or verdict.refused or self._detoured:
             self._note_trouble(verdict, edits, target, request)
         if verdict.refused:
             self._set_aside(verdict, edits, policy, author, request, reason)
+
+    def _keep_versions(self, verdict: Verdict, edits: list[_Edit], target: str) -> None:
+        """Of the edits that went through, those that no commit holds as they were."""
+        final = {path: seq for seq, _, path, *_ in edits}
+        altered = {to_bytes(it.path) for it in verdict.conflicts if it.resolution == "merged"}
+        refused_paths, spared = set(map(to_bytes, verdict.refused)), set(verdict.spared)
+        seqs = [
+            seq
+            for seq, _, path, *_ in edits
+            if (seq != final[path] or path in altered)
+            and (path not in refused_paths or seq in spared)
+        ]
+        versions.keep(self._db, self._branch, target, seqs, self._now)
 
     def _note_trouble(
         self, verdict: Verdict, edits: list[_Edit], target: str, request: int | None

@@ -4,18 +4,32 @@ Parents are read from the commits themselves. A revision walk would stop at the 
 commits, which another branch's fetch may change at any moment, and so miss a push that landed.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import pygit2
 
+from branchworker.admission import Failure, GitError
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.publishing.fetching import parents_of
 from branchworker.workers.repository import Repository
 
+# Each is said before the remote has listed its branches, and so before anything was sent.
+_NOT_REACHED = re.compile(
+    r"^fatal: (unable to access '|repository .* not found|.* does not appear to be a git repo)"
+    r"|^ssh: (connect to host|could not resolve)|unable to (connect to|look up)",
+    re.MULTILINE | re.IGNORECASE,
+)
+
 
 class HistoryTooShallow(KeyError):
     """The mirror's history ends before the answer does."""
+
+
+def never_arrived(error: GitError) -> bool:
+    """Whether a push that failed like this is sure to have changed nothing."""
+    return error.kind is Failure.AUTHENTICATION or bool(_NOT_REACHED.search(error.stderr))
 
 
 def landed_part(

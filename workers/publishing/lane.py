@@ -123,7 +123,7 @@ class MirrorPublisher:
 
     def __init__(self, backlog: Backlog, lane: Lane, parent_branch: str | None) -> None:
         self.lane = lane
-        self.position = Position(parent_branch, backlog.confirmed_tip)
+        self.position = Position(parent_branch, backlog.confirmed_tip, backlog.confirmed_tip)
         self._backlog = backlog
 
     def publish(self, job: Job) -> None:

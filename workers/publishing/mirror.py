@@ -92,6 +92,18 @@ class Mirror(Repository):
     def look_up(self, endpoint: Endpoint, branch: str, work: WorkClass) -> str | None:
         return self.list_remote(_REMOTE, endpoint, branch, work, _addressed(endpoint))
 
+    def has_arrived(self, endpoint: Endpoint, commit_id: str, work: WorkClass) -> bool:
+        """Whether the remote has a commit, on a branch or not. False if it will not say."""
+        command = ["fetch", "--negotiate-only", f"--negotiation-tip={commit_id}", _REMOTE]
+        if not self.has([commit_id]):
+            return False
+        result = self.git(
+            command, work, config=_addressed(endpoint), endpoint=endpoint, check=False
+        )
+        if result.returncode and (error := result.error()).kind is not Failure.OTHER:
+            raise error
+        return commit_id.encode() in result.stdout.split()
+
     def fetch(
         self,
         endpoint: Endpoint,

@@ -7,11 +7,12 @@ from sqlite3 import Connection
 from branchworker.admission import Failure, GitError
 from branchworker.events.errors import BranchworkerError
 from branchworker.workers.backlog import Backlog, Job
+from branchworker.workers.clock import NEVER, moment
 from branchworker.workers.commits.builder import Built, Request
-from branchworker.workers.commits.tree import Tree
-from branchworker.workers.journal import attempts, overtaken, pending
+from branchworker.workers.journal import attempts, pending
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.settlement import Settlement
+from branchworker.workers.publishing.moves import overtaking_versions
 from branchworker.workers.publishing.refusals import RefusalSearch
 from branchworker.workers.repository import Repository
 from branchworker.workers.submissions import Kind
@@ -31,6 +32,7 @@ class Position:
 
     parent_branch: str | None
     tip: str | None  # None when the branch is absent or has not been seen
+    last_seen: str | None = None  # what others have changed since this commit is news to writes
     troublesome: bool = False  # it stalled or was refused, so it shares no push
     refused: int | None = None  # the newest attempt that the remote refused at this tip
 
@@ -46,6 +48,7 @@ class Publication:
         self.finished = False
         self.open_attempts: list[Attempt] = []
         self._search: RefusalSearch | None = None
+        self._began = NEVER  # this round
         self._races = 0
         self._must_fetch = False
         self._strayed_from: str | None = None
@@ -71,7 +74,10 @@ class Publication:
     def load(self, db: Connection) -> None:
         """Begin a round. The job is finished if there is nothing left to publish."""
         self.fresh, self.start = False, self.position.tip
+        self._began = moment(self.backlog.context.clock.now())
         self.open_attempts = attempts.load(db, self.backlog.id)
+        if self.job.only_resolves and all(it.answered for it in self.open_attempts):
+            self.finish(None)
         if self._search is None or self._search.finished:
             through = self.job.through
             writes = pending.load(db, self.backlog.id, through, most=_MOST_COMMITS_PER_PUSH)
@@ -83,6 +89,7 @@ class Publication:
         """Otherwise the known tip is trusted, and the push's lease checks it."""
         return (
             self._must_fetch
+            or self.job.only_resolves
             or self.position.tip is None
             or any(attempt.id != self.position.refused for attempt in self.open_attempts)
             or any(w.kind is Kind.RESYNC and w.first_run is None for w in self.search.selection())
@@ -100,14 +107,15 @@ class Publication:
 
     def request(self) -> Request:
         writes = self.search.selection()
-        return Request(self.backlog.id, self.start, writes, self.backlog.confirmed_tip)
+        return Request(self.backlog.id, self.start, writes, self.position.last_seen)
 
     def record(self, built: Built) -> Future[None]:
         """Before the push, so that a crash or a lost reply cannot publish anything twice."""
         attempt, first_runs = built.attempt, built.plan.first_runs
         outdated = self._outdated_attempts()
-        for write in self.search.selection() if first_runs else ():
+        for write in self.search.selection():
             write.first_run = first_runs.get(write.last, write.first_run)
+            write.filtered = built.plan.filtered.get(write.last, write.filtered)
         self.open_attempts.append(attempt)
 
         def store(db: Connection) -> None:
@@ -128,12 +136,17 @@ class Publication:
         return self._settle(attempt, mirror)
 
     def landed_earlier(self, attempt: Attempt, mirror: Repository) -> Future[Settlement]:
-        self._search = None
+        self.reload()
         return self._settle(attempt, mirror)
+
+    def reload(self) -> None:
+        """The next round reads the pending writes again."""
+        self._search = None
 
     def rejected(self, attempt: Attempt, error: GitError) -> None:
         """Prepare another round, or raise."""
         if error.kind is Failure.MOVED:
+            self.note_answer(attempt)
             self.moved(error)
             return
         self.note_refusal(attempt)
@@ -141,8 +154,15 @@ class Publication:
         self.company = self
         self.search.refused(error, error.detail)
 
+    def note_answer(self, attempt: Attempt) -> None:
+        """It stays open all the same, since curl may have sent it twice."""
+        attempt.answered = True
+        journal = self.backlog.context.journal
+        journal.write(lambda db: attempts.mark_answered(db, attempt), durable=False).exception()
+
     def note_refusal(self, attempt: Attempt) -> None:
-        """It stays open until the next lease has held: curl may have sent it twice."""
+        """It stays open until the next lease has held."""
+        self.note_answer(attempt)
         earlier = [it for it in self.open_attempts if it.id == self.position.refused]
         self.position.refused = attempt.id or None
         if earlier:
@@ -175,36 +195,28 @@ class Publication:
 
     def _outdated_attempts(self) -> list[Attempt]:
         """An unanswered push may land at any time, so it stays open unless another repeats it."""
-        unanswered = [it for it in self.open_attempts if it.id != self.position.refused]
+        unanswered = [it for it in self.open_attempts if not it.answered]
         repeated = {verdict.commit for it in unanswered[-1:] for verdict in it.verdicts}
         surplus = len(unanswered) - _MOST_OPEN_ATTEMPTS
-        return [it for n, it in enumerate(unanswered[:-1]) if n < surplus or it.head in repeated]
+        return [
+            *(it for it in self.open_attempts if it.answered and it.id != self.position.refused),
+            *(it for n, it in enumerate(unanswered[:-1]) if n < surplus or it.head in repeated),
+        ]
 
     def _settle(self, attempt: Attempt, mirror: Repository) -> Future[Settlement]:
-        return self.backlog.settle(
+        backlog, position = self.backlog, self.position
+        head = next((it.commit for it in reversed(attempt.verdicts) if it.commit), attempt.parent)
+        spans = [(position.last_seen, attempt.parent), (head, position.tip)]
+        theirs = {}
+        if moves := [(old, new) for old, new in spans if old and new and old != new]:
+            with backlog.context.journal.read() as db, mirror.objects() as objects:
+                theirs = overtaking_versions(db, objects, backlog.id, attempt.through, moves)
+        position.last_seen = position.tip
+        return backlog.settle(
             attempt.verdicts,
-            self.position.tip,
+            position.tip,
             self.open_attempts,
+            as_of=self._began,
             restarted=attempt.parent is None,
-            theirs=self._overtaking_versions(attempt, mirror),
+            theirs=theirs,
         )
-
-    def _overtaking_versions(self, attempt: Attempt, mirror: Repository) -> dict[bytes, str]:
-        """What others wrote before or after this attempt, where later writes are waiting."""
-        backlog, verdicts = self.backlog, attempt.verdicts
-        head = next((it.commit for it in reversed(verdicts) if it.commit), attempt.parent)
-        spans = [(backlog.confirmed_tip, attempt.parent), (head, self.position.tip)]
-        if not (moves := [(old, new) for old, new in spans if old and new and old != new]):
-            return {}
-        settled = max((it.last for it in verdicts if it.only is None), default=0)
-        with backlog.context.journal.read() as db:
-            paths = overtaken.paths_at_risk(db, backlog.id, settled)
-        versions = {}
-        with mirror.objects() as objects:
-            for old, new in moves:
-                if old in objects and new in objects:
-                    before, after = Tree(objects, old), Tree(objects, new)
-                    for path in paths:
-                        if (entry := after.file(path)) and entry != before.file(path):
-                            versions[path] = entry.oid
-        return versions

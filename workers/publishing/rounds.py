@@ -6,28 +6,28 @@ instead of failing it.
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from branchworker.admission import AdmissionCancelled, Budget, Failure, GitError, WorkClass
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Fetched
 from branchworker.workers.commits.builder import Builder, Built
+from branchworker.workers.commits.history import DEPTHS
 from branchworker.workers.context import Context
 from branchworker.workers.journal.settlement import Settlement
 from branchworker.workers.publishing.damage import suggests_damage
-from branchworker.workers.publishing.landing import HistoryTooShallow, landed_part
+from branchworker.workers.publishing.landing import HistoryTooShallow, never_arrived
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.publication import Publication
 from branchworker.workers.publishing.push import Update
 from branchworker.workers.publishing.remote import Remote
+from branchworker.workers.publishing.review import Review, review
 
 SHARED_PUSH_BUDGET = Budget(idle=5)
 """A hook that hangs for one branch must not hold the others for the whole network budget."""
 
 _WORK = WorkClass.INTERACTIVE
 _WAYS_TO_SPLIT = 8
-_ALL_HISTORY = 2**31 - 1
-_DEPTHS = (64, 4096, _ALL_HISTORY)  # in search of a push that may have landed
 
 
 class Round:
@@ -110,28 +110,40 @@ class Round:
             publication.fetched(tips)
             backlog = publication.backlog
             self._context.notifier.send(Fetched(backlog.remote, backlog.name))
-            if publication.open_attempts:
-                self._resolve_doubt(publication)
+            self._act_on(publication, self._review(publication))
             if publication in self._active:
                 with self._alone(publication):
                     publication.check_parent()
 
-    def _resolve_doubt(self, publication: Publication) -> None:
-        for depth in (None, *_DEPTHS):
-            if depth is not None:
-                refs = {publication.ref, publication.parent_ref}
-                publication.fetched(self._mirror.fetch(self._endpoint, refs, _WORK, depth=depth))
-            whole = depth == _ALL_HISTORY
-            try:
-                doubts = publication.open_attempts
-                landed = landed_part(self._mirror, publication.start, doubts, whole=whole)
-                break
-            except HistoryTooShallow:
-                if whole:
-                    raise
-        if landed is not None:
-            self._settling.append((publication, publication.landed_earlier(landed, self._mirror)))
+    def _review(self, publication: Publication) -> Review:
+        def has_arrived(head: str) -> bool:
+            return self._mirror.has_arrived(self._endpoint, head, _WORK)
+
+        for depth in DEPTHS:
+            with suppress(HistoryTooShallow):
+                return review(self._mirror, publication, has_arrived, whole=False)
+            publication.fetched(self._fetch_deeper(publication, depth))
+        return review(self._mirror, publication, has_arrived, whole=True)
+
+    def _act_on(self, publication: Publication, found: Review) -> None:
+        publication.position.last_seen = found.last_seen
+        if found.repeats is not None and self._context.journal.write(found.repeats.mark).result():
+            publication.reload()
             self._release(publication)
+        if found.landed is not None:
+            settled = publication.landed_earlier(found.landed, self._mirror)
+            self._settling.append((publication, settled))
+            self._release(publication)
+        elif publication.job.only_resolves:
+            publication.finish(None)
+            self._release(publication)
+
+    def _deepen(self, branch: int, depth: int) -> None:
+        self._fetch_deeper(next(it for it in self._active if it.backlog.id == branch), depth)
+
+    def _fetch_deeper(self, publication: Publication, depth: int) -> dict[str, str | None]:
+        refs = {publication.ref, publication.parent_ref}
+        return self._mirror.fetch(self._endpoint, refs, _WORK, depth=depth)
 
     def _build(self) -> dict[Publication, Built]:
         """Return what has to be pushed."""
@@ -140,7 +152,7 @@ class Round:
         context = self._context
         builder = Builder(
             self._mirror, context.journal, context.committer, _WORK, self._fetch_blobs,
-            self._remote.signing,
+            self._remote.signing, deepen=self._deepen,
         )  # fmt: skip
         results = builder.build([publication.request() for publication in self._active])
         outgoing = {}
@@ -184,6 +196,8 @@ class Round:
             )
         except GitError as error:
             if error.kind is not Failure.REFUSED:
+                for publication, built in outgoing.items() if never_arrived(error) else ():
+                    publication.note_answer(built.attempt)
                 raise
             results = {update.branch: error for update in updates}
         refused_together = []

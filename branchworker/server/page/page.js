@@ -4,7 +4,7 @@ const REFRESH_MS = 1000;
 const PATIENCE_MS = 10000;
 const PAGE_SIZE = 50;
 const MOST_ROWS = 5000;
-const STATES = ["healthy", "waiting", "held", "failing", "paused"];
+const STATES = ["healthy", "waiting", "held", "suspended", "failing", "paused"];
 const TOKEN_KEY = "branchworker-token";
 
 const $ = (selector) => document.querySelector(selector);

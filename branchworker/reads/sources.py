@@ -1,12 +1,13 @@
-"""A branch's repository as a report sees it: the mirror of a remote, or a user's clone."""
+"""Where a branch's commits are read from: the mirror of a remote, or a user's clone."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Protocol
 
 import pygit2
 
-from branchworker.admission import WorkClass
+from branchworker.admission import Failure, GitError, WorkClass
 from branchworker.clones.clone import Clone
 from branchworker.events.errors import BranchworkerError
 from branchworker.workers.journal.catalog import BranchRecord
@@ -17,9 +18,12 @@ from branchworker.workers.repository import Repository
 WORK = WorkClass.INTERACTIVE
 
 
-class View(Protocol):
+class Source(Protocol):
     @property
     def repository(self) -> Repository: ...
+
+    def in_use(self) -> AbstractContextManager["Source"]:
+        """The same, with a repository that no rebuild takes away until the block ends."""
 
     def published(self, *, fresh: bool = False, depth: int = 1) -> str | None:
         """The remote's tip as last known. `depth` is for when it has to be fetched first."""
@@ -32,22 +36,22 @@ class View(Protocol):
     def get_blobs(self, oids: Collection[str]) -> None: ...
 
 
-class MirrorView:
+class MirrorSource:
     def __init__(self, record: BranchRecord, mirror: Mirror, remote: Remote | None) -> None:
         self._record = record
         self._remote = remote
         self.repository = mirror
 
+    @contextmanager
+    def in_use(self) -> Iterator["MirrorSource"]:
+        with self.repository.in_use() as mirror:
+            yield MirrorSource(self._record, mirror, self._remote)
+
     def published(self, *, fresh: bool = False, depth: int = 1) -> str | None:
         known = self.repository.has(list(filter(None, [self._record.tip])))
         if known and not fresh:
             return self._record.tip
-        parent = self._record.settings["parent"]
-        self.repository.prepare()
-        for ref in (
-            f"refs/heads/{self._record.name}",
-            f"refs/heads/{parent}" if parent else "HEAD",
-        ):
+        for ref in self._refs():
             tips = self.repository.fetch(
                 self._reachable().endpoint, [ref], WORK, known=known, depth=None if known else depth
             )
@@ -63,8 +67,18 @@ class MirrorView:
         return self.repository.look_up(self._reachable().endpoint, self._record.name, WORK)
 
     def get_blobs(self, oids: Collection[str]) -> None:
-        if missing := set(oids) - self.repository.has(oids):
-            self.repository.fetch_blobs(self._reachable().endpoint, missing, set(), WORK)
+        mirror = self.repository
+        if missing := set(oids) - mirror.has(oids):
+            mirror.fetch_blobs(self._reachable().endpoint, missing, set(), WORK)
+        if missing - mirror.has(missing):
+            mirror.fetch_with_blobs(self._reachable().endpoint, self._refs(), WORK)
+        if missing := missing - mirror.has(missing):
+            raise GitError(Failure.OTHER, f"the remote did not send the blob {min(missing)}")
+
+    def _refs(self) -> list[str]:
+        """The branch, and where it starts while it is absent."""
+        parent = self._record.settings["parent"]
+        return [f"refs/heads/{self._record.name}", f"refs/heads/{parent}" if parent else "HEAD"]
 
     def _reachable(self) -> Remote:
         if self._remote is None:
@@ -72,7 +86,7 @@ class MirrorView:
         return self._remote
 
 
-class CloneView:
+class CloneSource:
     def __init__(self, record: BranchRecord) -> None:
         clone = Clone.containing(Path(record.settings["work_tree"]))
         if clone is None:
@@ -80,6 +94,9 @@ class CloneView:
         self.repository = clone
         self._branch = record.name
         self._upstream = clone.upstream(record.name, record.settings.get("remote"))
+
+    def in_use(self) -> AbstractContextManager["CloneSource"]:
+        return nullcontext(self)
 
     def published(self, *, fresh: bool = False, depth: int = 1) -> str | None:
         """Where the two sides part, so that what has yet to come down is not shown as ours."""

@@ -1,0 +1,135 @@
+"""Opens views of branches, and reads files through them."""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from sqlite3 import Connection
+from typing import TypeVar
+
+from branchworker.admission import Failure, GitError
+from branchworker.events.edits import DELETED, SUBMODULE
+from branchworker.reads.files import AcceptedFile, File, PublishedFile
+from branchworker.reads.inquiry import Inquiry
+from branchworker.reads.sources import CloneSource, MirrorSource, Source
+from branchworker.reads.tips import Tip, Tips
+from branchworker.reads.view import Freshness, Stale, View
+from branchworker.registry import Registry, stored_remote
+from branchworker.workers.clock import NEVER, Moment, moment
+from branchworker.workers.journal import attempts, catalog, versions
+from branchworker.workers.journal.catalog import BranchRecord
+from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.publishing.damage import suggests_damage
+from branchworker.workers.publishing.lane import MirrorPublisher
+from branchworker.workers.publishing.mirror import Mirror
+from branchworker.workers.repository import READ_ERRORS
+
+T = TypeVar("T")
+
+_HOUR = 3600
+
+
+class Reader:
+    """Without a registry, it looks on from outside the process that owns the journal."""
+
+    def __init__(self, journal: JournalReader, registry: Registry | None = None) -> None:
+        self._journal = journal
+        self._registry = registry
+        self._mirrors: dict[str, Mirror] = {}
+        self._tips: dict[int, Tips] = {}
+        self._note_read = lru_cache(4096)(self._store_read)
+
+    def now(self) -> Moment:
+        registry = self._registry
+        return moment(registry.context.clock.now() if registry else time.monotonic())
+
+    def read(
+        self, branch: int, path: bytes, freshness: Freshness, load: Callable[[File], T]
+    ) -> T | None:
+        """What `load` makes of the file at a path. None if there is no file."""
+        inquiry = Inquiry(self, branch, freshness)
+        while True:
+            try:
+                with self.view(branch) as view:
+                    found = view.file(path, inquiry.freshness)
+                    if found.mode in (DELETED, SUBMODULE):
+                        return None
+                    self._hand_out(branch, path, found.oid)
+                    if found.seq is not None:
+                        return load(AcceptedFile(view.db, found, self._journal.state_dir))
+                with self.source(branch).in_use() as source, self._healing(branch, source):
+                    return load(PublishedFile(source, found.oid))
+            except Stale as stale:
+                inquiry.catch_up(stale)
+
+    @contextmanager
+    def view(self, branch: int, db: Connection | None = None) -> Iterator[View]:
+        worker = self._registry and self._registry.worker(branch)
+        # Before the snapshot, which may then be newer than this says but never older.
+        confirmed_at = worker.backlog.confirmed_at if worker else NEVER
+        with ExitStack() as handles:
+            db = db or handles.enter_context(self._journal.read())
+            record = catalog.branch(db, branch)
+            source = handles.enter_context(self._source_of(record).in_use())
+            handles.enter_context(self._healing(branch, source))
+            tip: Tip | None = None
+            if record.is_clone:
+                tip = Tip(source.local(), self.now(), attempts.recorded_through(db, branch))
+            elif source.repository.git_dir.is_dir():  # or it has yet to be made
+                tip = self._tips_of(branch).known(source.repository, record.tip, confirmed_at)
+            yield View(db, record, source, tip, handles)
+
+    def refresh(self, branch: int, asked: Moment) -> Future[None]:
+        return self._tips_of(branch).refresh(asked)
+
+    def source(self, branch: int) -> Source:
+        with self._journal.read() as db:
+            return self._source_of(catalog.branch(db, branch))
+
+    def _source_of(self, record: BranchRecord) -> Source:
+        if record.is_clone:
+            return CloneSource(record)
+        worker = self._registry and self._registry.worker(record.id)
+        publisher = worker.publisher if worker else None
+        closed = worker and worker.backlog.context.stopping.cancelled  # its mirror runs no more Git
+        if isinstance(publisher, MirrorPublisher) and not closed:
+            return MirrorSource(record, publisher.lane.mirror, publisher.lane.remote)
+        mirror = Mirror(self._journal.state_dir, record.remote, None, owned=False)
+        return MirrorSource(
+            record, self._mirrors.setdefault(record.remote, mirror), stored_remote(record)
+        )
+
+    def _tips_of(self, branch: int) -> Tips:
+        if branch not in self._tips:
+            tips = Tips(self._journal, branch, lambda: self.source(branch), self.now)
+            self._tips.setdefault(branch, tips)
+        return self._tips[branch]
+
+    @contextmanager
+    def _healing(self, branch: int, source: Source) -> Iterator[None]:
+        """A branch that is only ever read has no publication to rebuild its damaged mirror."""
+        try:
+            yield
+        except READ_ERRORS as error:
+            mirror, registry = source.repository, self._registry
+            if (
+                registry is not None
+                and isinstance(mirror, Mirror)
+                and suggests_damage(error, 0)
+                and mirror.upkeep.rebuild_for(mirror.git_dir, [branch], self.now().time)
+            ):
+                raise Stale(optional=False) from error
+            raise GitError(Failure.OTHER, f"cannot read {mirror.git_dir}: {error}") from error
+
+    def _hand_out(self, branch: int, path: bytes, oid: str) -> None:
+        """So that it serves as a base for a day. The journal hears of it once an hour."""
+        if self._registry is not None:
+            end_of_hour = (self._registry.context.clock.wall() // _HOUR + 1) * _HOUR
+            self._note_read(branch, path, oid, end_of_hour)
+
+    def _store_read(self, branch: int, path: bytes, oid: str, at: float) -> None:
+        assert self._registry is not None
+        self._registry.context.journal.write(
+            lambda db: versions.note_read(db, branch, path, oid, at), durable=False
+        )

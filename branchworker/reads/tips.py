@@ -1,0 +1,102 @@
+"""What is known of a branch's tip and since when, with one fetch for all who need to know more."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import NamedTuple
+
+from branchworker.reads.sources import Source
+from branchworker.workers.clock import NEVER, Moment
+from branchworker.workers.journal import attempts, catalog
+from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.publishing.landing import HistoryTooShallow, landed_part
+from branchworker.workers.repository import Repository, contains
+
+
+class Tip(NamedTuple):
+    commit: str | None  # None for an empty remote
+    as_of: Moment  # the branch was there then, or later
+    landed_through: int = 0  # it holds the edits up to here, although they have yet to settle
+
+
+class Tips:
+    """A fetch serves whoever asked before it began.
+
+    Sharing one that was already under way would miss what was pushed just before the question.
+    """
+
+    def __init__(
+        self,
+        journal: JournalReader,
+        branch: int,
+        source: Callable[[], Source],
+        now: Callable[[], Moment],
+    ) -> None:
+        self._journal = journal
+        self._branch = branch
+        self._source = source
+        self._now = now
+        self._fetched: tuple[Tip, str | None] | None = None  # and the confirmed tip before it
+        self._lock = threading.Lock()
+        self._latest: tuple[Moment, Future[None]] = (NEVER, Future())
+        self._next: Future[None] | None = None
+        self._running = False
+
+    def known(
+        self, repository: Repository, confirmed: str | None, confirmed_at: Moment
+    ) -> Tip | None:
+        """The newer of the last fetch and the last settlement, unless the mirror has lost it."""
+        tip = Tip(confirmed, confirmed_at) if confirmed else None
+        fetched, confirmed_then = self._fetched or (None, None)
+        if fetched is None and tip is None:
+            return None
+        with repository.objects() as objects:
+            if (
+                fetched is not None
+                and fetched.as_of > confirmed_at
+                and (fetched.commit is None or fetched.commit in objects)
+                and (confirmed_then == confirmed or contains(objects, fetched.commit, confirmed))
+            ):
+                return fetched
+            return tip if tip and tip.commit and tip.commit in objects else None
+
+    def refresh(self, asked: Moment) -> Future[None]:
+        with self._lock:
+            began, latest = self._latest
+            if began > asked and (not latest.done() or latest.exception() is not None):
+                return latest
+            if not self._running:
+                threading.Thread(target=self._run, name="branchworker-read", daemon=True).start()
+                self._running = True
+            if self._next is None:
+                self._next = Future()
+                self._next.set_running_or_notify_cancel()  # others wait for it too
+            return self._next
+
+    def _run(self) -> None:
+        while True:
+            with self._lock:
+                done, self._next = self._next, None
+                if done is None:
+                    self._running = False
+                    return
+                self._latest = (began := self._now(), done)
+            try:
+                self._fetched = self._fetch(began)
+            except Exception as error:
+                done.set_exception(error)
+            else:
+                done.set_result(None)
+
+    def _fetch(self, began: Moment) -> tuple[Tip, str | None]:
+        with self._journal.read() as db:
+            confirmed = catalog.branch(db, self._branch).tip
+        with self._source().in_use() as source:
+            commit = source.published(fresh=True)
+            with self._journal.read() as db:
+                unsettled = attempts.load(db, self._branch)
+            landed = None
+            with suppress(HistoryTooShallow):
+                landed = landed_part(source.repository, commit, unsettled) if unsettled else None
+        return Tip(commit, began, landed.through if landed else 0), confirmed

@@ -1,0 +1,164 @@
+"""No write, replay or restored backup undoes somebody's work in silence."""
+
+import shutil
+import sqlite3
+import time
+from contextlib import closing
+from datetime import UTC, datetime
+
+import pytest
+
+from branchworker import Delete, GitTarget, Write
+from branchworker.workers.publishing import publication
+from fixtures.damage import damage
+from fixtures.services import mirror_of
+from fixtures.workloads import ADA
+
+CRYPT = "*.secret filter=git-crypt\n"
+
+
+def resolutions(outcome):
+    return sorted((it.path, it.resolution) for it in outcome.conflicts)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda site: site.resync({"db.secret": "plain"}, prune=True),
+        lambda site: site.resync({"db.secret": "plain", ".gitattributes": ""}),
+        lambda site: site.submit([Write("db.secret", "plain"), Delete(".gitattributes")]),
+    ],
+    ids=["pruned", "emptied", "deleted"],
+)
+def test_a_write_cannot_lift_its_own_filter(site, remote, publish, write):
+    remote.commit({".gitattributes": CRYPT})
+    assert "filter 'git-crypt'" in publish(write(site)).reason
+    assert "db.secret" not in remote.files()
+
+
+def test_nor_when_a_refusal_divides_its_window(site, remote, publish):
+    remote.commit({".gitattributes": CRYPT})
+    remote.hook(
+        "pre-receive",
+        "read old new ref; git cat-file -e $new:big.bin || exit 0; echo big.bin too large; exit 1",
+    )
+    edits = [Delete(".gitattributes"), Write("big.bin", "x"), Write("a", "a")]
+    publish(site.submit([*edits, *(Write(f"{n}.secret", "plain") for n in range(4))]))
+    assert sorted(remote.files()) == ["a"]
+
+
+@pytest.mark.parametrize("policy", ["merge", "refuse"])
+@pytest.mark.parametrize("meanwhile", ["nothing", "an earlier write lands", "the mirror is lost"])
+def test_a_waiting_resync_tells_of_what_it_undoes(
+    service, remote, publish, monkeypatch, policy, meanwhile
+):
+    site = service.add_target(GitTarget("site", remote.url, on_conflict=policy, window=0))
+    publish(site.resync({"app.yaml": "1", "old.yaml": "1"}))
+    if meanwhile == "an earlier write lands":
+        monkeypatch.setattr(publication, "_MOST_COMMITS_PER_PUSH", 1)
+        site.write("old.yaml", "2")
+    receipt = site.resync({"app.yaml": "1"}, prune=True)
+    remote.commit({"app.yaml": "hotfix", "new.yaml": "1"})
+    if meanwhile == "the mirror is lost":
+        damage(mirror_of(service), "all removed")
+    outcome = publish(receipt)
+    if policy == "refuse":
+        assert (outcome.status, remote.files()["app.yaml"]) == ("refused", b"hotfix")
+        assert "new.yaml" in remote.files()
+    else:
+        assert resolutions(outcome) == [("app.yaml", "overwritten"), ("new.yaml", "overwritten")]
+
+
+def test_a_write_that_waited_for_the_first_contact_tells_too(site, remote, publish, clock):
+    stamp = "committer Bo <bo@example.com> 1000 +0000\ndata 0\n"
+    files = "M 644 inline old\ndata 0\nM 644 inline new\ndata 0\n"
+    remote.git("fast-import", "--quiet", stdin=f"commit refs/heads/main\n{stamp}{files}".encode())
+    clock.set_date(datetime.fromtimestamp(time.time() - 100, UTC))
+    receipt = site.submit([Write("old", "ours"), Write("new", "ours")])
+    remote.commit({"new": "theirs"})
+    clock.set_date(datetime.fromtimestamp(time.time() + 100, UTC))
+    assert resolutions(publish(receipt)) == [("new", "overwritten")]
+
+
+def test_bringing_back_a_deleted_file_is_reported(site, remote, publish):
+    publish(site.submit([Write("a", "1"), Write("b", "1")]))
+    remote.commit({"a": None})
+    assert resolutions(publish(site.write("a", "2"))) == [("a", "overwritten")]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("copied", ["journal", "disk"])
+@pytest.mark.parametrize("first_contact", [True, False])
+@pytest.mark.parametrize("same_window", [True, False])
+def test_a_restored_backup_undoes_nothing(
+    start, remote, tmp_path, copied, first_contact, same_window
+):
+    remote.commit({"README": "0"})
+    service = start()
+    site = service.add_target(GitTarget("site", remote.url))
+    if not first_contact:
+        site.write("app.yaml", "v0")
+        service.flush()
+    receipts = [
+        site.write(*it, author=ADA)
+        for it in [("app.yaml", "v1"), ("gone.yaml", "1"), ("kept", "1")]
+    ]
+    (backup := tmp_path / "backup").mkdir()
+    with (
+        service.context.journal.read() as db,
+        closing(sqlite3.connect(backup / "journal.sqlite3")) as copy,
+    ):
+        db.backup(copy)
+    if not same_window:
+        service.flush()
+    site.submit([Write("app.yaml", "v2"), Delete("gone.yaml")], author=ADA)
+    service.close()
+    tip = remote.tip()
+    shutil.rmtree(service.state_dir)
+    shutil.copytree(backup, service.state_dir)
+    if copied == "disk":  # a snapshot of a whole machine leaves no sign that it is one
+        start(resume=False).context.journal.write(
+            lambda db: db.execute("UPDATE branches SET restored_through = 0").rowcount
+        ).result()
+    service = start()
+    service.flush()
+    assert remote.tip() == tip
+    outcomes = [service.receipt(it.id).outcome for it in receipts]
+    assert [it.status for it in outcomes] == ["refused", "refused", "unchanged"]
+    assert "restored backup" in outcomes[0].reason
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_backups_edits_that_never_went_out_are_published(start, remote, tmp_path):
+    service = start()
+    site = service.add_target(GitTarget("site", remote.url))
+    site.write("a", "1")
+    service.flush()
+    site.write("a", "2")
+    service.close(flush=False)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    shutil.copy(service.state_dir / "journal.sqlite3", elsewhere)
+    remote.commit({"theirs": "1"})
+    start(state_dir=elsewhere).flush()
+    assert remote.files() == {"a": b"2", "theirs": b"1"}
+
+
+def test_another_service_on_other_files_is_no_restored_backup(start, remote, tmp_path):
+    service = start()
+    service.add_target(GitTarget("site", remote.url)).write("a", "1")
+    other = start(state_dir=tmp_path / "other")
+    other.add_target(GitTarget("site", remote.url)).write("b", "1")
+    other.flush()
+    start().flush()
+    assert sorted(remote.files()) == ["a", "b"]
+
+
+def test_a_first_sync_of_an_older_copy_publishes_only_what_is_new(site, remote, service, tmp_path):
+    remote.commit({"a.md": "old", "deleted.md": "1", "b.md": "old"})
+    remote.commit({"a.md": "newer", "deleted.md": None})
+    (folder := tmp_path / "copy").mkdir()
+    for name, text in {"a.md": "old", "deleted.md": "1", "b.md": "edited", "c.md": "new"}.items():
+        (folder / name).write_text(text)
+    site.attach(folder)
+    service.flush()
+    assert remote.files() == {"a.md": b"newer", "b.md": b"edited", "c.md": b"new"}

@@ -1,0 +1,73 @@
+"""What others did to a branch while its writes waited, so that none of it is undone in silence."""
+
+from collections.abc import Collection, Sequence
+from sqlite3 import Connection
+
+import pygit2
+
+from branchworker.events.edits import ABSENT
+from branchworker.workers.commits.tree import Tree, differences
+from branchworker.workers.journal import overtaken, pending
+from branchworker.workers.publishing.fetching import parents_of
+from branchworker.workers.publishing.landing import HistoryTooShallow
+from branchworker.workers.repository import commit_at
+
+
+def tip_when_accepted(
+    objects: pygit2.Repository, tip: str, accepted_at: float, now: float, *, whole: bool
+) -> str:
+    """For a branch that we had not seen by then, going by the dates of its commits.
+
+    A date in our future shows only that two clocks disagree.
+    """
+    while int(accepted_at) < commit_at(objects, tip).commit_time <= now:
+        parent = next(iter(parents_of(objects, tip)), None)
+        if parent is None or (whole and parent not in objects):
+            break
+        if parent not in objects:
+            raise HistoryTooShallow
+        tip = parent
+    return tip
+
+
+def commits_since(
+    objects: pygit2.Repository, tip: str, last: str | None, date: float, *, whole: bool
+) -> list[pygit2.Commit]:
+    """Those that came after the commit `last`, or without one, after the date."""
+    walker = objects.walk(tip)
+    if last is not None:
+        walker.hide(last)
+    commits = [it for it in walker if last is not None or it.commit_time >= int(date)]
+    parents = (parent for it in commits for parent in parents_of(objects, str(it.id)))
+    if not whole and any(parent not in objects for parent in parents):
+        raise HistoryTooShallow
+    return commits
+
+
+def changes_any(objects: pygit2.Repository, commit: str, paths: Collection[bytes]) -> bool:
+    parent = next((it for it in parents_of(objects, commit)[:1] if it in objects), None)
+    return any(path in paths for path, _, _ in differences(objects, parent, commit))
+
+
+def overtaking_versions(
+    db: Connection,
+    objects: pygit2.Repository,
+    branch: int,
+    settled_through: int,
+    spans: Sequence[tuple[str, str]],
+) -> dict[bytes, str]:
+    """What others wrote between these pairs of commits, where later writes are waiting."""
+    paths = overtaken.paths_at_risk(db, branch, settled_through)
+    pruned = tuple(prefix for _, prefix in pending.prunes(db, branch, settled_through))
+    versions = {}
+    for old, new in spans:
+        if old in objects and new in objects:
+            before, after = Tree(objects, old), Tree(objects, new)
+            changed = differences(objects, old, new) if pruned else []
+            for path in (*paths, *(path for path, _, _ in changed if path.startswith(pruned))):
+                was, now = (
+                    it.oid if it else ABSENT for it in (before.file(path), after.file(path))
+                )
+                if was != now:
+                    versions[path] = now
+    return versions

@@ -1,0 +1,45 @@
+"""What a fetch shows of a branch's waiting writes, before any of them is planned."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from branchworker.workers.commits.tree import Tree
+from branchworker.workers.journal import intake, pending
+from branchworker.workers.journal.attempts import Attempt
+from branchworker.workers.publishing import moves, repeats
+from branchworker.workers.publishing.landing import HistoryTooShallow, landed_part
+from branchworker.workers.publishing.publication import Publication
+from branchworker.workers.publishing.repeats import Repeats
+from branchworker.workers.repository import Repository
+
+
+class Review(NamedTuple):
+    landed: Attempt | None  # an earlier push, or the part of one that the branch holds
+    last_seen: str | None
+    repeats: Repeats | None
+
+
+def review(
+    mirror: Repository, publication: Publication, has_arrived: Callable[[str], bool], *, whole: bool
+) -> Review:
+    """Raises HistoryTooShallow, unless the mirror has the `whole` history."""
+    backlog, tip, attempts = publication.backlog, publication.start, publication.open_attempts
+    landed = landed_part(mirror, tip, attempts, whole=whole) if attempts else None
+    last_seen = publication.position.last_seen
+    if tip is None:
+        return Review(landed, last_seen, None)
+    with backlog.context.journal.read(snapshot=False) as db, mirror.objects() as objects:
+        accepted_at = pending.first_call(db, backlog.id)
+        if accepted_at is not None and (last_seen is None or last_seen not in objects):
+            if last_seen is not None and not whole:  # the mirror has been rebuilt
+                raise HistoryTooShallow
+            now = backlog.context.clock.wall()
+            last_seen = moves.tip_when_accepted(objects, tip, accepted_at, now, whole=whole)
+        after = max(intake.settled_through(db, backlog.id), landed.through if landed else 0)
+        through = repeats.after_restore(db, objects, backlog, attempts, tip, whole=whole)
+        lost = [it for it in attempts if landed is None or it.verdicts != landed.verdicts]
+        through = max(through, repeats.after_rewrite(lost, tip, after, has_arrived))
+        if through <= after:
+            return Review(landed, last_seen, None)
+        found = repeats.sorted_out(db, Tree(objects, tip), backlog.id, after, through)
+        return Review(landed, last_seen, found)
