@@ -35,7 +35,7 @@ CASES = {
     "notes --poll 1x": "poll",
     "notes --message {nope}": "{nope}",
     "notes --message {": "template",
-    "notes --on-conflict panic": "merge, overwrite or refuse",
+    "notes --on-conflict panic": "overwrite or refuse",
     "notes --exclude ''": "exclude",
     "notes --state-dir notes": "its own state directory",
     "notes --state-dir notes/a.md/state": "state directory",

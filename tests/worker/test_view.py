@@ -138,6 +138,7 @@ def test_a_push_with_a_lost_reply_does_not_hide_what_came_after(
 
 def test_a_waiting_prune_spares_attribute_files_in_the_view_too(site, remote, service):
     remote.commit({".gitattributes": "*.x text", "old": "1"})
+    site.suspend()
     site.resync({"new": "1"}, prune=True)
     assert [site.read(it) for it in (".gitattributes", "old", "new")] == [b"*.x text", None, b"1"]
     assert [(it.path, it.change) for it in service.diff()[0].files] == [

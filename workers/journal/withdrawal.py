@@ -61,6 +61,10 @@ def discard(db: Connection, branch: int, work: list[Work], now: float) -> list[t
     outcomes = []
     for it in work:
         db.executemany("DELETE FROM edits WHERE seq = ?", [(edit.seq,) for edit in it.edits])
+        db.executemany(
+            "DELETE FROM versions WHERE (branch, path, oid) = (?, ?, ?)",
+            [(branch, edit.path, edit.oid) for edit in it.edits],
+        )
         (settled,) = db.execute(
             "UPDATE receipts SET remaining = 0, status = 'discarded', settled_at = ? WHERE id = ?"
             " RETURNING status, commit_id, conflicts, reason",
