@@ -88,7 +88,8 @@ class Flushing(NamedTuple):
         if failed:
             error = failed[0][1]
             names = listed([branch.backlog.name for branch, _ in failed])
-            raise NotPublished(f"could not publish {names}: {cause_of(error)}") from error
+            verb = "sync" if all(it.publisher.two_way for it, _ in failed) else "publish"
+            raise NotPublished(f"could not {verb} {names}: {cause_of(error)}") from error
 
     def _timed_out(self) -> WaitTimeout:
         failing = next((it for it in self.branches if it.health.error), None)

@@ -29,7 +29,8 @@ from branchworker.events.outcomes import CloseReason, OnConflict, RefusedWrite
 from branchworker.events.text import counted, listed, printable
 from branchworker.flushing import Flushing
 from branchworker.folders.layout import existing
-from branchworker.folders.setup import FolderOptions, FolderSetup
+from branchworker.folders.options import FolderOptions
+from branchworker.folders.setup import FolderSetup
 from branchworker.housekeeping import Housekeeping
 from branchworker.locations import name_for
 from branchworker.registry import Registry

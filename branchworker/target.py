@@ -13,7 +13,8 @@ from branchworker.events.errors import Closed, InvalidInput
 from branchworker.events.paths import parse_path
 from branchworker.flushing import Flushing
 from branchworker.folders.folder import Folder
-from branchworker.folders.setup import FolderOptions, FolderSetup
+from branchworker.folders.options import FolderOptions
+from branchworker.folders.setup import FolderSetup
 from branchworker.intake import Intake
 from branchworker.reads.inquiry import Inquiry
 from branchworker.reads.reader import Reader

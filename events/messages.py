@@ -67,6 +67,10 @@ def summarize(touched: Sequence[Touched]) -> str:
     verbs = {verb for verb, _, _ in touched}
     if verbs == {"Add", "Delete"} and (rename := _as_rename(touched)):
         return rename
+    if "Delete" in verbs and len(verbs) > 1:
+        kept = summarize([it for it in touched if it[0] != "Delete"])
+        deleted = summarize([it for it in touched if it[0] == "Delete"])
+        return f"{kept}; {deleted[0].lower()}{deleted[1:]}"
     directory = _shared_directory([path for _, path, _ in touched])
     place = f" in {printable(directory)}" if directory else ""
     return f"{verbs.pop() if len(verbs) == 1 else 'Update'} {len(touched):,} files{place}"

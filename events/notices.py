@@ -1,11 +1,14 @@
 """What signals carry. Each notice names its signal and log level, and reads as one line."""
 
+import re
 from dataclasses import dataclass
 from typing import ClassVar
 
 from branchworker.events.durations import spoken
 from branchworker.events.outcomes import CloseReason, Commit, Conflict
 from branchworker.events.text import counted, listed, printable
+
+_DELETES = re.compile(r"\b[Dd]elete ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,9 +46,15 @@ class Published(Notice):
     latencies: tuple[float, ...] = ()
 
     def __str__(self) -> str:
-        latest = f": {printable(self.commits[-1].subject)}" if self.commits else ""
-        pushed = counted(len(self.commits), "commit")
-        return f"Pushed {pushed} to {self.branch} ({self.head[:7]}){latest}"
+        return self.told_as("Pushed", self.branch)
+
+    def told_as(self, verb: str, place: str) -> str:
+        """With the last commit's subject, after those of the earlier ones that delete."""
+        *earlier, last = [commit.subject for commit in self.commits] or [""]
+        deleting = listed([it for it in earlier if _DELETES.search(it)], most=3)
+        subjects = "; ".join(filter(None, [deleting, printable(last)]))
+        line = f"{verb} {counted(len(self.commits), 'commit')} to {place} ({self.head[:7]})"
+        return f"{line}: {subjects}" if subjects else line
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,14 +75,18 @@ class Pulled(Notice):
 
     head: str
     files: int
+    deleted: int = 0  # of those files
 
     def __str__(self) -> str:
-        return f"Pulled {self.branch} ({self.head[:7]}): {counted(self.files, 'file')} changed"
+        counts = {"changed": self.files - self.deleted, "deleted": self.deleted}
+        what = ", ".join(f"{counted(n, 'file')} {how}" for how, n in counts.items() if n)
+        return f"Pulled {self.branch} ({self.head[:7]}): {what}"
 
 
 @dataclass(frozen=True, slots=True)
 class Failed(Notice):
     signal = "failed"
+    _verb: ClassVar[str] = "publish"
 
     kind: str
     error: str
@@ -82,7 +95,15 @@ class Failed(Notice):
 
     def __str__(self) -> str:
         cause = printable(self.error).rstrip(".")
-        return f"Could not publish {self.branch}: {cause}. Next retry in {spoken(self.retry_in)}."
+        retry = f"Next retry in {spoken(self.retry_in)}"
+        return f"Could not {self._verb} {self.branch}: {cause}. {retry}."
+
+
+@dataclass(frozen=True, slots=True)
+class SyncFailed(Failed):
+    """A clone's exchange failed while no edit was waiting, as when it looks for changes."""
+
+    _verb = "sync"
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +157,7 @@ class Crashed(Notice):
     error: str
 
     def __str__(self) -> str:
-        return f"The worker of {self.branch} restarts from the journal: {printable(self.error)}"
+        return f"The worker of {self.branch} restarts, and keeps its edits: {printable(self.error)}"
 
 
 @dataclass(frozen=True, slots=True)

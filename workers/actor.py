@@ -15,7 +15,13 @@ import pykka
 
 from branchworker.admission import AdmissionCancelled, GitError, WorkClass, redact
 from branchworker.events.errors import NotPublished, cause_of
-from branchworker.events.notices import Failed, IntakePaused, IntakeResumed, WindowClosed
+from branchworker.events.notices import (
+    Failed,
+    IntakePaused,
+    IntakeResumed,
+    SyncFailed,
+    WindowClosed,
+)
 from branchworker.events.outcomes import CloseReason, Outcome
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.clock import Timer
@@ -218,7 +224,9 @@ class BranchActor(pykka.ThreadingActor):
         retry_at = self._context.clock.wall() + retry_in
         self._last_failure = Health(text, kind, rules.failures, retry_at, rules.paused)
         self._store_health(self._last_failure)
-        self._context.notifier.send(Failed(*self._origin, kind, text, rules.failures, retry_in))
+        is_idle = self._two_way and rules.closed_through == rules.settled_through
+        notice = SyncFailed if is_idle else Failed
+        self._context.notifier.send(notice(*self._origin, kind, text, rules.failures, retry_in))
 
     def _carry_out(self, decision: Decision) -> None:
         rules = self._rules

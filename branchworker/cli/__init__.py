@@ -8,11 +8,16 @@ from typing import Annotated, NoReturn
 import typer
 
 from branchworker.cli import doctor, pending, publish, reports, requests, serve
+from branchworker.cli.examples import examples_of
 from branchworker.events.errors import BranchworkerError, InvalidInput
 from branchworker.events.text import printable
 
 app = typer.Typer(
-    help="Turn file edits into clean, attributed Git history and get it to the remote.",
+    help="Turn file edits into clean Git history and get it to the remote.\n\n"
+    "A plain folder is one-way: its changes go out, and nothing comes down into it."
+    " A Git clone is kept in sync both ways.",
+    epilog=examples_of(""),
+    context_settings={"help_option_names": ["-h", "--help"]},
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they would print local variables, tokens among them
@@ -32,7 +37,7 @@ for _command in (
     pending.resume,
     doctor.doctor,
 ):
-    app.command()(_command)
+    app.command(epilog=examples_of(_command.__name__))(_command)
 
 
 def _show_version(wanted: bool) -> None:

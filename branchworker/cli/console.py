@@ -3,11 +3,13 @@
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from branchworker.events.notices import Failed, Notice, Progress, Published
 from branchworker.events.signals import Signals
 from branchworker.events.text import counted
+from branchworker.locations import is_local_history
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar
@@ -29,7 +31,7 @@ class Narrator:
     """One line for each push, failure and conflict, and progress on a long scan.
 
     For a run that ends at its first failure, `failures` is off, and `told` keeps the lines.
-    A `clone` with no remote is its own destination, to which nothing is pushed.
+    A local history, or a `clone` with no remote, has commits added and nothing pushed.
     """
 
     def __init__(
@@ -59,7 +61,9 @@ class Narrator:
         self.pushed |= isinstance(notice, Published)
         line = str(notice)
         if isinstance(notice, Published) and notice.remote == self._clone:
-            line = line.replace("Pushed", "Added", 1)
+            line = notice.told_as("Added", notice.branch)
+        elif isinstance(notice, Published) and is_local_history(Path(notice.remote)):
+            line = notice.told_as("Added", "the local history")
         if not self._failures:
             self.told.add(line)
         if self._failures or not isinstance(notice, Failed):
@@ -68,7 +72,7 @@ class Narrator:
     def _show_progress(self, notice: Progress) -> None:
         if notice.done == notice.total:
             self._end_bar()
-            warn(f"Read {counted(notice.total, 'file')}; committing and pushing")
+            warn(f"Read {counted(notice.total, 'file')}; committing")
         elif sys.stderr.isatty():
             bar = self._bar or self._start_bar()
             bar.update(bar.task_ids[0], completed=notice.done, total=notice.total)

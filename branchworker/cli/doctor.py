@@ -16,7 +16,7 @@ def doctor(
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check Git, credentials, write access and inotify limits, and give remedies."""
+    """Check Git, access and limits, and give remedies."""
     from branchworker.cli.checkup import examine
 
     checks = list(examine(folder, remote, state_dir, config))

@@ -30,13 +30,18 @@ def rehearsal(state_dir: Path) -> Iterator[Service]:
 
 def show(service: Service, target: Target, state_dir: Path, confirm_deletions: bool) -> int:
     assert target.folder is not None
+    notes: list[str] = []
+    service.signals.attention.connect(lambda notice: notes.append(str(notice)), weak=False)
     target.folder.scan(confirm_deletions=confirm_deletions)
+    service.context.notifier.drain()
     (report,) = service.diff([target.name], patches=False)
     for file in report.files:
         say(f"{file.change:<9}{printable(file.path)}")
     problems = [*target.folder.problems, *filter(None, [report.error])]
-    for problem in problems:
+    for problem in dict.fromkeys([*notes, *problems]):
         warn(problem.replace(str(service.state_dir), str(state_dir)))  # commands name the real one
     if report.error is None:
-        say(f"Would publish {counted(len(report.files), 'file')}")
+        deleted = sum(file.change == "deleted" for file in report.files)
+        verdict = f"Would publish {counted(len(report.files) - deleted, 'file')}"
+        say(verdict + f" and delete {counted(deleted, 'file')}" * bool(deleted))
     return 1 if problems else 0

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from branchworker.admission import require_git
-from branchworker.cli import absence, destination, dry_run
+from branchworker.cli import absence, destination, dry_run, renamed
 from branchworker.cli.console import Narrator, say, warn
 from branchworker.cli.stopping import StopSignals
 from branchworker.clones.clone import Clone
@@ -19,14 +19,16 @@ from branchworker.events.errors import InvalidInput, NotPublished, StateError
 from branchworker.events.paths import parse_branch
 from branchworker.events.text import counted, listed, printable, to_text
 from branchworker.folders.layout import existing, layout_of
-from branchworker.folders.setup import FolderOptions
-from branchworker.locations import local_history, name_for, state_dir_for, state_home
+from branchworker.folders.options import FolderOptions
+from branchworker.locations import has_state, local_history, name_for, state_dir_for, state_home
 from branchworker.service import Service
 from branchworker.settings import GitTarget, draft_policy
 from branchworker.target import Target
 from branchworker.workers.journal import catalog
 from branchworker.workers.journal.database import JournalReader
 from branchworker.workers.publishing.remote import Remote
+
+_MOST_ORPHANS = 3
 
 
 @dataclass(frozen=True)
@@ -97,18 +99,22 @@ def _sync(service: Service, target: Target, narrator: Narrator, confirm_deletion
     assert target.folder is not None
     if confirm_deletions:
         target.folder.scan(confirm_deletions=True)
+    only_checking = False
     try:
         target.flush()
-        if not narrator.pushed and not target.worker.publisher.two_way:
+        if only_checking := not narrator.pushed and not target.worker.publisher.two_way:
             target.atomic([])  # nothing went out, so nothing has shown that the remote has it all
             target.flush()
     except NotPublished as error:
         service.context.journal.check_in_place()
-        cause = str(error).rstrip(".")
-        raise NotPublished(f"{cause}. Nothing is lost: run this again to retry.") from None
-    for problem in target.folder.problems:
-        if problem not in narrator.told:
-            warn(problem)
+        _tell_problems(target, narrator)
+        cause = str(error)
+        if only_checking:
+            cause = f"nothing is new here, but the remote could not be checked: {error.__cause__}"
+        raise NotPublished(
+            f"{cause.rstrip('.')}. Nothing is lost from the folder: run this again to retry."
+        ) from None
+    _tell_problems(target, narrator)
     refused = service.refused(target.name)
     for write in refused:
         warn(f"Refused write {write.id}, {listed(write.paths)}: {write.reason}")
@@ -122,6 +128,12 @@ def _sync(service: Service, target: Target, narrator: Narrator, confirm_deletion
     if not narrator.pushed:
         say("Up to date")
     return 0
+
+
+def _tell_problems(target: Target, narrator: Narrator) -> None:
+    for problem in target.folder.problems if target.folder else ():
+        if problem not in narrator.told:
+            warn(problem)
 
 
 def _close(service: Service, target: Target) -> int:
@@ -167,6 +179,7 @@ class _Run:
             self._check_is_not_running()
         self._clone = Clone.containing(self._watched)
         self._clone_remote: str | None = None
+        self._former: renamed.Former | None = None  # in a dry run, which moves no state
         remote = None
         if options.remote is not None:
             if self._clone is not None:
@@ -177,6 +190,8 @@ class _Run:
             self._check_fits_clone(self._clone)
             return
         layout_of(self._watched, [state_home(), *(remote.local_files if remote else ())])
+        if options.state_dir is None and not has_state(self.state_dir):
+            self._find_former_state()
         self._destination = destination.choose(
             self._watched, self._name, policy.prefix, self.state_dir, remote, options.branch,
             patient=patient,
@@ -210,6 +225,10 @@ class _Run:
                 self._watched, watch=watch, poll=options.poll, remote=self._clone_remote,
                 verify=not options.no_verify, **shared, **source,
             )  # fmt: skip
+        if former := self._former:
+            service.context.journal.write(
+                lambda db: renamed.follow_folder(db, former, self._watched)
+            ).result()
         remote, branch = self._destination
         if options.remote is None and not local_history(self.state_dir).is_dir():
             remote = Remote(destination.embedded_remote(service.state_dir, branch))
@@ -222,7 +241,10 @@ class _Run:
         if self._clone is None:
             url = self._destination.remote.endpoint.url
             place = f"{to_text(target.policy.prefix)} on " if target.policy.prefix else ""
-            say(printable(f"{verb} {self._watched}: publishing to {place}{branch} of {url}"))
+            what = f"publishing to {place}{branch} of {url} (one way: nothing comes down)"
+            if self._options.remote is None:
+                what = f"committing to {place}{branch} of a local history, with no remote"
+            say(printable(f"{verb} {self._watched}: {what}"))
             if self._options.remote is None and not self._options.dry_run:
                 command = shlex.join(["git", "clone", "--branch", branch, url])
                 say(printable(f"To get the history: {command}"))
@@ -234,12 +256,31 @@ class _Run:
                 else "with no remote to push to"
             )
             say(printable(f"{verb} {self._watched}: committing to {branch}, {where}"))
+        if target.folder and target.folder.tracked_only and self._options.tracked_only is None:
+            say(
+                "Only tracked files go out, as Git's status.showUntrackedFiles is no;"
+                " --no-tracked-only takes new ones too"
+            )
         with service.context.journal.read() as db:
             waiting = catalog.branches_with_work(db)
         for other in waiting:
             if other.id != target.worker.backlog.id:
                 place = printable(f"{other.name} of {other.settings['url']}")
                 warn(f"An earlier run left edits for {place}; they wait until that is named again")
+
+    def _find_former_state(self) -> None:
+        if (former := renamed.former_self(self._watched)) is None:
+            for orphan in renamed.orphans()[:_MOST_ORPHANS] if self._options.remote is None else ():
+                warn(printable(
+                    f"Starting a new history. If this folder was {orphan.folder}, continue that"
+                    f" one's with --state-dir {shlex.quote(str(orphan.state_dir))}"
+                ))  # fmt: skip
+        elif self._options.dry_run:
+            self._former, self._name = former, name_for(former.folder)
+            self.state_dir = former.state_dir
+        else:
+            renamed.adopt(former, self._watched, self.state_dir)
+            say(printable(f"This folder was {former.folder}; its history continues"))
 
     def _check_is_not_running(self) -> None:
         journal = JournalReader(self.state_dir)

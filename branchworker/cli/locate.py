@@ -23,6 +23,13 @@ def locate(folder: Path | None, state_dir: Path | None, config: Path | None) -> 
     for candidate in candidates if folder else [*candidates, default_service_dir()]:
         if has_state(candidate):
             return candidate
+    from branchworker.cli.renamed import former_self
+
+    if former := next(filter(None, map(former_self, (start, *start.parents))), None):
+        raise InvalidInput(
+            f"this folder was {former.folder}; `watch` or `sync` it under its new name to continue"
+            f" its history, which is in {former.state_dir}"
+        )
     raise InvalidInput(
         f"{start} has never been watched or synced; give a folder, --state-dir or --config"
     )

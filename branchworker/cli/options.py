@@ -8,21 +8,26 @@ import typer
 Where = Annotated[
     Path | None,
     typer.Argument(
-        metavar="[FOLDER]",
+        metavar="FOLDER",
         help="A watched folder; by default the one that you are in, or else the default service.",
         show_default=False,
     ),
 ]
 StateDir = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="Where the journal is. [default: under ~/.local/state]"),
+    typer.Option(
+        metavar="DIR", help="Where branchworker keeps its records. [default: under ~/.local/state]"
+    ),
 ]
 Config = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A service's configuration, instead of a folder."),
 ]
 Targets = Annotated[
-    list[str] | None, typer.Option("--target", metavar="NAME", help="Only this target; repeatable.")
+    list[str] | None,
+    typer.Option(
+        "--target", metavar="NAME", help="For a service: only the one of this name; repeatable."
+    ),
 ]
 ServiceUrl = Annotated[
     str | None,
@@ -34,6 +39,6 @@ RemoteUrl = Annotated[
     typer.Option(
         "--remote",
         metavar="URL",
-        help="Where to publish. [default: a clone's upstream, or else a local repository]",
+        help="Where to publish. [default: a clone's upstream, or else a history on this machine]",
     ),
 ]

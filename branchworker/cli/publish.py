@@ -8,13 +8,19 @@ from branchworker.cli.options import RemoteUrl, StateDir
 
 _Folder = Annotated[str, typer.Argument(metavar="FOLDER", help="A folder, a clone or one file.")]
 _Branch = Annotated[
-    str | None, typer.Option(metavar="NAME", help="[default: the remote's default branch, or main]")
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The branch to publish to. [default: the remote's default, or main]"
+    ),
 ]
 _Prefix = Annotated[
     str, typer.Option(metavar="PREFIX", help="The directory on the branch.", show_default=False)
 ]
 _Author = Annotated[
-    str | None, typer.Option(metavar='"NAME <EMAIL>"', help="[default: your Git identity]")
+    str | None,
+    typer.Option(
+        metavar='"NAME <EMAIL>"', help="Who the commits are by. [default: your Git identity]"
+    ),
 ]
 _AuthorFrom = Annotated[
     str | None, typer.Option(metavar="owner", help="Attribute each edit to its file's owner.")
@@ -25,11 +31,12 @@ _Message = Annotated[
         "--message",
         "-m",
         metavar="TEMPLATE",
-        help="May use {summary}, {count}, {paths}, {author}, {target} and {date}.",
+        help="For commits. May use {summary}, {count}, {paths}, {author}, {host} and {date}.",
     ),
 ]
 _Exclude = Annotated[
-    list[str] | None, typer.Option(metavar="GLOB", help="A .gitignore pattern; repeatable.")
+    list[str] | None,
+    typer.Option(metavar="GLOB", help="Leave these files alone, as in .gitignore; repeatable."),
 ]
 _Allow = Annotated[
     list[str] | None,
@@ -46,11 +53,20 @@ _TrackedOnly = Annotated[
         show_default=False,
     ),
 ]
-_OnConflict = Annotated[str, typer.Option(metavar="POLICY", help="merge, overwrite or refuse.")]
-_NoVerify = Annotated[
-    bool, typer.Option("--no-verify", help="Skip a clone's pre-commit, commit-msg and pre-push.")
+_OnConflict = Annotated[
+    str,
+    typer.Option(
+        metavar="POLICY",
+        help="When someone else changed the same file: merge, keep_both, overwrite or refuse.",
+    ),
 ]
-_Window = Annotated[str, typer.Option(metavar="TIME", help="Commit after this much silence.")]
+_NoVerify = Annotated[
+    bool,
+    typer.Option("--no-verify", help="Skip a clone's pre-commit, commit-msg and pre-push hooks."),
+]
+_Window = Annotated[
+    str, typer.Option(metavar="TIME", help="Commit once nothing has changed for this long.")
+]
 _MaxWindow = Annotated[
     str | None, typer.Option(metavar="TIME", help="Commit at least this often. [default: 1m]")
 ]
@@ -82,7 +98,11 @@ def watch(
     no_verify: _NoVerify = False,
     state_dir: StateDir = None,
 ) -> None:
-    """Commit and push a folder's changes as they happen."""
+    """Commit and push a folder's changes as they happen.
+
+    A plain folder is one-way: other people's commits do not come down into it. A Git clone is
+    kept in sync both ways. Secrets, databases in use and unfinished files are held back and named.
+    """
     options = locals()
     from branchworker.cli import folder_run
 
@@ -108,9 +128,15 @@ def sync(
     no_verify: _NoVerify = False,
     state_dir: StateDir = None,
     confirm_deletions: _Confirm = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go out.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what would go out, and what is held.")
+    ] = False,
 ) -> None:
-    """Publish a folder once. Exits 0 only if the remote has all of it."""
+    """Publish a folder once. Exits 0 only if the remote has all of it.
+
+    A plain folder is one-way: other people's commits do not come down into it. A Git clone is
+    kept in sync both ways. Secrets, databases in use and unfinished files are held back and named.
+    """
     options = locals()
     from branchworker.cli import folder_run
 

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import typer
 
 from branchworker.events.durations import spoken
-from branchworker.events.text import counted, printable
+from branchworker.events.text import counted, listed, printable
+from branchworker.locations import is_local_history
 
 _Report = dict[str, Any]
 _COLOURS = {"healthy": "green", "waiting": "cyan", "held": "yellow", "suspended": "yellow"}
@@ -18,11 +20,24 @@ def status(reports: list[_Report]) -> None:
     for report in reports:
         state = typer.style(report["state"], _COLOURS.get(report["state"], "red"), bold=True)
         notes = " (stalled)" * report["stalled"] + " (not running)" * (not report["running"])
+        if report["state"] == "healthy" and _is_unwatched(report):
+            state, notes = typer.style("not running", bold=True), ""
         typer.echo(f"{report['target']}: {state}{notes}")
         for label, value in _status_rows(report, time.time()):
             typer.echo(f"  {label:<13}{printable(value)}")
     if not reports:
-        typer.echo("No targets")
+        typer.echo("Nothing has been published from here")
+
+
+def _is_unwatched(report: _Report) -> bool:
+    """Whether its folder may have changes that nobody has looked at."""
+    return bool(report["folder"]) and not report["running"] and "changed" not in report
+
+
+def _is_local(report: _Report) -> bool:
+    """A local history, or a clone with no remote."""
+    remote, folder = Path(report["remote"] or ""), Path(report["folder"] or "")
+    return remote.is_absolute() and (is_local_history(remote) or folder.is_relative_to(remote))
 
 
 def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
@@ -31,23 +46,31 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
     place = f"{report['path']}/ on " if report["path"] else ""
     # A target's own token is told neither the remote nor when a shared branch was last pushed.
     remote = f" of {report['remote']}" if report["remote"] else ""
-    yield "publishes to", f"{place}{report['branch']}{remote}"
+    is_local = _is_local(report)
+    yield "commits to" if is_local else "publishes to", f"{place}{report['branch']}{remote}"
     if window := report["window"]:
         who, age = window["author"] or "no author", spoken(now - window["opened_at"])
         yield "open window", f"{counted(window['edits'], 'edit')} by {who}, open for {age}"
-    if report["unpublished_age"] is None:
-        yield "unpublished", "nothing"
-    else:
+    if report["unpublished_age"] is not None:
         edits, size = counted(report["unpublished_edits"], "edit"), report["unpublished_bytes"]
         age = spoken(report["unpublished_age"])
         yield "unpublished", f"{edits}, {counted(size, 'byte')}, the oldest from {age} ago"
+    elif not report.get("changed"):
+        yield "unpublished", "nothing when it last ran" if _is_unwatched(report) else "nothing"
+    if _is_unwatched(report):
+        yield "changed", "not known; `branchworker status --fresh` looks at the files"
+    elif report.get("changed"):
+        for change in ("added", "modified", "deleted"):
+            if paths := [it["path"] for it in report["changed"] if it["change"] == change]:
+                yield change, f"{listed(paths)}, to be published at the next `sync` or `watch`"
     pushed_at, head = report["last_push_at"], (report["head"] or "")[:7]
+    last = "last commit" if is_local else "last push"
     if pushed_at is not None:
-        yield "last push", f"{spoken(now - pushed_at)} ago; the branch is at {head}"
+        yield last, f"{spoken(now - pushed_at)} ago; the branch is at {head}"
     elif remote and not f"{report['folder']}/".startswith(f"{report['remote']}/"):
         # A clone with no remote is its own destination.
-        yield "last push", "never"
-    if report["remote_head"]:
+        yield last, "never"
+    if report["remote_head"] and not is_local:
         yield "remote is at", report["remote_head"][:7]
     if report["last_error"]:
         yield "last error", report["last_error"]

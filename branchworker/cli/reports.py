@@ -19,10 +19,12 @@ def status(
     config: Config = None,
     url: ServiceUrl = None,
     targets: Targets = None,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Rescan, and ask the remote.")] = False,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Look at the files now, and ask the remote.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show the open window, unpublished work, the last push and any trouble."""
+    """Show what is unpublished or held, and any trouble."""
     _report("status", _source(folder, state_dir, config, url), targets, as_json, fresh=fresh)
 
 
@@ -32,7 +34,9 @@ def log(
     config: Config = None,
     url: ServiceUrl = None,
     targets: Targets = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="Commits per target.")] = 20,
+    limit: Annotated[
+        int, typer.Option("--limit", "-n", min=1, help="How many commits to show.")
+    ] = 20,
     as_json: AsJson = False,
 ) -> None:
     """Show recent commits."""
@@ -47,7 +51,7 @@ def diff(
     targets: Targets = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show what has been accepted and is not published yet."""
+    """Show the changes that were seen and are not published yet."""
     _report("diff", _source(folder, state_dir, config, url), targets, as_json)
 
 
@@ -89,4 +93,9 @@ def from_state_dir(
         from branchworker.workers.journal.database import JournalReader
 
         inspect = getattr(Inspector(JournalReader(state_dir)), name)
-        return [asdict(report) for report in inspect(targets or None, **arguments)]
+        reports = [asdict(report) for report in inspect(targets or None, **arguments)]
+        if arguments.get("fresh"):
+            from branchworker.cli.unwatched import add_changes
+
+            add_changes(state_dir, reports)
+        return reports

@@ -13,23 +13,41 @@ from branchworker.cli.performing import perform
 from branchworker.events.errors import BranchworkerError, InvalidInput
 from branchworker.events.text import listed, printable
 
+_UNUSED_MESSAGE = {
+    "no_window": "any earlier edits were committed when they paused. To write the messages"
+    " yourself, start `watch` with a longer pause, such as --window 30m, and `save -m` within it",
+    "unchanged": "the edits left the files as the branch has them. Change a file, and"
+    " `save -m` again",
+}
+
 
 def save(
     folder: Where = None,
-    message: Annotated[str | None, typer.Option("--message", "-m", help="For the commit.")] = None,
+    message: Annotated[
+        str | None, typer.Option("--message", "-m", help="The commit message.")
+    ] = None,
     author: Annotated[
-        str | None, typer.Option(metavar='"NAME <EMAIL>"', help="Whose window to close.")
+        str | None, typer.Option(metavar='"NAME <EMAIL>"', help="Whose edits to commit.")
     ] = None,
     state_dir: StateDir = None,
     config: Config = None,
     targets: Targets = None,
     as_json: AsJson = False,
 ) -> None:
-    """Commit the open window now, with a message, and push it."""
-    from branchworker.control import ask
+    """Commit a watched folder's latest edits now, with a message."""
+    from branchworker.control import NotRunning, ask
 
     state_dir = locate(folder, state_dir, config)
-    _show(ask(state_dir, "save", targets=targets, author=author, message=message), as_json)
+    try:
+        outcome = ask(state_dir, "save", targets=targets, author=author, message=message)
+    except NotRunning as error:
+        raise BranchworkerError(
+            f"{error}, so nothing was saved; `branchworker sync FOLDER -m MESSAGE` commits a folder"
+            " that is not watched"
+        ) from None
+    if message is not None and outcome["status"] in _UNUSED_MESSAGE:
+        typer.echo(f"Your message was not used: {_UNUSED_MESSAGE[outcome['status']]}", err=True)
+    _show(outcome, as_json)
 
 
 def flush(
@@ -44,7 +62,7 @@ def flush(
     config: Config = None,
     targets: Targets = None,
 ) -> None:
-    """Publish everything now, and wait for the remote to confirm it."""
+    """Publish a watched folder now, and wait for the remote."""
     from branchworker.control import NotRunning, ask
 
     state_dir = locate(folder, state_dir, config)
@@ -79,7 +97,7 @@ def refused(
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """List, retry or discard writes that were set aside."""
+    """List, retry or discard changes that the remote refused."""
     state_dir = locate(folder, state_dir, config)
     if retry is not None and discard is not None:
         raise InvalidInput("give --retry or --discard, not both")

@@ -11,16 +11,21 @@ from branchworker.cli.options import StateDir
 def serve(
     config: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="TOML. [default: one target, in a local repository]"),
+        typer.Option(
+            metavar="FILE", help="Its settings, in TOML. [default: a trial, in a local repository]"
+        ),
     ] = None,
     check: Annotated[
         bool, typer.Option("--check", help="Check the configuration, and start nothing.")
     ] = False,
     listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="[default: 127.0.0.1:8417]")
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Where to listen. [default: 127.0.0.1:8417]"),
     ] = None,
     state_dir: StateDir = None,
-    log_format: Annotated[Literal["text", "json"], typer.Option(help="Of the log.")] = "text",
+    log_format: Annotated[
+        Literal["text", "json"], typer.Option(help="The format of the log.")
+    ] = "text",
     verbose: Annotated[
         bool, typer.Option("--verbose", help="Also log each window and fetch.")
     ] = False,

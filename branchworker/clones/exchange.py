@@ -230,7 +230,7 @@ class Exchange:
             self._rename(renamed | {was: verdict.commit for was, verdict in verdicts.items()})
             self._work_tree.update(work)
             if pull.changed:
-                self._notify(Pulled(*self._origin, self.tip, pull.changed))
+                self._notify(Pulled(*self._origin, self.tip, pull.changed, pull.deleted))
             return head, self._standing(head)
 
     def _folded_away(self, tip: str, unpublished: list[str]) -> dict[str, str | None]:

@@ -13,7 +13,8 @@ from branchworker.clones.publisher import ClonePublisher
 from branchworker.clones.worktree import WorkTree
 from branchworker.events.errors import InvalidInput
 from branchworker.folders.folder import Folder
-from branchworker.folders.setup import FolderOptions, FolderSetup
+from branchworker.folders.options import FolderOptions
+from branchworker.folders.setup import FolderSetup
 from branchworker.registry import Registry
 from branchworker.workers.branch import Branch
 from branchworker.workers.journal import catalog
@@ -91,7 +92,7 @@ def open_clone(
     destination = Destination(clone, registry.context.journal, name)
     settings = destination.settings(upstream)
     backlog, policy, recovered = registry.open_backlog(clone.work_tree, name, settings, draft)
-    record = folders.register(layout, backlog.id, policy)
+    record = folders.register(layout, backlog.id, policy, options)
     ledger = Ledger(clone, backlog, record.id, policy.target)
     publisher = ClonePublisher(
         ledger, WorkTree(ledger, source), destination, policy, remote=remote, verify=verify

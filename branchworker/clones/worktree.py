@@ -35,6 +35,7 @@ class Pull(NamedTuple):
     behind: dict[bytes, Seen]  # the rows that it needs
     untracked: set[bytes]  # files that leave the branch, and stay on disk
     changed: int
+    deleted: int
 
 
 class WorkTree:
@@ -114,7 +115,7 @@ class WorkTree:
                     if path in behind and not layout.covers(path)
                 }
             )
-        return Pull(behind, untracked, len(changes))
+        return Pull(behind, untracked, len(changes), len(deleted) - len(untracked))
 
     def update(self, work: WorkClass, committed: Collection[bytes] = ()) -> None:
         """Safe to repeat, and it finishes what a crash cut short."""

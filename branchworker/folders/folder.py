@@ -57,6 +57,15 @@ class Folder:
         return self._layout.watched
 
     @property
+    def root(self) -> Path:
+        """What its paths are relative to: above `path`, for a single file or a part of a clone."""
+        return self._layout.root
+
+    @property
+    def tracked_only(self) -> bool:
+        return self._scanner.source.tracked_only
+
+    @property
     def author(self) -> str:
         return self._scanner.source.author
 

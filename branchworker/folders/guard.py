@@ -46,7 +46,7 @@ class Guard:
         watched = self._layout.watched
         try:
             os.lstat(watched)
-            identity = _identity(watched if os.path.isdir(watched) else self._layout.root)
+            identity = identity_of(watched if os.path.isdir(watched) else self._layout.root)
         except OSError as error:
             if confirmed and isinstance(error, FileNotFoundError):
                 return "gone"
@@ -126,7 +126,7 @@ class Guard:
         return os.path.join(self._layout.scope, path)
 
 
-def _identity(directory: Path) -> str:
+def identity_of(directory: Path) -> str:
     """With the time of birth, since inodes are reused. A device's number may change at boot."""
     info = directory.stat()
     born = getattr(info, "st_birthtime", "")
@@ -134,6 +134,11 @@ def _identity(directory: Path) -> str:
     if _statx and _statx(_AT_FDCWD, os.fsencode(directory), 0, _STATX_BTIME, facts) == 0:
         born = facts.raw[_BTIME_FIELD].hex()  # zeros where the filesystem does not know
     return f"{info.st_ino}:{born}"
+
+
+def is_unique(identity: str) -> bool:
+    """Without a time of birth, it may also be that of a directory made later."""
+    return bool(identity.partition(":")[2].strip("0"))
 
 
 def _is_empty(directory: Path) -> bool:

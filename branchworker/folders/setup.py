@@ -4,18 +4,17 @@ import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from branchworker.admission import WorkClass
-from branchworker.events.authors import parse_author
-from branchworker.events.errors import InvalidInput
 from branchworker.folders.baselines import Baseline, StoredBaseline
 from branchworker.folders.branch_files import BranchFiles
 from branchworker.folders.comparison import Source
 from branchworker.folders.folder import Folder
 from branchworker.folders.identities import users_identity
-from branchworker.folders.ignores import Ignores, checked_patterns
+from branchworker.folders.ignores import Ignores
 from branchworker.folders.layout import Layout, existing, layout_of
+from branchworker.folders.options import FolderOptions
 from branchworker.folders.scanner import Scanner
 from branchworker.locations import state_home
 from branchworker.workers.branch import Branch
@@ -29,35 +28,6 @@ from branchworker.workers.submissions import Policy
 
 if TYPE_CHECKING:
     from branchworker.folders.observer import SharedObserver
-
-
-class FolderOptions(NamedTuple):
-    author: str
-    exclude: Sequence[str]
-    author_from_owner: bool
-    allow: Sequence[str]
-    tracked_only: bool | None  # None leaves it to `status.showUntrackedFiles`
-
-    @classmethod
-    def checked(
-        cls,
-        author: str | None,
-        exclude: Sequence[str],
-        author_from: str | None,
-        allow: Sequence[str] = (),
-        tracked_only: bool | None = None,
-    ) -> "FolderOptions":
-        if author_from not in (None, "owner"):
-            raise InvalidInput(f"authors can be taken from 'owner', not from {author_from!r}")
-        if not isinstance(tracked_only, bool | None):
-            raise InvalidInput(f"tracked_only is True, False or None, not {tracked_only!r}")
-        return cls(
-            parse_author(author),
-            checked_patterns(exclude, "exclude"),
-            author_from is not None,
-            checked_patterns(allow, "allow"),
-            tracked_only,
-        )
 
 
 class FolderSetup:
@@ -79,7 +49,7 @@ class FolderSetup:
             config={"lfs.storage": str(lfs_storage(self._state_dir))},
         )
         source = self.source(layout, repository, policy.prefix, options, in_clone=False)
-        record = self.register(layout, worker.backlog.id, policy)
+        record = self.register(layout, worker.backlog.id, policy, options)
         stored = StoredBaseline(
             self._context.journal, record.id, BranchFiles(worker, policy.prefix)
         )
@@ -119,11 +89,15 @@ class FolderSetup:
             tracked_only,
         )
 
-    def register(self, layout: Layout, branch: int, policy: Policy) -> FolderRecord:
+    def register(
+        self, layout: Layout, branch: int, policy: Policy, options: FolderOptions
+    ) -> FolderRecord:
         root = os.fsencode(layout.watched)
-        return self._context.journal.write(
+        record = self._context.journal.write(
             lambda db: baseline.register(db, root, branch, policy.prefix, policy.target)
         ).result()
+        options.note(self._state_dir, record.id)
+        return record
 
     def start(
         self, source: Source, base: Baseline, record: FolderRecord, worker: Branch, policy: Policy

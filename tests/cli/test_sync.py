@@ -111,8 +111,9 @@ def test_a_dry_run_stores_nothing_and_leaves_out_the_state_directory(notes, home
     assert os.listdir(notes) == ["a.md"] and os.listdir(home) == []
     sync(*options)
     (notes / "a.md").rename(notes / os.fsdecode(b"b\xff\n.md"))
-    listing = sync(*options, "--dry-run").splitlines()[1:]
-    assert [line.split()[-1] for line in listing] == ["a.md", r"b\udcff\n.md", "files"]
+    *listing, total = sync(*options, "--dry-run").splitlines()[1:4]
+    assert [line.split() for line in listing] == [["deleted", "a.md"], ["added", r"b\udcff\n.md"]]
+    assert total == "Would publish 1 file and delete 1 file"
     assert set(BareRemote(notes / "state/remote.git").files()) == {"a.md"}
 
 

@@ -39,6 +39,8 @@ def test_commands_for_a_running_folder(notes, remote):
         wait_until(lambda: status(notes)["window"])
         assert "-a\n+b\n" in cli.run("diff", cwd=notes).stdout
         assert "Published" in cli.run("save", notes, "-m", "Say b").stdout
+        late = cli.run("save", notes, "-m", "Too late")
+        assert "message was not used" in late.stderr and "--window" in late.stderr
         assert "Ada: Say b" in cli.run("log", notes).stdout
         second = cli.run("sync", notes, *options)
         assert second.returncode == 1 and "in use" in second.stderr
@@ -56,6 +58,7 @@ def test_an_outage_is_told_and_its_edits_wait_for_the_next_run(notes, http_serve
     assert (report["running"], report["unpublished_edits"]) == (False, 1)
     stopped = cli.run("flush", notes)
     assert stopped.returncode == 1 and "sync" in stopped.stderr
+    assert "sync FOLDER -m" in cli.run("save", notes, "-m", "Too late").stderr
     http_server.heal()
     with cli.Running("watch", notes, *options) as watch:
         watch.wait_for("Pushed 1 commit")
@@ -121,4 +124,4 @@ def test_a_terminal_shows_progress_on_a_large_import(notes):
                 shown += chunk
     os.close(ours)
     assert sync.returncode == 0
-    assert shown.index(b"Reading files") < shown.index(b"Read 4 files") < shown.index(b"Pushed")
+    assert shown.index(b"Reading files") < shown.index(b"Read 4 files") < shown.index(b"Added")

@@ -58,7 +58,12 @@ def test_a_template_reaches_nothing_but_its_fields(template):
     [
         ([("Update", b"notes/todo.md", "1")], "Update notes/todo.md"),
         ([("Add", b"docs/%d" % n, "1") for n in range(3)], "Add 3 files in docs/"),
-        ([("Add", b"ab", "1"), ("Delete", b"ac", "2")], "Update 2 files"),
+        ([("Add", b"ab", "1"), ("Delete", b"ac", "2")], "Add ab; delete ac"),
+        ([("Add", b"a", "1"), ("Update", b"b", "2")], "Update 2 files"),
+        (
+            [("Update", b"a", "1"), ("Delete", b"d/b", "2"), ("Delete", b"d/c", "3")],
+            "Update a; delete 2 files in d/",
+        ),
         ([("Add", b"new", "1"), ("Delete", b"old", "1")], "Rename old to new"),
         ([("Add", b"a\nb", "1")], "Add a\\nb"),
     ],

@@ -187,7 +187,7 @@ class Journal(JournalReader):
         if self._fate_at_close is not None:
             return self._fate_at_close
         if self._closed or self._placement.holds():
-            return f"Nothing is lost: the next run takes them from the journal in {self.state_dir}"
+            return f"Nothing is lost: the next run takes them from {self.state_dir}"
         return f"They are at risk: {self._placement.error()}"
 
     def bytes_in_use(self) -> int:

@@ -1,0 +1,78 @@
+"""`status --fresh` while nothing runs: a rehearsal finds what has changed in each folder since."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from branchworker.cli.dry_run import rehearsal
+from branchworker.events.errors import BranchworkerError
+from branchworker.folders.options import noted_selection
+from branchworker.registry import stored_remote
+from branchworker.service import Service
+from branchworker.settings import GitTarget
+from branchworker.target import Target
+from branchworker.workers.journal import catalog
+from branchworker.workers.publishing.remote import Remote
+
+
+def add_changes(state_dir: Path, reports: list[dict[str, Any]]) -> None:
+    """Each folder's report also gets `changed`: the files that a `sync` would publish."""
+    if not (with_folder := [report for report in reports if report["folder"]]):
+        return
+    with rehearsal(state_dir) as service:
+        for report in with_folder:
+            try:
+                _look(service, state_dir, report)
+            except BranchworkerError as error:
+                report["error"] = report["error"] or str(error)
+
+
+def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
+    target = _reopened(service, state_dir, report)
+    assert target.folder is not None
+    target.folder.scan()
+    (status,), (diff,) = service.status([target.name]), service.diff([target.name], patches=False)
+    changed = [file.path for file in diff.files]
+    problems = [it.replace(str(service.state_dir), str(state_dir)) for it in status.problems]
+    if (branch := target.worker.backlog.name) != report["branch"]:
+        problems.append(f"The clone is on {branch} now, and the next run publishes that")
+    if status.unpublished_edits > report["unpublished_edits"]:
+        report["unpublished_age"] = report["unpublished_age"] or _age(target, changed)
+    report.update(
+        changed=[{"path": file.path, "change": file.change} for file in diff.files],
+        problems=problems,
+        unpublished_edits=status.unpublished_edits,
+        unpublished_bytes=status.unpublished_bytes,
+    )
+    if report["state"] in ("healthy", "waiting", "held"):
+        report["state"] = "waiting" if status.state == "healthy" and changed else status.state
+
+
+def _reopened(service: Service, state_dir: Path, report: dict[str, Any]) -> Target:
+    name, folder = report["target"], report["folder"]
+    with service.context.journal.read() as db:
+        (record,) = catalog.targets(db, name)
+        branch = catalog.branch(db, record.branch)
+    assert record.folder is not None
+    selection = noted_selection(state_dir, record.folder)
+    if branch.is_clone:
+        return service.add_clone(folder, name=name, watch=False, **selection)
+    remote, parent = stored_remote(branch) or Remote(report["remote"]), branch.settings["parent"]
+    target = service.add_target(
+        GitTarget(name, remote, branch.name, report["path"], parent_branch=parent)
+    )
+    target.attach(folder, **selection)
+    return target
+
+
+def _age(target: Target, changed: list[str]) -> float:
+    """Of the oldest change, as far as the files tell."""
+    assert target.folder is not None
+    times = [now := time.time()]
+    for path in map(os.fsencode, changed):
+        with suppress(OSError):
+            relative = os.fsdecode(path.removeprefix(target.policy.prefix))
+            times.append((target.folder.root / relative).lstat().st_ctime)
+    return now - min(times)

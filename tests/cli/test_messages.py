@@ -1,0 +1,135 @@
+"""What a newcomer reads: help, holds, and reports that claim no more than is known."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from branchworker.cli import app
+from branchworker.events.errors import NotPublished
+from branchworker.events.notices import Published
+from branchworker.events.outcomes import Commit
+from fixtures import cli
+from fixtures.clones import User
+from fixtures.folders import ADA, PRIVATE_KEY, write
+from fixtures.git import BareRemote, git
+
+COMMANDS = get_command(app).commands
+
+
+def said(*args, exits=0):
+    done = cli.run(*args)
+    assert done.returncode == exits, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def local_history(output):
+    return BareRemote(Path(re.search(r"To get the history: .* (\S+)$", output, re.MULTILINE)[1]))
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_help_is_in_plain_words_and_its_examples_parse(command):
+    shown = CliRunner().invoke(app, [*command.split(), "-h"])
+    assert shown.exit_code == 0
+    assert not re.search("(?i)journal|accepted|(?<!--)target", shown.output)
+    assert "one-way" in shown.output or command not in ("", "watch", "sync")
+    for example in shown.output.partition("Examples:")[2].strip().splitlines():
+        _, name, *arguments = shlex.split(example.strip().partition("   ")[0])
+        COMMANDS[name].make_context(name, arguments)
+
+
+def test_help_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "branchworker", "watch", "-h"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Examples:" in done.stdout
+    assert not re.search(r"\| +(pygit2|pykka|sqlite3|watchdog|loguru)\n", done.stderr)
+
+
+def test_holds_show_in_a_dry_run_a_sync_and_the_status(notes, remote):
+    write(notes, {".ssh/id_ed25519": PRIVATE_KEY, "a.zip.part": "half"})
+    options = (notes, "--remote", remote.url)
+    rehearsed = said("sync", *options, "--dry-run", exits=1)
+    assert "a.zip.part has the name of an unfinished" in rehearsed and "publish 1 file" in rehearsed
+    for output in (rehearsed, said("sync", *options, exits=1), said("status", notes)):
+        assert output.count("--allow /.ssh/id_ed25519") == 1
+    assert set(remote.files()) == {"a.md"}
+    said("sync", *options, "--allow", "/.ssh/id_ed25519")
+    assert set(remote.files()) == {"a.md", ".ssh/id_ed25519"}
+
+
+def test_tracked_only_by_gits_setting_is_announced(notes, remote):
+    git("config", "--global", "status.showUntrackedFiles", "no")
+    assert "--no-tracked-only" in said("sync", notes, "--remote", remote.url)
+    assert remote.tip() is None
+    said("sync", notes, "--remote", remote.url, "--no-tracked-only")
+    assert set(remote.files()) == {"a.md"}
+
+
+@pytest.mark.parametrize("is_clone", [False, True])
+def test_a_fresh_status_sees_what_changed_while_nothing_ran(tmp_path, remote, is_clone):
+    remote.commit({"README": "theirs"})
+    folder = User.cloning(remote, tmp_path / "notes").folder if is_clone else tmp_path / "notes"
+    write(folder, {"a.md": "a", "skipped.bin": "x"})
+    said("sync", folder, "--remote", remote.url, "--exclude", "*.bin")
+    assert "healthy" in said("status", folder, "--fresh")
+    write(folder, {"new.md": "new"})
+    (folder / "a.md").unlink()
+    tip = remote.tip()
+    assert "deleted      a.md" in said("status", folder, "--fresh")
+    (report,) = json.loads(said("status", folder, "--fresh", "--json"))
+    assert (report["state"], report["unpublished_edits"]) == ("waiting", 2)
+    assert [it["path"] for it in report["changed"]] == ["a.md", "new.md"]
+    stale = said("status", folder)
+    assert "healthy" not in stale and "not known" in stale
+    assert remote.tip() == tip
+
+
+def test_a_renamed_folder_continues_its_local_history(notes, tmp_path):
+    write(notes, {"b.md": "b", ".env": "KEY=1"})
+    output = said("sync", notes, "--branch", "drafts")
+    assert "Pushed" not in output and "Added 1 commit to the local history" in output
+    diary = notes.rename(tmp_path / "diary")
+    (diary / "b.md").unlink()
+    assert f"was {notes}" in said("status", diary, exits=2)
+    assert "Would publish 0 files and delete 1 file" in said("sync", diary, "--dry-run")
+    history = local_history(said("sync", diary))
+    assert [commit.subject for commit in history.log("drafts")] == ["Add 3 files", "Delete b.md"]
+    assert [it["target"] for it in json.loads(said("status", diary, "--json"))] == ["diary"]
+
+    shutil.copytree(diary, copy := tmp_path / "on-another-disk")
+    shutil.rmtree(diary)
+    assert f"--state-dir {history.path.parent}" in said("sync", copy)
+
+
+def test_a_clone_tells_a_deletion_that_came_down_and_a_fetch_that_failed(
+    tmp_path, http_server, http_remote
+):
+    http_remote.commit({"a.md": "a", "b.md": "b"})
+    user = User.cloning(http_remote, tmp_path / "notes")
+    try:
+        http_remote.commit({"a.md": "edited", "b.md": None})
+        user.sync()
+        assert user.said("1 file changed, 1 file deleted")
+        http_server.fail(503)
+        with pytest.raises(NotPublished, match="could not sync main"):
+            user.sync()
+        assert user.said("Could not sync main") and not user.said("Could not publish")
+        user.write("a.md", "mine")
+        with pytest.raises(NotPublished):
+            user.sync()
+        assert user.said("Could not publish main")
+    finally:
+        user.stop()
+
+
+def test_a_push_of_several_commits_does_not_hide_an_earlier_deletion():
+    subjects = ["Add a", "Update a; delete b", "Update c"]
+    commits = tuple(Commit("0" * 40, ADA, subject, 0, "notes") for subject in subjects)
+    assert str(Published("url", "main", "1" * 40, commits)).endswith("delete b; Update c")

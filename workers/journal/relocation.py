@@ -1,0 +1,37 @@
+"""Follows a plain folder that has been renamed, and the state directory that is named after it."""
+
+from sqlite3 import Connection
+from typing import NamedTuple
+
+
+class Origin(NamedTuple):
+    root: bytes
+    identity: str
+
+
+def plain_folders(db: Connection) -> list[Origin]:
+    """Those that have been scanned."""
+    rows = db.execute(
+        "SELECT DISTINCT root, inode FROM folders JOIN branches ON branches.id = branch"
+        " WHERE NOT is_clone AND inode IS NOT NULL ORDER BY root, inode"
+    )
+    return [Origin(root, inode.partition(" ")[0]) for root, inode in rows]
+
+
+def move_folder(db: Connection, old: bytes, new: bytes) -> None:
+    db.execute("UPDATE folders SET root = ? WHERE root = ?", (new, old))
+
+
+def rename_target(db: Connection, old: str, new: str) -> None:
+    db.execute("UPDATE targets SET name = ? WHERE name = ?", (new, old))
+    for table in ("policies", "receipts", "versions"):
+        db.execute(f"UPDATE {table} SET target = ? WHERE target = ?", (new, old))
+
+
+def move_remote(db: Connection, old: str, new: str) -> None:
+    """For a local repository, whose path is both its URL and its key."""
+    db.execute(
+        "UPDATE branches SET remote = ?, settings = json_set(settings, '$.url', ?)"
+        " WHERE remote = ?",
+        (new, new, old),
+    )
