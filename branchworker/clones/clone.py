@@ -206,8 +206,8 @@ class Clone(Repository):
         with self.objects() as objects:
             return resolve(objects, ref)
 
-    def recent_moves(self, ref: str) -> list[Move]:
-        return _moves(self.common_dir / "logs" / ref)
+    def recent_moves(self, ref: str, *, far: bool = False) -> list[Move]:
+        return _moves(self.common_dir / "logs" / ref, _REFLOG_TAIL * (64 if far else 1))
 
     def recent_tips(self, ref: str) -> set[str]:
         return {tip for move in self.recent_moves(ref) for tip in (move.old, move.new)}
@@ -350,11 +350,11 @@ class Clone(Repository):
             return Endpoint.parse(self.work_tree)
 
 
-def _moves(reflog: Path) -> list[Move]:
+def _moves(reflog: Path, tail: int = _REFLOG_TAIL) -> list[Move]:
     """The last few, oldest first."""
     try:
         with reflog.open("rb") as log:
-            skipped = log.seek(max(os.fstat(log.fileno()).st_size - _REFLOG_TAIL, 0))
+            skipped = log.seek(max(os.fstat(log.fileno()).st_size - tail, 0))
             lines = to_text(log.read()).split("\n")[1 if skipped else 0 : -1]
     except OSError:
         return []

@@ -8,7 +8,7 @@ from branchworker.admission import Failure, GitError, WorkClass
 from branchworker.clones import amending, folding, replay, untracking
 from branchworker.clones.clone import FETCH
 from branchworker.clones.hooks import HookRefused
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.ledger import Ledger, Overtaken
 from branchworker.clones.recorder import build_on, builder_for, report_conflicts
 from branchworker.clones.replay import Standing
 from branchworker.clones.routing import Upstream
@@ -212,6 +212,8 @@ class Exchange:
         """Put the unpublished commits on top of the upstream, and update the files."""
         ledger, work = self._ledger, self._work
         with ledger.exclusive(work):
+            if ledger.undone:  # the commit that restores it must go out with theirs
+                raise Overtaken("a Git command is changing the clone", passing=True)
             self.covered_through = ledger.recorded_through
             old, state = ledger.head, self._standing(ledger.head)
             if self.tip is None or not (state.behind or state.withdrawn):

@@ -6,8 +6,6 @@ version, and undo the change that it lacks.
 
 import json
 import os
-from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from branchworker.workers.commits.tree import Entry
@@ -18,20 +16,28 @@ Laggards = dict[bytes, tuple[Entry, Entry]]
 _PREFIX = "branchworker-lagging-"
 
 
-def write(git_dir: Path, name: str, files: Mapping[bytes, tuple[Entry, Entry]]) -> None:
-    note = git_dir / f"{_PREFIX}{name}.json"
-    if files:
-        draft = note.with_suffix(".new")
-        draft.write_text(json.dumps({os.fsdecode(path): it for path, it in files.items()}))
-        draft.rename(note)
-    else:
+def note_file(git_dir: Path, name: str) -> Path:
+    return git_dir / f"{_PREFIX}{name}.json"
+
+
+def write(note: Path, files: Laggards) -> None:
+    if not files:
         note.unlink(missing_ok=True)
+        return
+    with note.with_suffix(".new").open("w") as draft:
+        draft.write(json.dumps({os.fsdecode(path): it for path, it in files.items()}))
+        draft.flush()
+        os.fsync(draft.fileno())
+    os.rename(draft.name, note)
+
+
+def read(note: Path) -> Laggards:
+    try:
+        files = json.loads(note.read_text())
+    except FileNotFoundError:
+        return {}
+    return {os.fsencode(path): (Entry(*old), Entry(*new)) for path, (old, new) in files.items()}
 
 
 def read_all(git_dir: Path) -> list[Laggards]:
-    notes = []
-    for note in git_dir.glob(f"{_PREFIX}*.json"):
-        with suppress(FileNotFoundError, ValueError):  # gone, or emptied by a power cut
-            files = json.loads(note.read_text()).items()
-            notes.append({os.fsencode(p): (Entry(*old), Entry(*new)) for p, (old, new) in files})
-    return notes
+    return [read(note) for note in git_dir.glob(f"{_PREFIX}*.json")]

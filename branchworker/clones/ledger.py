@@ -13,7 +13,6 @@ import time
 from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from sqlite3 import Connection
-from typing import NamedTuple
 
 import pygit2
 
@@ -21,14 +20,14 @@ from branchworker.admission import WorkClass
 from branchworker.clones import laggards
 from branchworker.clones.clone import Clone, IndexFacts
 from branchworker.clones.swap import NOTHING
+from branchworker.clones.undoing import undone_by
 from branchworker.events.edits import ABSENT, DELETED, FILE, REGULAR
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Attention
-from branchworker.events.paths import git_problem
 from branchworker.events.text import to_text
 from branchworker.folders.baselines import NotNow
 from branchworker.workers.backlog import Backlog
-from branchworker.workers.commits.tree import Entry, Tree, differences
+from branchworker.workers.commits.tree import Tree, differences
 from branchworker.workers.journal import attempts, baseline, pending
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.baseline import Seen
@@ -49,11 +48,6 @@ class Overtaken(Suspended):
     """The user moved the branch while we worked on it. Starting again is all that it takes."""
 
 
-class Undone(NamedTuple):
-    origin: str  # the blob that the user's version derives from
-    lost: Entry  # what HEAD had before their commit
-
-
 class Ledger:
     def __init__(self, clone: Clone, backlog: Backlog, folder: int, target: str) -> None:
         self.clone = clone
@@ -64,7 +58,8 @@ class Ledger:
         self.suggestions: set[bytes] = set()  # paths for the folder to look at again
         self.user_moved = False  # since the last heartbeat
         self.was_suspended = False  # since the last commit
-        self.undone: dict[bytes, Undone] = {}
+        self._undone_file = self.journal.state_dir / f"undone-{folder}.json"
+        self.undone = laggards.read(self._undone_file)
         self.small_commits: set[str | None] = set()  # ours, in which a delta would save little
         self._target = target
         self.dropped: frozenset[bytes] = frozenset()  # from the index, by the user
@@ -119,6 +114,11 @@ class Ledger:
         backlog.context.notifier.send(
             Attention(backlog.remote, backlog.name, self._target, message)
         )
+
+    def set_undone(self, undone: laggards.Laggards) -> None:
+        """What is yet to be restored. It outlasts a crash."""
+        laggards.write(self._undone_file, undone)
+        self.undone = undone
 
     def lagging(self) -> dict[bytes, str]:
         """The files that lack a change which HEAD has, each with the blob that it derives from."""
@@ -283,7 +283,8 @@ class Ledger:
             known = self.head is None or self.head in objects  # gc may have taken it
             if moved and known:
                 moved &= {path for path, _, _ in differences(objects, self.head, head)}
-        undone = self._undone_by_commit(head) if moved and known else {}
+        if moved and known and (undone := self._undone_since(self.head)):
+            self.set_undone(undone | self.undone)  # before the rows go that show it
         left_behind = self._left_behind(head, known, rows.keys() - moved)
 
         def store(db: Connection) -> None:
@@ -293,7 +294,6 @@ class Ledger:
 
         self.journal.write(store).result()
         self.head = head
-        self.undone |= undone
         self.suggestions |= moved
         self.user_moved = True
 
@@ -312,17 +312,10 @@ class Ledger:
                 and (self.head is None or before.file(path) != after.file(path))
             }
 
-    def _undone_by_commit(self, head: str | None) -> dict[bytes, Undone]:
-        moves = reversed(self.clone.recent_moves(self.ref))
-        move = next((it for it in moves if it.old == self.head), None)
-        if move is None or not move.why.startswith(("commit:", "commit (amend):")):
+    def _undone_since(self, head: str | None) -> laggards.Laggards:
+        moves = self.clone.recent_moves(self.ref, far=True)
+        starts = [position for position, move in enumerate(moves) if move.old == head]
+        if not starts or not (lagging := self.lagging()):
             return {}
-        lagging = self.lagging()
         with self.clone.objects() as objects:
-            if not lagging or not contains(objects, head, move.new):
-                return {}
-            return {
-                path: Undone(lagging[path], before or NOTHING)
-                for path, before, _ in differences(objects, move.old, move.new)
-                if path in lagging and not git_problem(path)  # which no index can hold
-            }
+            return undone_by(objects, moves[starts[-1] :], lagging)

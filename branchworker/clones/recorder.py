@@ -9,6 +9,7 @@ from branchworker.clones.ledger import Ledger
 from branchworker.clones.replay import as_edit
 from branchworker.clones.swap import NOTHING
 from branchworker.clones.worktree import WorkTree
+from branchworker.events.edits import ABSENT
 from branchworker.events.notices import Conflicted
 from branchworker.events.text import listed, to_bytes, to_text
 from branchworker.folders.identities import users_identity
@@ -115,7 +116,7 @@ class Recorder:
             for path, (origin, lost) in ledger.undone.items():
                 users = tree.file(path)
                 edits.append(as_edit(path, users, lost))
-                edits.append(as_edit(path, None, users)._replace(base=origin))
+                edits.append(as_edit(path, None, users)._replace(base=origin.oid))
         names = listed([to_text(path) for path in sorted(ledger.undone)])
         date = pending.git_date(ledger.backlog.context.clock.wall())
         message = f"Restore the remote's changes to {names}"
@@ -123,7 +124,7 @@ class Recorder:
         built = build_on(ledger, ledger.head, [write], work)
         attempt = Attempt(built.attempt.head, ledger.head, [])
         self._move(built._replace(attempt=attempt), [], set(), work)
-        ledger.undone = {}
+        ledger.set_undone({})
         if attempt.head != attempt.parent:
             ledger.tell(f"Your commit of {names} lacked a change from the remote; it is restored")
             report_conflicts(ledger, self._policy, built.attempt.verdicts)
@@ -204,6 +205,7 @@ class Recorder:
         refused = {to_bytes(path) for verdict in attempt.verdicts for path in verdict.refused}
         behind = self._yet_to_come(changed - {edit.path for edit in edits})
         self._keep_merged(attempt, edits, work)
+        self._work_tree.stage({it.path for it in edits if it.base == ABSENT}, attempt.head, work)
         released = altered | refused
         behind = {path: row for path, row in behind.items() if path not in released}
         self._ledger.move(attempt, "commit", work, behind=behind, released=released)

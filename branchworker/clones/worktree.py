@@ -92,6 +92,15 @@ class WorkTree:
             found |= untracked_at(self._clone, ledger.head, new, work)  # by rules yet to arrive
         return found
 
+    def stage(self, new: Collection[bytes], commit: str | None, work: WorkClass) -> None:
+        """Before HEAD has these files, or the user's Git would take them for deleted meanwhile."""
+        if new:
+            with self._clone.objects() as objects:
+                tree = Tree(objects, commit)
+                entries = {path: entry for path in new if (entry := tree.file(path))}
+            index.restore_if_missing(self._ledger, work)
+            index.set_entries(self._ledger, entries, work)
+
     def prepare_pull(self, head: str | None, work: WorkClass) -> Pull:
         ledger, layout = self._ledger, self._source.layout
         with self._clone.objects() as objects:
@@ -206,7 +215,7 @@ class WorkTree:
 
     def _note(self, files: laggards.Laggards) -> None:
         if files != self._noted:
-            laggards.write(self._clone.git_dir, self._name, files)
+            laggards.write(laggards.note_file(self._clone.git_dir, self._name), files)
             self._noted = files
 
 

@@ -151,6 +151,39 @@ def test_committing_a_file_that_lags_does_not_undo_the_remote(user, remote, read
     user.assert_level(remote)
 
 
+@pytest.mark.parametrize("meanwhile", ["a restart", "an earlier commit", "a rebase"])
+def test_the_remotes_change_is_restored_whatever_else_happens(user, remote, meanwhile):
+    user.write("a.md", changed(1))
+    remote.commit({"a.md": changed(20)})
+    user.pull()
+    if meanwhile == "an earlier commit":
+        user.commit({"own.md": "o"}, "Earlier")
+    user.git("commit", "-am", "Mine")
+    if meanwhile == "a rebase":
+        remote.commit({"theirs.md": "t"})
+        user.git("pull", "--rebase")
+    if meanwhile == "a restart":
+        user.scan()
+        user.stop()
+    user.sync()
+    assert user.read("a.md") == changed(1, 20)
+    user.assert_level(remote)
+
+
+def test_a_new_file_is_never_staged_as_deleted(user, monkeypatch):
+    run, staged = Clone.git, []
+
+    def watched(clone, args, *rest, **options):
+        result = run(clone, args, *rest, **options)
+        staged.append(user.git("diff", "--cached", "--name-only", "--diff-filter=D"))
+        return result
+
+    monkeypatch.setattr(Clone, "git", watched)
+    user.write("new.md", "n")
+    user.sync()
+    assert set(staged) == {""}
+
+
 @pytest.mark.parametrize(
     ("begin", "end", "reason"),
     [

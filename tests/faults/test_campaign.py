@@ -7,17 +7,19 @@ from pathlib import Path
 import pytest
 
 from branchworker import Outcome
-from fixtures.campaign import oracle
+from fixtures.campaign import clone_episode, oracle
 from fixtures.campaign.oracle import Call, Record
+from fixtures.campaign.person import SECRET
 from fixtures.programs import stop
 
 ADA, BO = "Ada <ada@example.com>", "Bo <bo@example.com>"
 FIRST, SECOND = Call(1, "docs", ADA), Call(2, "docs", BO)
 
 
-def test_a_quick_campaign():
+@pytest.mark.parametrize("options", ["--kills 42", "--kills 4 --clones"])
+def test_a_quick_campaign(options):
     campaign = subprocess.Popen(
-        [sys.executable, "-m", "fixtures.campaign", "--kills", "42", "--seed", "1"],
+        [sys.executable, "-m", "fixtures.campaign", *options.split(), "--seed", "1"],
         cwd=Path(__file__).parents[2],
         stdout=subprocess.PIPE,
         text=True,
@@ -28,7 +30,7 @@ def test_a_quick_campaign():
     finally:
         stop(campaign)
     assert campaign.returncode == 0, report
-    assert "42 kills, 0 violations" in report
+    assert f"{options.split()[1]} kills, 0 violations" in report
 
 
 @pytest.mark.parametrize(
@@ -56,3 +58,20 @@ def test_the_oracle_judges_other_peoples_commits(remote):
         f"main: foreign commit {lost} is lost",
         f"main: rewound commit {kept} is back",
     ]
+
+
+@pytest.mark.parametrize(
+    ("files", "said", "complaint"),
+    [
+        ({"a.md": "one two"}, "", None),
+        ({"a.md": "one", "a.conflict-1.md": "two"}, "it is at a.conflict-1.md", None),
+        ({"a.md": "one", "a.conflict-1.md": "two"}, "", "two is neither in a.md"),
+        ({"a.md": "one"}, "", "two is neither in a.md"),
+        ({"a.md": "one two", "key": SECRET}, "", "held is on the remote"),
+    ],
+)
+def test_the_oracle_judges_clones(remote, files, said, complaint):
+    remote.commit(files)
+    remote.commit({"key": None})
+    found = clone_episode.violations(remote, {"one": "a.md", "two": "a.md"}, said)
+    assert complaint in "\n".join(found) if complaint else not found
