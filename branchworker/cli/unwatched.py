@@ -58,7 +58,8 @@ def _reopened(service: Service, state_dir: Path, report: dict[str, Any]) -> Targ
     assert record.folder is not None
     selection = noted_selection(state_dir, record.folder)
     if branch.is_clone:
-        return service.add_clone(folder, name=name, watch=False, **selection)
+        chosen = branch.settings.get("remote")
+        return service.add_clone(folder, name=name, watch=False, remote=chosen, **selection)
     remote, parent = stored_remote(branch) or Remote(report["remote"]), branch.settings["parent"]
     target = service.add_target(
         GitTarget(name, remote, branch.name, report["path"], parent_branch=parent)

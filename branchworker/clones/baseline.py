@@ -127,7 +127,7 @@ class CloneView:
             self._ignorable |= absent - self._ledger.busy(self._db)
         return {path for path in {*changed, *rows} if not self._cannot_exist(path)}
 
-    def on_branch(self, paths: Collection[bytes], work: WorkClass) -> set[bytes] | None:
+    def on_branch(self, paths: Collection[bytes]) -> set[bytes] | None:
         """A file that only has the name of one that is yet to come down is still its owner's."""
         found = {path for path in paths if self._head.entry(path)}
         return found - self._ledger.lagging().keys() if found else found

@@ -34,7 +34,7 @@ class View(Protocol):
     def suspects(self, work: WorkClass) -> set[bytes] | None:
         """The paths that a full scan must look at, where that is known without a walk."""
 
-    def on_branch(self, paths: Collection[bytes], work: WorkClass) -> set[bytes] | None:
+    def on_branch(self, paths: Collection[bytes]) -> set[bytes] | None:
         """Those of these files and directories that the branch has. None if that is not known."""
 
     def staged(self, work: WorkClass) -> set[bytes]:
@@ -89,8 +89,8 @@ class StoredView:
     def suspects(self, work: WorkClass) -> set[bytes] | None:
         return None
 
-    def on_branch(self, paths: Collection[bytes], work: WorkClass) -> set[bytes] | None:
-        return self._branch.among(paths, work)
+    def on_branch(self, paths: Collection[bytes]) -> set[bytes] | None:
+        return self._branch.among(paths)
 
     def staged(self, work: WorkClass) -> set[bytes]:
         return set()

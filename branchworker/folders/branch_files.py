@@ -4,10 +4,12 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from branchworker.admission import GitError, WorkClass
+from branchworker.admission import GitError
 from branchworker.locations import is_local_history
+from branchworker.reads.sources import MirrorSource
 from branchworker.workers.branch import Branch
 from branchworker.workers.commits.tree import Tree
+from branchworker.workers.journal import catalog
 from branchworker.workers.publishing.lane import MirrorPublisher
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.repository import READ_ERRORS
@@ -29,12 +31,12 @@ class BranchFiles:
         endpoint = self._publisher.lane.remote.endpoint
         return endpoint.is_local and is_local_history(Path(endpoint.canonical))
 
-    def among(self, paths: Collection[bytes], work: WorkClass) -> set[bytes] | None:
+    def among(self, paths: Collection[bytes]) -> set[bytes] | None:
         """Files and directories. None if that cannot be learnt now."""
         with self._publisher.lane.mirror.in_use() as mirror:
             if not self._has_asked and not self._worker.health.failures:
                 with suppress(GitError):
-                    self._ask(mirror, work)
+                    self._ask(mirror)
             if (confirmed := self._worker.backlog.confirmed_tip) != self._confirmed:
                 self._tip = self._confirmed = confirmed
             if self._tip is None:
@@ -47,12 +49,10 @@ class BranchFiles:
                 self._has_asked = False
                 return None
 
-    def _ask(self, mirror: Mirror, work: WorkClass) -> None:
-        backlog, parent = self._worker.backlog, self._publisher.position.parent_branch
+    def _ask(self, mirror: Mirror) -> None:
+        backlog = self._worker.backlog
         confirmed = backlog.confirmed_tip
-        own, start = f"refs/heads/{backlog.name}", f"refs/heads/{parent}" if parent else "HEAD"
-        mirror.prepare()
-        known = mirror.has([confirmed] if confirmed else [])
-        endpoint = self._publisher.lane.remote.endpoint
-        tips = mirror.fetch(endpoint, [own, start], work, known=known, depth=None if known else 1)
-        self._has_asked, self._tip, self._confirmed = True, tips[own] or tips[start], confirmed
+        with backlog.context.journal.read() as db:
+            record = catalog.branch(db, backlog.id)
+        tip = MirrorSource(record, mirror, self._publisher.lane.remote).published(fresh=True)
+        self._has_asked, self._tip, self._confirmed = True, tip, confirmed

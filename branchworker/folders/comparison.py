@@ -226,7 +226,7 @@ class Comparison:
         survey.note_ignored_later(everything=has_new_rules)
         if not found.ignored:
             return
-        if (on_branch := self.view.on_branch(found.ignored, self.work)) is not None:
+        if (on_branch := self.view.on_branch(found.ignored)) is not None:
             for path in found.ignored - on_branch:
                 found.suspects.pop(path, None)
             found.ignored = on_branch

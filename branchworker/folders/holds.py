@@ -127,7 +127,7 @@ class Holds:
         renamed = {self.found.known[path].oid for path in self.found.gone} - {_EMPTY}
         held = {path for path in held if secrets[path][0].oid not in renamed}
         if self.branch_may_have_more and (unseen := held - self.found.known.keys()):
-            held -= self.view.on_branch(unseen, self.work) or set()
+            held -= self.view.on_branch(unseen) or set()
         for path, (read, kind) in secrets.items():
             remedy = f"Ignore or exclude it, or publish it with {allow_option(self.layout, path)}"
             yield Held(path, f"it looks like {kind}. {remedy}") if path in held else read

@@ -222,7 +222,7 @@ class Survey:
     def _not_tracked(self, paths: list[bytes]) -> set[bytes]:
         if not (asked := set(paths) - {self._layout.scope}):
             return set()
-        on_branch = self._view.on_branch(asked, self._work)
+        on_branch = self._view.on_branch(asked)
         self._found.branch_is_unknown |= on_branch is None
         return asked - (on_branch or set()) - self._view.staged(self._work)
 
