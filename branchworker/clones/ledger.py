@@ -26,6 +26,7 @@ from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Attention
 from branchworker.events.text import to_text
 from branchworker.folders.baselines import NotNow
+from branchworker.folders.descriptors import excerpt
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.commits.tree import Tree, differences
 from branchworker.workers.journal import attempts, baseline, pending
@@ -218,7 +219,7 @@ class Ledger:
         """`git reset` and `git add` end a conflict in the index, whatever the file still holds."""
         for path in sorted(facts.resolved):
             file = self.clone.work_tree / os.fsdecode(path)
-            if file.is_file() and _MARKERS.search(file.read_bytes()):
+            if file.is_file() and _MARKERS.search(excerpt(file, file.stat().st_size)):
                 with self.clone.objects() as objects:
                     mode, oid = Tree(objects, self.head).file(path) or NOTHING
                     committed = objects[oid].peel(pygit2.Blob).data if mode in REGULAR else b""

@@ -63,6 +63,7 @@ class Comparison:
     work: WorkClass
     first_attachment: bool
     writers: Writers
+    patient: bool
 
     found: Findings = field(init=False)
     was_full: bool = False
@@ -139,6 +140,7 @@ class Comparison:
             found,
             self.work,
             branch_may_have_more=self.first_attachment or self.source.in_clone,
+            patient=self.patient,
         )
         for read in holds.read(reader, suspects):
             self.files_read += 1

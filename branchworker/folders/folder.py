@@ -175,30 +175,32 @@ class Folder:
         while True:
             with self._changed:
                 self._hints.forget(EVERYTHING)
-            result = self._attempt(Batch({EVERYTHING}, explicit), work, confirmed)
+            result = self._attempt(
+                Batch({EVERYTHING}, explicit), work, confirmed=confirmed, explicit=explicit
+            )
             busy = isinstance(result, NotNow) and result.passing
             if not busy or time.monotonic() > give_up_at or self._stopped:
                 break
             time.sleep(WRITER_PAUSE / 4)
         if explicit and isinstance(result, Leftovers) and result.unsettled:
             time.sleep(FINE_TICK)  # now their stamps can be trusted, and a restart reads nothing
-            result = self._attempt(Batch(result.unsettled), work)
+            result = self._attempt(Batch(result.unsettled), work, explicit=True)
         while explicit and isinstance(result, Leftovers) and result.waiting:
             if time.monotonic() > give_up_at or self._stopped:
                 break
             time.sleep(WRITER_PAUSE / 2)
-            result = self._attempt(Batch(result.waiting), work)
+            result = self._attempt(Batch(result.waiting), work, explicit=True)
         if isinstance(result, NotNow):
             self._scanner.set_trouble("scan", str(result))
         return None if isinstance(result, Leftovers | NotNow) else result
 
     def _attempt(
-        self, batch: Batch, work: WorkClass, confirmed: bool = False
+        self, batch: Batch, work: WorkClass, *, confirmed: bool = False, explicit: bool = False
     ) -> Leftovers | Exception:
         """Whatever goes wrong, the paths stay hinted."""
         began = time.monotonic()
         try:
-            left = self._scanner.scan(batch, work, confirmed=confirmed)
+            left = self._scanner.scan(batch, work, confirmed=confirmed, explicit=explicit)
         except Exception as error:
             passing = isinstance(error, NotNow) and error.passing
             now = time.monotonic()

@@ -44,6 +44,7 @@ class Holds:
     found: Findings
     work: WorkClass
     branch_may_have_more: bool  # than the baseline knows of
+    patient: bool  # nobody is waiting for this look
 
     def __post_init__(self) -> None:
         self._root = os.fsencode(self.layout.root).rstrip(b"/") + b"/"
@@ -82,7 +83,7 @@ class Holds:
                     held[path] = Held(path, _IN_USE)
                 if path in held or databases.is_database(file):
                     continue
-            if wait := self.writers.wait_for(file, info, now):
+            if wait := self.writers.wait_for(file, info, now, patient=self.patient):
                 unfinished[path] = wait
         for path in unfinished.keys() - self.ignores.allowed(unfinished, self.work):
             reason = "it is still being written. It goes out once it is closed"

@@ -61,7 +61,7 @@ class Scanner:
             not self.source.in_clone and self.record.generation != self._branch.backlog.generation
         )
 
-    def scan(self, batch: Batch, work: WorkClass, *, confirmed: bool = False) -> Leftovers:
+    def scan(self, batch: Batch, work: WorkClass, *, confirmed: bool, explicit: bool) -> Leftovers:
         if self.branch_was_lost:
             self._start_afresh()
         root = self._guard.identify_root(confirmed=confirmed)
@@ -69,7 +69,9 @@ class Scanner:
             batch = batch._replace(paths={EVERYTHING})
         with self.baseline.view(work) as view, lfs.being_filled(self._context.journal.state_dir):
             first_attachment = self.record.inode is None and not self.source.in_clone
-            comparison = Comparison(self.source, view, work, first_attachment, self._writers)
+            comparison = Comparison(
+                self.source, view, work, first_attachment, self._writers, patient=not explicit
+            )
             self._survey(comparison, batch)
             sender = Sender(self.source, view, self.record, self._branch, self._policy)
             try:

@@ -51,30 +51,36 @@ class Writers:
     def __init__(self) -> None:
         self._first: dict[bytes, _Sample] = {}
 
-    def wait_for(self, file: bytes, info: os.stat_result, now: float) -> Wait | None:
+    def wait_for(
+        self, file: bytes, info: os.stat_result, now: float, *, patient: bool
+    ) -> Wait | None:
+        """If `patient`, a large file that is closed gets a moment too: it may come in parts."""
         size, age = info.st_size, abs(now - info.st_mtime)
         is_large = size >= LARGE
         first = self._first.pop(file, None)
         if 0 < size < _BUFFER or age > (_LONG if is_large else MOMENT):
             return None
         is_open = is_open_for_writing(file)
-        if is_open is False or (is_open is None and (age > MOMENT or not is_large)):
+        if not is_open and not (is_large and age <= MOMENT and (patient or is_open is None)):
             return None
         tail = excerpt(file, _BUFFER, max(size - _BUFFER, 0))
         is_text = b"\n" in tail and b"\0" not in tail
         if is_text and file.endswith(_LOG_NAMES):
             return None
-        if first is None or first.inode != info.st_ino:
+        if first is None or (is_open and first.inode != info.st_ino):
             first = _Sample(info.st_ino, size, info.st_mtime, now)
-        self._first[file] = first
         elapsed, grown = now - first.at, size - first.size
-        if elapsed < (_LONG if is_large and not is_text else MOMENT):
-            return Wait.UNTIL_CLOSED if is_open and is_large and not is_text else Wait.BRIEFLY
-        # A large file that keeps its size may be a download that has reserved its room.
-        is_alive = grown > 0 if is_large else info.st_mtime != first.modified
-        if is_alive and grown <= elapsed * (_TEXT_LOG_RATE if is_text else _BINARY_LOG_RATE):
+        is_slow = grown <= elapsed * (_TEXT_LOG_RATE if is_text else _BINARY_LOG_RATE)
+        if not is_open and elapsed >= MOMENT and is_slow:
             return None
-        return Wait.UNTIL_CLOSED if is_open and is_large else Wait.BRIEFLY
+        self._first[file] = first
+        if not is_open or (elapsed < MOMENT and (is_text or not is_large)):
+            return Wait.BRIEFLY
+        if not is_large:
+            return None if is_slow and info.st_mtime != first.modified else Wait.BRIEFLY
+        # One that keeps its size may be a download that has reserved its room.
+        is_log = is_slow and grown > 0 and (is_text or elapsed >= _LONG)
+        return None if is_log else Wait.UNTIL_CLOSED
 
     def forget_vanished(self) -> None:
         """A file that was renamed while it waited is never asked about again."""

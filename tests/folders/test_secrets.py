@@ -6,6 +6,7 @@ import pytest
 
 from branchworker import InvalidInput
 from branchworker.folders.credentials import kind_of_secret
+from fixtures import cli
 from fixtures.folders import PRIVATE_KEY, Site, write
 from fixtures.git import git
 from fixtures.programs import wait_until
@@ -178,3 +179,17 @@ def test_bad_options_are_refused(site, options):
     site.open()
     with pytest.raises(InvalidInput, match=next(iter(options))):
         site.target.attach(site.path, **options)
+
+
+def test_the_services_configuration_has_both_options(tmp_path, make_remote):
+    remotes = {name: make_remote(name) for name in ("allowing", "tracking")}
+    remotes["tracking"].commit({"a.md": "old"})
+    config = 'listen = "127.0.0.1:0"\n'
+    for name, option in (("allowing", 'allow = [".env"]'), ("tracking", "tracked_only = true")):
+        write(tmp_path / name, {**SECRETS, "a.md": "a", "b.md": "b"})
+        config += f'[targets.{name}]\nremote = "{remotes[name].url}"\nfolder = "{name}"\n{option}\n'
+    write(tmp_path, {"service.toml": config})
+    with cli.Running("serve", "--config", tmp_path / "service.toml") as service:
+        service.wait_for("Listening")
+    assert set(remotes["allowing"].files()) == {".env", "a.md", "b.md"}
+    assert remotes["tracking"].files() == {"a.md": b"a"}

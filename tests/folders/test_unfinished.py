@@ -92,7 +92,23 @@ def test_when_an_open_file_goes_out(tmp_path, name, first, each_second, goes_aft
         if added := each_second if second else first:
             file.write(added)
             os.utime(path, (began + second,) * 2)
-        return not writers.wait_for(os.fsencode(path), path.stat(), began + second)
+        return not writers.wait_for(os.fsencode(path), path.stat(), began + second, patient=True)
 
     with open(path, "wb", buffering=0) as file:
         assert next(filter(goes, range(70)), None) == goes_after
+
+
+@pytest.mark.parametrize(("mode", "goes_after"), [("ab", 12), ("wb", 2)])
+def test_a_large_file_that_comes_in_parts_waits_and_one_that_is_saved_again_goes(
+    tmp_path, mode, goes_after
+):
+    writers, began, path = Writers(), int(time.time()), tmp_path / "film"
+
+    def goes(second):
+        if second < 10:
+            with open(path, mode) as file:
+                file.write(NOISE)
+            os.utime(path, (began + second,) * 2)
+        return not writers.wait_for(os.fsencode(path), path.stat(), began + second, patient=True)
+
+    assert next(filter(goes, range(20))) == goes_after
