@@ -58,6 +58,14 @@ class Published(Notice):
 
 
 @dataclass(frozen=True, slots=True)
+class KeptLocally(Published):
+    """The repository lies in the state directory, so nothing has left this machine."""
+
+    def __str__(self) -> str:
+        return self.told_as("Added", "the local history")
+
+
+@dataclass(frozen=True, slots=True)
 class Fetched(Notice):
     signal = "fetched"
     level = "DEBUG"

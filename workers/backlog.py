@@ -1,5 +1,6 @@
 """One branch's accepted work, as publishers see it: load it, record attempts, settle it."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from sqlite3 import Connection
 from typing import Protocol
 
 from branchworker.admission import WorkClass
-from branchworker.events.notices import Conflicted, Published, Refused
+from branchworker.events.notices import Conflicted, KeptLocally, Published, Refused
 from branchworker.events.outcomes import Commit
 from branchworker.workers.clock import NEVER, Moment
 from branchworker.workers.context import Context
@@ -79,7 +80,9 @@ class Backlog:
             send(Refused(*origin, target, tuple(paths), reason))
         if settled.commits and tip is not None:
             there = (self.remote, self.remote_branch or self.name)
-            send(Published(*there, tip, tuple(settled.commits), tuple(settled.latencies)))
+            is_own = os.path.dirname(self.remote) == str(self.context.journal.state_dir)
+            notice = KeptLocally if is_own else Published
+            send(notice(*there, tip, tuple(settled.commits), tuple(settled.latencies)))
         self.on_settled(settled)
         self.context.receipts.announce(settled.outcomes)
 

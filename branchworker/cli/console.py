@@ -3,13 +3,11 @@
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from branchworker.events.notices import Failed, Notice, Progress, Published
+from branchworker.events.notices import Conflicted, Failed, Notice, Progress, Published
 from branchworker.events.signals import Signals
 from branchworker.events.text import counted
-from branchworker.locations import is_local_history
 
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar
@@ -31,13 +29,13 @@ class Narrator:
     """One line for each push, failure and conflict, and progress on a long scan.
 
     For a run that ends at its first failure, `failures` is off, and `told` keeps the lines.
-    A local history, or a `clone` with no remote, has commits added and nothing pushed.
+    A `clone` with no remote is its own destination, to which nothing is pushed.
     """
 
     def __init__(
         self, signals: Signals, *, failures: bool = True, clone: str | None = None
     ) -> None:
-        self.pushed = False
+        self.pushed = self.conflicted = False
         self.told: set[str] = set()
         self._failures = failures
         self._clone = clone
@@ -59,11 +57,10 @@ class Narrator:
             return
         self._end_bar()
         self.pushed |= isinstance(notice, Published)
+        self.conflicted |= isinstance(notice, Conflicted)
         line = str(notice)
         if isinstance(notice, Published) and notice.remote == self._clone:
             line = notice.told_as("Added", notice.branch)
-        elif isinstance(notice, Published) and is_local_history(Path(notice.remote)):
-            line = notice.told_as("Added", "the local history")
         if not self._failures:
             self.told.add(line)
         if self._failures or not isinstance(notice, Failed):

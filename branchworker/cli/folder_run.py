@@ -126,7 +126,7 @@ def _sync(service: Service, target: Target, narrator: Narrator, confirm_deletion
         warn(lost)
         return 1
     if not narrator.pushed:
-        say("Up to date")
+        say("Nothing else to publish" if narrator.conflicted else "Up to date")
     return 0
 
 

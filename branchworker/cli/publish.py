@@ -31,7 +31,7 @@ _Message = Annotated[
         "--message",
         "-m",
         metavar="TEMPLATE",
-        help="For commits. May use {summary}, {count}, {paths}, {author}, {host} and {date}.",
+        help="The commit message. May use {summary}, {count}, {paths}, {author} and {date}.",
     ),
 ]
 _Exclude = Annotated[

@@ -51,7 +51,9 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
     if window := report["window"]:
         who, age = window["author"] or "no author", spoken(now - window["opened_at"])
         yield "open window", f"{counted(window['edits'], 'edit')} by {who}, open for {age}"
-    if report["unpublished_age"] is not None:
+    # A `sync` that could not reach the remote leaves a check of it waiting, which is no edit.
+    is_probe = report["folder"] and not report["unpublished_edits"]
+    if report["unpublished_age"] is not None and not is_probe:
         edits, size = counted(report["unpublished_edits"], "edit"), report["unpublished_bytes"]
         age = spoken(report["unpublished_age"])
         yield "unpublished", f"{edits}, {counted(size, 'byte')}, the oldest from {age} ago"

@@ -39,7 +39,7 @@ def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
     if (branch := target.worker.backlog.name) != report["branch"]:
         problems.append(f"The clone is on {branch} now, and the next run publishes that")
     if status.unpublished_edits > report["unpublished_edits"]:
-        report["unpublished_age"] = report["unpublished_age"] or _age(target, changed)
+        report["unpublished_age"] = max(report["unpublished_age"] or 0, _age(target, changed))
     report.update(
         changed=[{"path": file.path, "change": file.change} for file in diff.files],
         problems=problems,

@@ -108,6 +108,13 @@ def test_a_renamed_folder_continues_its_local_history(notes, tmp_path):
     assert f"--state-dir {history.path.parent}" in said("sync", copy)
 
 
+def test_an_older_copy_is_not_called_up_to_date(notes, remote):
+    remote.commit({"a.md": "a\n"})
+    remote.commit({"a.md": "newer\n"})
+    output = said("sync", notes, "--remote", remote.url)
+    assert "older version" in output and "Up to date" not in output
+
+
 def test_a_clone_tells_a_deletion_that_came_down_and_a_fetch_that_failed(
     tmp_path, http_server, http_remote
 ):
