@@ -109,6 +109,15 @@ def test_a_clone_holds_secrets_unless_it_has_no_remote(user, remote):
     assert user.status() == ""
 
 
+def test_a_staged_secret_does_not_ride_along_when_hooks_run(user, remote):
+    user.hook("pre-commit", "true")
+    write(user.folder, {".env": ENV, "a.md": "edited"})
+    user.git("add", ".env")
+    user.sync()
+    assert remote.files() == {"a.md": b"edited", "docs/b.md": b"b"}
+    assert user.status() == "A  .env"
+
+
 @pytest.mark.parametrize(("name", "options"), [(".env", {}), ("tax", {"tracked_only": True})])
 def test_a_private_file_stays_private_when_the_remote_adds_one_of_its_name(
     user, remote, name, options
