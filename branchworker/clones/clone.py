@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pygit2
 
 from branchworker.admission import Cancellation, Endpoint, WorkClass, run_git
-from branchworker.clones.drafting import Drafting
+from branchworker.clones.commands import Commands
 from branchworker.clones.git_files import outer_attribute_files, user_config_files
 from branchworker.clones.libgit2 import allow_extensions, is_foreign, vouched_for
 from branchworker.clones.routing import RemoteUrls, Settings, Upstream, Url, route
@@ -80,7 +80,7 @@ class Clone(Repository):
         self._all_settings: dict[str, list[str]] = {}
         self._remotes: tuple[Settings, dict[str, RemoteUrls]] = ({}, {})  # and what they are from
         self._index: IndexFacts | None = None
-        self._drafting = Drafting(work_tree, git_dir)
+        self.commands = Commands(work_tree, git_dir)
         self._is_foreign = is_foreign(work_tree, work_tree / ".git", git_dir, common_dir)
         allow_extensions()
 
@@ -275,10 +275,7 @@ class Clone(Repository):
         return _stamp(self.git_dir / "index")
 
     def is_locked(self) -> bool:
-        return os.path.lexists(self.git_dir / "index.lock") or self.is_drafting()
-
-    def is_drafting(self) -> bool:
-        return self._drafting.is_under_way()
+        return os.path.lexists(self.git_dir / "index.lock") or self.commands.known() is not None
 
     def lock_age(self) -> float:
         try:

@@ -5,10 +5,10 @@ import time
 from sqlite3 import Connection
 
 from branchworker.admission import Failure, GitError, WorkClass
-from branchworker.clones import amending, folding, replay, untracking
+from branchworker.clones import amending, folding, replay, undoing, untracking
 from branchworker.clones.clone import FETCH
 from branchworker.clones.hooks import HookRefused
-from branchworker.clones.ledger import Ledger, Overtaken
+from branchworker.clones.ledger import OUR_MOVE, Ledger, Overtaken
 from branchworker.clones.recorder import build_on, builder_for, report_conflicts
 from branchworker.clones.replay import Standing
 from branchworker.clones.routing import Upstream
@@ -59,6 +59,7 @@ class Exchange:
         self.tip = self._clone.tip(upstream.tracking_ref)
         self.covered_through = 0  # the pending writes whose commits the upstream now has
         self._once_seen = {*filter(None, [self.tip, ledger.backlog.confirmed_tip])}
+        self._seen_before_fetch: set[str] = set()
         self._redirected = redirected
         self._folds: dict[str, str | None] = {}  # by local tip; None if nothing was left of it
 
@@ -128,6 +129,8 @@ class Exchange:
 
     def _fetch(self) -> None:
         upstream = self._upstream
+        self._once_seen |= self._clone.recent_tips(upstream.tracking_ref)
+        self._seen_before_fetch = set(self._once_seen)
         refspec = f"+refs/heads/{upstream.branch}:{upstream.tracking_ref}"
         result = self._clone.git(
             [*FETCH, "--", upstream.fetch.name, refspec],
@@ -218,17 +221,22 @@ class Exchange:
             old, state = ledger.head, self._standing(ledger.head)
             if self.tip is None or not (state.behind or state.withdrawn):
                 return old, state
+            if state.withdrawn and self._once_seen - self._seen_before_fetch - {self.tip}:
+                # It may be no rewind, but a push of the user's that overtook our fetch.
+                raise Overtaken("a Git command is changing the clone", passing=True)
             renamed = self._folded_away(self.tip, state.unpublished)
             state = self._standing(old) if renamed else state
             head, verdicts = self._replayed(self.tip, state)
             pull = self._work_tree.prepare_pull(head, work)
+            ledger.check_alone()
+            # Before the move, after which a crash would leave a copy that nobody was told of.
+            report_conflicts(ledger, self._policy, verdicts.values())
             if state.withdrawn and old is not None:
                 self._back_up(old)
             attempt = Attempt(head, old, [])
             ledger.move(attempt, "pull", work, behind=pull.behind, released=pull.untracked)
             if names := listed([to_text(path) for path in sorted(pull.untracked)]):
                 ledger.tell(f"The remote now ignores {names}: kept here, and no longer synced")
-            report_conflicts(ledger, self._policy, verdicts.values())
             self._rename(renamed | {was: verdict.commit for was, verdict in verdicts.items()})
             self._work_tree.update(work)
             if pull.changed:
@@ -253,13 +261,17 @@ class Exchange:
         builder = builder_for(ledger, self._work)
         with self._clone.objects() as objects:
             signs = builder.signing is not None
-            if not state.withdrawn and replay.needs_merge(objects, state.unpublished, signs=signs):
+            if not state.withdrawn and (
+                replay.needs_merge(objects, state.unpublished, signs=signs)
+                or undoing.has_restoration(objects, state.unpublished)
+            ):
                 date = git_date(ledger.backlog.context.clock.wall())
                 merge = replay.as_merge(objects, head, tip, self._policy, builder.committer, date)
                 writes = {"": merge}  # it takes the place of no commit
             else:
                 writes = replay.as_writes(objects, state.unpublished, self._policy, tip)
-            former_heads = self._clone.recent_tips(ledger.ref)
+            moves = self._clone.recent_moves(ledger.ref)
+            former_heads = {it.old for it in moves if not it.why.startswith(OUR_MOVE)}
             if dropped := amending.taken_back(objects, head, tip, former_heads):
                 amending.supersede(objects, head, dropped, list(writes.values()))
         untracking.drop_edits(self._clone, tip, writes.values(), self._work)

@@ -36,6 +36,7 @@ from branchworker.workers.journal.database import sequence_range
 from branchworker.workers.journal.pending import StoredEdit
 from branchworker.workers.repository import contains
 
+OUR_MOVE = "branchworker:"  # how our entries in a reflog start
 _LOCK_PATIENCE = 3.0
 _LOCK_WORTH_A_MESSAGE = 10.0
 _MARKERS = re.compile(rb"^<{7} .*?^={7}\r?$.*?^>{7} ", re.MULTILINE | re.DOTALL)
@@ -107,7 +108,13 @@ class Ledger:
 
     def check_unmoved(self) -> None:
         self._check_not_suspended()
-        if self.clone.is_drafting() or self.clone.tip(self.ref) != self.head:
+        if self.clone.tip(self.ref) != self.head:
+            raise Overtaken("a Git command is changing the clone", passing=True)
+
+    def check_alone(self) -> None:
+        """No command of the user's may be halfway when the branch moves."""
+        self.check_unmoved()
+        if self.clone.commands.search() is not None or self.clone.is_locked():
             raise Overtaken("a Git command is changing the clone", passing=True)
 
     def tell(self, message: str) -> None:
@@ -178,8 +185,8 @@ class Ledger:
         self.journal.write(announce).result()
         self._doubtful = attempt
         if attempt.head != attempt.parent:
-            self.check_unmoved()
-            reflog = ["-m", f"branchworker: {why}"]
+            self.check_alone()
+            reflog = ["-m", f"{OUR_MOVE} {why}"]
             old, new = attempt.parent or "", attempt.head or ""
             moved = self.clone.git(["update-ref", *reflog, self.ref, new, old], work, check=False)
             if moved.returncode != 0:
@@ -207,8 +214,12 @@ class Ledger:
         self.journal.write(lambda db: baseline.remember(db, self.folder, absent)).result()
 
     def _kept_waiting(self) -> Suspended:
-        if self.clone.is_drafting():
-            return self._suspended("`git commit` waits for its message")
+        if (command := self.clone.commands.known()) is not None:
+            self.was_suspended = True
+            return Suspended(
+                f"waiting for your `git {command.name}` (process {command.process}) to finish",
+                passing=time.monotonic() - command.seen_at < _LOCK_WORTH_A_MESSAGE,
+            )
         return Suspended(
             f"waiting for {self.clone.git_dir / 'index.lock'}; if no Git command is running"
             " there, delete it",

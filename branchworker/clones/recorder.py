@@ -8,6 +8,7 @@ from branchworker.clones.hooks import HookRefused, Hooks
 from branchworker.clones.ledger import Ledger
 from branchworker.clones.replay import as_edit
 from branchworker.clones.swap import NOTHING
+from branchworker.clones.undoing import RESTORING
 from branchworker.clones.worktree import WorkTree
 from branchworker.events.edits import ABSENT
 from branchworker.events.notices import Conflicted
@@ -119,7 +120,7 @@ class Recorder:
                 edits.append(as_edit(path, None, users)._replace(base=origin.oid))
         names = listed([to_text(path) for path in sorted(ledger.undone)])
         date = pending.git_date(ledger.backlog.context.clock.wall())
-        message = f"Restore the remote's changes to {names}"
+        message = RESTORING + names
         write = PendingWrite(0, self._policy, "", date, edits, Kind.ATOMIC, message)
         built = build_on(ledger, ledger.head, [write], work)
         attempt = Attempt(built.attempt.head, ledger.head, [])

@@ -10,9 +10,15 @@ from branchworker.clones.swap import NOTHING
 from branchworker.events.edits import FILE
 from branchworker.events.paths import git_problem
 from branchworker.workers.commits.tree import Entry, differences
-from branchworker.workers.repository import contains
+from branchworker.workers.repository import commit_at, contains
 
+RESTORING = "Restore the remote's changes to "
 _COMMITS = ("commit:", "commit (amend):")
+
+
+def has_restoration(objects: pygit2.Repository, commits: Sequence[str]) -> bool:
+    """Replayed by itself, the commit before it would conflict with the file's later changes."""
+    return any(commit_at(objects, it).raw_message.startswith(RESTORING.encode()) for it in commits)
 
 
 def undone_by(

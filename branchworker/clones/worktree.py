@@ -98,6 +98,7 @@ class WorkTree:
             with self._clone.objects() as objects:
                 tree = Tree(objects, commit)
                 entries = {path: entry for path in new if (entry := tree.file(path))}
+            self._ledger.check_alone()
             index.restore_if_missing(self._ledger, work)
             index.set_entries(self._ledger, entries, work)
 

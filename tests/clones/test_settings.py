@@ -1,11 +1,13 @@
 """Clones that are set up unusually, and with which Git copes."""
 
 import os
+import shlex
 import subprocess
 
 import pytest
 
 from branchworker import InvalidInput, NotPublished
+from fixtures import cli
 from fixtures.clones import User, changed
 from fixtures.git import git
 from fixtures.programs import wait_until, write_script
@@ -140,13 +142,14 @@ def test_what_a_full_disk_left_of_an_import_does_not_fail_the_next(user, remote,
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/cwd"), reason="it needs /proc")
-def test_a_window_waits_for_a_commit_whose_editor_is_open(user, remote, tmp_path, monkeypatch):
+@pytest.mark.parametrize("slow", ["editor", "pre-commit"])
+def test_a_window_waits_for_the_users_commit(user, remote, tmp_path, monkeypatch, slow):
     monkeypatch.setattr("branchworker.clones.ledger._LOCK_PATIENCE", 0.3)
     opened, closed = tmp_path / "opened", tmp_path / "closed"
-    editor = tmp_path / "editor"
-    write_script(
-        editor, f'touch {opened}; until [ -e {closed} ]; do sleep 0.02; done; echo Mine > "$1"'
-    )
+    wait = f"touch {opened}; until [ -e {closed} ]; do sleep 0.02; done"
+    write_script(editor := tmp_path / "editor", f'{wait}; echo Mine > "$1"')
+    if slow == "pre-commit":
+        user.hook(slow, f"[ -e {opened} ] || {{ {wait}; }}")
     user.write("own.md", "o")
     user.git("add", "own.md")
     user.write("a.md", changed(1))
@@ -157,12 +160,18 @@ def test_a_window_waits_for_a_commit_whose_editor_is_open(user, remote, tmp_path
         try:
             wait_until(opened.exists)
             user.advance(6)
-            assert user.said("waits for its message")
+            assert user.said("waiting for your `git commit`")
         finally:
             closed.touch()
     assert commit.returncode == 0
     user.sync()
     assert [it.subject for it in remote.log()] == ["Start", "Mine", "Update a.md"]
+    user.assert_level(remote)
+
+
+def test_a_sync_from_the_users_own_hook_does_not_wait_for_it(user, remote):
+    user.hook("post-commit", shlex.join([*cli.COMMAND, "sync", "."]))
+    user.commit({"own.md": "o"}, "Mine")
     user.assert_level(remote)
 
 

@@ -131,6 +131,37 @@ def test_after_a_rewind_only_unpublished_commits_are_replayed(user, remote, fetc
     user.assert_level(remote)
 
 
+def test_a_push_by_hand_that_overtakes_our_fetch_is_no_rewind(user, remote, monkeypatch):
+    user.sync()
+    run, before = Clone.git, remote.tip()
+
+    def overtaken(clone, args, *rest, **options):
+        result = run(clone, args, *rest, **options)
+        if args[0] == "fetch":
+            monkeypatch.setattr(Clone, "git", run)
+            user.commit({"mine.md": "m"}, "Mine")
+            user.git("push")
+            user.git("update-ref", "refs/remotes/origin/main", before)  # as a slow fetch ends
+        return result
+
+    monkeypatch.setattr(Clone, "git", overtaken)
+    user.pull()
+    assert user.read("mine.md") == "m" and not user.said("rewound")
+    user.assert_level(remote)
+
+
+def test_a_rewind_that_is_taken_back_undoes_nothing(user, remote):
+    user.write("a.md", changed(1))
+    user.sync()
+    published = remote.tip()
+    remote.rewind()
+    user.sync()
+    remote.git("update-ref", "refs/heads/main", published)
+    user.write("a.md", changed(20))
+    user.sync()
+    assert user.read("a.md") == changed(1, 20)
+
+
 def test_a_merged_side_branch_does_not_bring_rewound_commits_back(user, remote):
     dropped = user.commit({"leak": "l"}, "Leak")
     user.sync()

@@ -151,7 +151,7 @@ def test_committing_a_file_that_lags_does_not_undo_the_remote(user, remote, read
     user.assert_level(remote)
 
 
-@pytest.mark.parametrize("meanwhile", ["a restart", "an earlier commit", "a rebase"])
+@pytest.mark.parametrize("meanwhile", ["a restart", "an earlier commit", "a rebase", "a push"])
 def test_the_remotes_change_is_restored_whatever_else_happens(user, remote, meanwhile):
     user.write("a.md", changed(1))
     remote.commit({"a.md": changed(20)})
@@ -165,8 +165,11 @@ def test_the_remotes_change_is_restored_whatever_else_happens(user, remote, mean
     if meanwhile == "a restart":
         user.scan()
         user.stop()
+    theirs = changed(20, mark="again" if meanwhile == "a push" else "edited")
+    remote.commit({"a.md": theirs})
     user.sync()
-    assert user.read("a.md") == changed(1, 20)
+    assert user.read("a.md") == theirs.replace("line 1\n", "edited 1\n")
+    assert not any(".conflict-" in path for path in remote.files())
     user.assert_level(remote)
 
 
