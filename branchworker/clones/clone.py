@@ -215,6 +215,17 @@ class Clone(Repository):
     def remotes(self) -> dict[str, Endpoint]:
         return {name: urls.fetch.endpoint for name, urls in self._remote_urls().items()}
 
+    def addresses(self) -> list[tuple[str, Endpoint]]:
+        """Each URL of each remote, as it is written and as Git rewrites it."""
+        return [
+            (name, self._endpoint(url))
+            for name, urls in self._remote_urls().items()
+            for url in (
+                *self._all_settings.get(f"remote.{name}.url", ()),
+                *(it.text for it in (urls.fetch, *urls.push)),
+            )
+        ]
+
     def upstream(self, branch: str, chosen_remote: str | None = None) -> Upstream | None:
         """None: commit only. Raises InvalidInput."""
         remotes = self._remote_urls()

@@ -14,17 +14,20 @@ Settings = Mapping[str, Sequence[str]]
 _HEADS = "refs/heads/"
 _ALIAS = "branchworker-single-url"
 _TRANSPORT_SETTINGS = ("receivepack", "uploadpack", "proxy", "proxyauthmethod", "vcs")
-_WAY_IN = re.compile(r"\w+://(?:[^/@]*@)?([^/]*?)(?::\d+)?/")
+_LOGIN = re.compile(r"(?<=://)[^/@]*@")
+_WAY_IN = re.compile(r"\A\w+://(?:[^/@]*@)?([^/]*?)(?::\d+)?/")
 
 
 class Url(NamedTuple):
     text: str  # after Git's rewriting, and with any credential
     endpoint: Endpoint
 
-    @property
-    def repository(self) -> str:
-        """The same for a repository's https and ssh addresses."""
-        return _WAY_IN.sub(r"\1/", self.endpoint.canonical, count=1)
+    def is_way_to(self, other: "Url") -> bool:
+        """Whether both name one repository, as its https and its ssh address do."""
+        ours, theirs = self.endpoint, other.endpoint
+        if ours.scheme == theirs.scheme:
+            return _LOGIN.sub("", ours.canonical) == _LOGIN.sub("", theirs.canonical)
+        return _WAY_IN.sub(r"\1/", ours.canonical) == _WAY_IN.sub(r"\1/", theirs.canonical)
 
 
 class RemoteUrls(NamedTuple):
@@ -73,8 +76,8 @@ def route(
     tracking_ref = _tracking_ref(settings, remote, name)
     configured = f"branch.{branch}.merge" in settings
     fetched, pushed = remotes[remote]
-    home = next((it for it in pushed if it.repository == fetched.repository), pushed[0])
-    is_fetched = home.repository == fetched.repository
+    home = next((it for it in pushed if it.is_way_to(fetched)), pushed[0])
+    is_fetched = home.is_way_to(fetched)
     fetch = Link(remote, fetched.endpoint, {})
     if is_fetched and len(pushed) == 1:
         push = Link(remote, home.endpoint, {f"remote.{remote}.mirror": "false"})

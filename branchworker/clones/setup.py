@@ -30,11 +30,10 @@ class CloneWorker(NamedTuple):
 
 def own_remote(clone: Clone, remote: str) -> str | None:
     """The clone's name for this remote, which may be given by name or by URL."""
-    remotes = clone.remotes()
-    if remote in remotes:
+    if remote in clone.remotes():
         return remote
     canonical = Endpoint.parse(remote).canonical
-    return next((name for name, it in remotes.items() if it.canonical == canonical), None)
+    return next((name for name, it in clone.addresses() if it.canonical == canonical), None)
 
 
 def check_is_part_of(clone: Clone, watched: Path) -> None:
@@ -85,7 +84,7 @@ def open_clone(
         raise InvalidInput(f"the clone has no remote named {remote!r}")
     name = branch_to_follow(clone, registry.context.journal)
     upstream = clone.upstream(name, remote)
-    local_remotes = [Path(it.url) for it in clone.remotes().values() if it.is_local]
+    local_remotes = [Path(it.url) for _, it in clone.addresses() if it.is_local]
     private = [path for path in local_remotes if not watched.is_relative_to(path)]
     layout = folders.layout(watched, private, clone.work_tree)
     source = folders.source(layout, clone, b"", options, in_clone=True)

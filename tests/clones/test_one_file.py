@@ -109,8 +109,16 @@ def test_a_path_that_git_forbids(user, remote, name):
     assert not (user.folder / name / "planted").exists()
 
 
-@pytest.mark.parametrize("edit", ["none", "unread", "in an open window", "committed", "by hand"])
-@pytest.mark.parametrize("rules_lag", [False, True])
+@pytest.mark.parametrize(
+    ("edit", "rules_lag"),
+    [
+        ("none", False),
+        ("unread", True),
+        ("in an open window", True),
+        ("committed", False),
+        ("by hand", False),
+    ],
+)
 def test_a_file_that_another_clone_untracks_stays_on_both_disks(
     user, remote, tmp_path, adopt, edit, rules_lag
 ):

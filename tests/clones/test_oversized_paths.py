@@ -84,8 +84,8 @@ def test_a_deep_directory_is_held_and_its_watcher_stops(remote, tmp_path, bury):
     bury(folder)
     with Running("watch", folder, "--remote", remote.url, "--window", "0.1s") as watcher:
         watcher.wait_for("more than 256 directories deep")
-        bury(folder / "later")
-        (folder / "later").rename(folder / "moved")
+        bury(tmp_path / "notes")
+        (tmp_path / "notes").rename(folder / "moved")
         (folder / "b.md").write_text("b")
         wait_until(lambda: "b.md" in remote.files())
         watcher.stop()

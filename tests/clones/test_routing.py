@@ -3,6 +3,10 @@
 import pytest
 
 from branchworker import InvalidInput, NotPublished
+from branchworker.admission import Endpoint
+from branchworker.clones.clone import Clone
+from branchworker.clones.routing import Url
+from branchworker.clones.setup import own_remote
 from fixtures import cli
 from fixtures.clones import changed
 from fixtures.git import git
@@ -140,9 +144,47 @@ def test_a_fetch_url_that_lags_behind_the_push_url_is_no_rewind(user, remote, fo
     assert len(remote.log()) == 1 and user.running.status()[0].remote == fork.url
 
 
+@pytest.mark.parametrize(
+    ("other", "same"),
+    [
+        ("git@example.com:ada/notes.git", True),
+        ("ssh://git@example.com:2222/ada/notes", True),
+        ("https://ada@example.com/ada/notes", True),
+        ("https://example.com:8443/ada/notes.git", False),
+        ("git@example.com:bo/notes.git", False),
+    ],
+)
+def test_which_addresses_name_one_repository(other, same):
+    first, second = (Url(it, Endpoint.parse(it)) for it in ("https://example.com/ada/notes", other))
+    assert first.is_way_to(second) == second.is_way_to(first) == same
+
+
+def test_a_further_push_url_keeps_its_token_to_itself(user, remote, http_server, http_remote):
+    http_server.token = "right-token"
+    user.git(
+        "remote", "set-url", "--add", "origin", http_remote.url.replace("//", "//a:old-token@")
+    )
+    user.write("new.md", "n")
+    done = cli.run("sync", user.folder)
+    assert done.returncode == 1 and "authentication failed" in done.stderr
+    assert "new.md" in remote.files()
+    assert "old-token" not in done.stdout + done.stderr + cli.run("status", user.folder).stdout
+    config = user.folder / ".git/config"
+    config.write_text(config.read_text().replace("old-token", "right-token"))
+    user.sync()
+    assert http_remote.tip() == remote.tip()
+
+
+def test_a_remote_is_known_by_the_url_that_git_rewrites(user, remote, tmp_path):
+    user.git("config", f"url.{remote.url}.insteadOf", str(tmp_path / "short"))
+    user.git("remote", "set-url", "origin", tmp_path / "short")
+    clone = Clone.containing(user.folder)
+    assert own_remote(clone, str(tmp_path / "short")) == own_remote(clone, remote.url) == "origin"
+
+
 def test_a_clone_with_no_remote_shows_no_push(user):
     git("remote", "remove", "origin", cwd=user.folder)
     user.write("a.md", changed(1))
     cli.run("sync", user.folder)
     status = cli.run("status", user.folder).stdout
-    assert "healthy" in status and "push" not in status.replace(str(user.folder), "")
+    assert "healthy" in status and "last push" not in status

@@ -26,18 +26,16 @@ from fixtures.programs import wait_until, write_script
         "core.repositoryFormatVersion=1 extensions.partialClone=origin",
     ],
 )
-@pytest.mark.parametrize("hook", [False, True])
-def test_no_file_that_exists_is_deleted(user, remote, settings, hook):
+def test_no_file_that_exists_is_deleted(user, remote, settings):
     for setting in settings.split():
         user.git("config", *setting.split("="))
-    if hook:
-        user.hook("pre-commit", "true")
     user.git("update-index", "--force-write-index")
     theirs = {"A.md": "upper", "Docs": "a file", "e\u0301": "nfd", "\u00e9": "nfc", "link": "a.md"}
     remote.commit(theirs | {"docs/B.md": "B", "back\\slash": "b"}, modes={"link": "120000"})
     user.write("a.md", changed(1))
     user.start(watch=True, poll=0)
     user.sync()
+    user.hook("pre-commit", "true")
     user.write("A.md", "upper, edited")
     user.write("DOCS/b.md", "new")
     user.sync()
