@@ -69,8 +69,7 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
     last = "last commit" if is_local else "last push"
     if pushed_at is not None:
         yield last, f"{spoken(now - pushed_at)} ago; the branch is at {head}"
-    elif remote and not f"{report['folder']}/".startswith(f"{report['remote']}/"):
-        # A clone with no remote is its own destination.
+    elif remote and not is_local:
         yield last, "never"
     if report["remote_head"] and not is_local:
         yield "remote is at", report["remote_head"][:7]

@@ -187,4 +187,4 @@ def test_a_clone_with_no_remote_shows_no_push(user):
     user.write("a.md", changed(1))
     cli.run("sync", user.folder)
     status = cli.run("status", user.folder).stdout
-    assert "healthy" in status and "last push" not in status
+    assert "commits to" in status and "last push" not in status
