@@ -10,6 +10,7 @@ from benchmarks import (
     first_publication,
     footprint,
     http_writes,
+    merges,
     pull,
     saves,
 )
@@ -20,6 +21,7 @@ ROWS = {
     "saves": saves.run,
     "branches": branches.run,
     "first-publication": first_publication.run,
+    "merges": merges.run,
     "pull": pull.run,
     "first-edit": first_edit.run,
     "http": http_writes.run,

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from branchworker.events.outcomes import Commit, Conflict, Outcome, RefusedWrite
     from branchworker.events.signals import Signals
     from branchworker.reports.shapes import (
+        ConflictCopy,
         Elsewhere,
         FileDiff,
         OpenWindow,
@@ -59,6 +60,7 @@ __all__ = [
     "Closed",
     "Commit",
     "Conflict",
+    "ConflictCopy",
     "Conflicted",
     "Crashed",
     "Delete",

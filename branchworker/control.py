@@ -78,6 +78,36 @@ class Commands:
         self._service.set_suspended(name, suspended)
         return self._service.status([name])[0].branch
 
+    def conflicts(self, targets: list[str] | None) -> Any:
+        names = targets or [target.name for target in self._service.targets]
+        return [asdict(it) for name in names for it in self._service.conflicts(name)]
+
+    def resolve(self, targets: list[str] | None, name: str, place: str, mine: bool) -> Any:
+        """Return what to tell the user. `name` is as they typed it, and `place` its full path."""
+        from branchworker.resolution import path_on_branch
+
+        service, target = self._service, self._one_name(targets)
+        with service.context.journal.read() as db:
+            path, is_clone = path_on_branch(db, target, Path(place))
+        running = [it for it in service.targets if it.name == target]
+        for it in running if is_clone else ():  # so that history has the version that goes
+            with suppress(BranchworkerError):
+                it.flush()
+        choice = service.resolve(target, path or name, mine=mine)
+        whose = "your" if mine else "their"
+        lines = [f"{choice.path} has {whose} version; removed {listed(choice.copies)}"]
+        if is_clone and not running:
+            return [*lines, "The next `sync` or `watch` publishes this"]
+        if not is_clone and path and choice.kept != choice.path:
+            lines.append("That is on the branch. The folder is one-way, so its file is unchanged")
+        try:
+            (running[0] if running else service).flush()
+        except BranchworkerError as error:
+            lines.append(f"It is not published yet: {error}")
+        if any(it.copy in choice.copies for it in service.conflicts(target)):
+            raise BranchworkerError(f"{choice.path} changed meanwhile; see `branchworker refused`")
+        return lines
+
     def status(self, targets: list[str] | None, fresh: bool) -> Any:
         return [asdict(report) for report in self._service.status(targets, fresh=fresh)]
 

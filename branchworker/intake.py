@@ -12,6 +12,7 @@ from branchworker.events.paths import parents_of
 from branchworker.events.text import checked_text, printable
 from branchworker.workers.submissions import Kind, Policy, Submission
 
+_MOST_PRECONDITIONS = 10_000  # they are checked while other callers wait
 _LONGEST_KEY = 1024
 _LONGEST_CURSOR = 65536
 
@@ -125,6 +126,8 @@ class Intake(Generic[R]):
             size += len(stored.content) + len(stored.path)
             if size > MAX_REQUEST_BYTES:
                 raise TooLarge("the edits are larger than the limit of 256 MiB for one call")
+        if sum(edit.expect is not None for edit in checked) > _MOST_PRECONDITIONS:
+            raise TooLarge(f"one call can have at most {_MOST_PRECONDITIONS:,} preconditions")
         return checked
 
     def _send(

@@ -11,7 +11,7 @@ from typing import Any
 
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import to_text
-from branchworker.workers.backlog import Backlog, Publisher
+from branchworker.workers.backlog import Backlog
 from branchworker.workers.branch import Branch
 from branchworker.workers.context import Context
 from branchworker.workers.journal import catalog, intake
@@ -71,10 +71,10 @@ class Registry:
         recovered = self._recover(db, record.id)
         return self._seat(backlog, recovered, remote, record.settings["parent"]).worker
 
-    def publisher_of(self, record: BranchRecord) -> Publisher | None:
+    def publisher_of(self, record: BranchRecord) -> MirrorPublisher | None:
         """Its worker's, or else one that publishes nothing until it is given a job."""
         if (running := self.worker(record.id)) is not None:
-            return running.publisher
+            return running.publisher if isinstance(running.publisher, MirrorPublisher) else None
         if (remote := stored_remote(record)) is None:
             return None
         backlog = Backlog(self.context, record, remote.endpoint.url)

@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from sqlite3 import Connection
 from typing import Literal, Self
 
 from loguru import logger
 
+from branchworker import resolution
 from branchworker.admission import Cancellation, WorkClass, require_git
 from branchworker.clones.setup import open_clone
 from branchworker.events.authors import SERVICE_IDENTITY, parse_author
@@ -35,7 +37,8 @@ from branchworker.housekeeping import Housekeeping
 from branchworker.locations import name_for
 from branchworker.registry import Registry
 from branchworker.reports.inspector import Inspector
-from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
+from branchworker.reports.shapes import ConflictCopy, TargetDiff, TargetLog, TargetStatus
+from branchworker.resolution import Choice
 from branchworker.settings import DEFAULT_WINDOW, GitTarget, check_on_conflict, draft_policy
 from branchworker.target import Target
 from branchworker.withdrawal import Withdrawals
@@ -107,7 +110,9 @@ class Service:
         self._housekeeping = Housekeeping(
             self.context, self._retire_idle_workers, self._registry.mirror
         )
-        self._withdrawals = Withdrawals(self._registry, self._lock, self._housekeeping.erase)
+        self._withdrawals = Withdrawals(
+            self._registry, self._lock, self._inspector.reader, self._housekeeping.erase
+        )
         try:
             self._housekeeping.erasure.finish()
             if resume:
@@ -283,6 +288,32 @@ class Service:
         self._retire_idle_workers()
         return count
 
+    def conflicts(self, name: str) -> list[ConflictCopy]:
+        """The files of a target that are kept twice, each with the side whose version it has."""
+        return self._inspector.conflicts(self._inspector.records([name])[0])
+
+    def resolve(self, name: str, path: str, *, mine: bool) -> Choice:
+        """Keep one version of such a file, and remove its copies. `path` may also name one copy.
+
+        It is relative to the repository. The change is published like any other edit.
+        """
+        self._check_is_open()
+        (record,) = self._inspector.records([name])
+        choice = resolution.choose(self._inspector.conflicts(record), path, mine=mine)
+        folder = self._targets[name].folder if name in self._targets else None
+        reader = self._inspector.reader
+        if (repository := reader.source(record.branch).repository).work_tree is not None:
+            resolution.apply_in_clone(repository, choice)
+            return choice
+        author = folder.author if folder else ""
+        edits = reader.look(record.branch, lambda view: resolution.edits_for(view, choice, author))
+        message = f"Resolve the conflict in {printable(choice.path)}"
+        with self._lock, self.context.journal.read() as db:
+            worker = self._running(db, record.branch, name)
+            stored = worker.accept(Submission(record.policy, Kind.ATOMIC, edits, author, message))
+        stored.result()
+        return choice
+
     def set_suspended(self, name: str, suspended: bool) -> None:
         """`Target.suspend` and `resume`, also for a target that this run has not added."""
         with self._lock:
@@ -306,9 +337,7 @@ class Service:
         with self._lock, self.context.journal.read() as db:
             self._check_is_open()
             branch, policy_id, write = refused.load(db, refused_id)
-            worker = self._registry.revive(db, catalog.branch(db, branch))
-            if worker is None or worker.publisher.two_way:
-                raise InvalidInput(f"target {write.target} must be running to retry its write")
+            worker = self._running(db, branch, write.target)
             current = self._targets.get(write.target)
             policy = catalog.policies(db, branch)[policy_id]
             if current and (current.worker, current.policy.prefix) == (worker, policy.prefix):
@@ -392,6 +421,12 @@ class Service:
         self.context.journal.check_process()
         folders = [target.folder for target in self.targets if target.folder is not None]
         return Flushing(self._registry.workers, folders, timeout)
+
+    def _running(self, db: Connection, branch: int, name: str) -> Branch:
+        worker = self._registry.revive(db, catalog.branch(db, branch))
+        if worker is None or worker.publisher.two_way:
+            raise InvalidInput(f"target {name} must be running for that")
+        return worker
 
     def _since(self, name: str, former: bool) -> int:
         self._check_is_open()

@@ -6,15 +6,22 @@ from contextlib import AbstractContextManager, contextmanager
 from sqlite3 import Connection
 
 from branchworker.admission import WorkClass
+from branchworker.events.durations import spoken
 from branchworker.events.errors import InvalidInput, NotPublished, cause_of
 from branchworker.events.outcomes import Outcome
+from branchworker.reads.reader import Reader
+from branchworker.reads.sources import MirrorSource
 from branchworker.registry import Registry
 from branchworker.workers.backlog import Job
 from branchworker.workers.branch import Branch
 from branchworker.workers.journal import attempts, catalog, intake, withdrawal
 from branchworker.workers.journal.catalog import BranchRecord, TargetRecord
-from branchworker.workers.journal.withdrawal import Work
+from branchworker.workers.journal.database import sequence_range
+from branchworker.workers.journal.withdrawal import EVERY_PATH, Work
+from branchworker.workers.publishing.lane import MirrorPublisher
 from branchworker.workers.submissions import Accepted
+
+_LATEST_LANDING = 600.0  # seconds for which a remote may go on with a push that we gave up
 
 
 class InDoubt(NotPublished):
@@ -28,8 +35,10 @@ class Withdrawals:
         self,
         registry: Registry,
         registry_lock: AbstractContextManager[object],
+        reader: Reader,
         erase: Callable[[str], None],
     ) -> None:
+        self._reader = reader
         self._erase = erase
         self._registry = registry
         self._registry_lock = registry_lock
@@ -65,10 +74,9 @@ class Withdrawals:
         name = policy.target
 
         def move(db: Connection) -> tuple[list[Work], list[Accepted]]:
-            if catalog.branch(db, branch).is_clone:
-                raise InvalidInput(f"{name} is a clone now, which takes only its own files")
             if work := withdrawal.of_target(db, source.id, name, since):
-                withdrawal.move(db, source.id, work, branch, policy)
+                waiting = withdrawal.waiting_changes(db, branch, policy, work[0].receipt)
+                withdrawal.move(db, source.id, work, branch, policy, changed_at | waiting)
             moved = {it.receipt: it for it in work}
             unclosed = intake.recover(db, branch, clock.now(), clock.wall()).unclosed
             return work, [
@@ -84,11 +92,33 @@ class Withdrawals:
                     destination.tell(accepted)
 
         with self._at_rest(source, force=force) as worker:
+            changed_at = self._changes_since(source, target, since)
             work, _ = self._context.journal.write(move, then=announce).result()
             if worker is not None:
                 worker.gate.release({name: _cost(work)})
         self._context.journal.catch_up()
         return sum(it.items for it in work)
+
+    def _changes_since(
+        self, source: BranchRecord, target: TargetRecord, since: int
+    ) -> dict[bytes, float]:
+        """At the target's present place. The journal goes first, so no settlement is missed."""
+        policy, context = target.policy, self._context
+        with context.journal.read() as db:
+            if not (work := withdrawal.of_target(db, source.id, policy.target, since)):
+                return {}
+            waiting = withdrawal.waiting_changes(db, target.branch, policy, work[0].receipt)
+        with self._reader.source(target.branch).in_use() as present:
+            if not isinstance(present, MirrorSource):
+                raise InvalidInput(
+                    f"{policy.target} is a clone now, which takes only its own files"
+                )
+            published = present.last_changes(min(it.accepted_at for it in work), context.committer)
+        own = {path: date for path, date in published.items() if path.startswith(policy.prefix)}
+        # Which of a backup's edits those changes have already replaced or undone cannot be told.
+        if own and work[0].last <= source.restored_through:
+            own[EVERY_PATH] = max(own.values())
+        return own | waiting
 
     @contextmanager
     def _at_rest(self, branch: BranchRecord, *, force: bool) -> Iterator[Branch | None]:
@@ -107,26 +137,33 @@ class Withdrawals:
             if not attempts.any_in_doubt(db, branch.id):
                 return
             publisher = self._registry.publisher_of(catalog.branch(db, branch.id))
-        cause = "its credential is not at hand"
-        if publisher is not None:
-            ended: Future[Exception | None] = Future()
-            job = Job(
-                through=2**63 - 1,
-                stored=None,
-                failures=0,
-                work=WorkClass.INTERACTIVE,
-                finish=lambda error, _: ended.set_result(error),
-                only_resolves=True,
-            )
-            publisher.publish(job)
-            if (error := ended.result()) is None:
-                return
-            cause = cause_of(error).rstrip(".")
-        if not force:
+        if (cause := self._doubt(branch, publisher)) is not None and not force:
             raise InDoubt(
-                f"a push to {branch.name} of {branch.settings['url']} may have landed, and the"
-                f" remote cannot be asked: {cause}. Nothing was changed; try again, or force it"
+                f"a push to {branch.name} of {branch.settings['url']} may have landed, or may yet:"
+                f" {cause}. Nothing was changed; try again, or force it"
             )
+
+    def _doubt(self, branch: BranchRecord, publisher: MirrorPublisher | None) -> str | None:
+        """Why what became of the earlier pushes is still not known, after asking the remote."""
+        if publisher is None:
+            return "the remote's credential is not at hand"
+        ended: Future[Exception | None] = Future()
+        job = Job(
+            through=sequence_range(branch.id)[1],
+            stored=None,
+            failures=0,
+            work=WorkClass.INTERACTIVE,
+            finish=lambda error, _: ended.set_result(error),
+            only_resolves=True,
+        )
+        publisher.publish(job)
+        if (error := ended.result()) is not None:
+            return cause_of(error).rstrip(".")
+        if self._context.clock.now() < publisher.position.stalled_at + _LATEST_LANDING:
+            with self._context.journal.read() as db:
+                if attempts.any_in_doubt(db, branch.id):
+                    return f"it timed out less than {spoken(_LATEST_LANDING)} ago"
+        return None
 
 
 def _cost(work: list[Work]) -> int:

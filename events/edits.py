@@ -37,7 +37,6 @@ PRUNED = 16  # a deletion that a resync chose, which gives way to somebody's edi
 AS_SUBMITTED = 31  # the bits above; those below are the journal's
 LANDED = 32  # the branch has had it already
 OUTDATED = 64  # it may be older than what the branch has, so it replaces nothing
-SUPERSEDED = 128  # its target has since published this path elsewhere
 
 _OBJECT_ID = re.compile("[0-9a-fA-F]{40}")
 
@@ -132,7 +131,9 @@ def check_edit(edit: Write | Delete, prefix: bytes, default_author: str) -> Edit
 
 def _checked_id(oid: object, what: str) -> str:
     if not isinstance(oid, str) or not _OBJECT_ID.fullmatch(oid):
-        raise InvalidInput(f"{what} must be a blob id of 40 hexadecimal digits")
+        raise InvalidInput(
+            f"{what} must be a blob id of 40 hexadecimal digits, or 40 zeros for no file"
+        )
     return oid.lower()
 
 

@@ -1,6 +1,7 @@
 """Commit messages: the default summary and users' templates."""
 
 import posixpath
+import socket
 from collections.abc import Sequence
 from datetime import datetime
 from string import Formatter
@@ -15,7 +16,7 @@ Verb = Literal["Add", "Update", "Delete"]
 Touched = tuple[Verb, bytes, str]
 """What a commit does to one path, and the blob that it adds or removes there."""
 
-_FIELDS = ("summary", "count", "paths", "author", "target", "date")
+_FIELDS = ("summary", "count", "paths", "author", "target", "host", "date")
 _LONGEST = 65536
 
 
@@ -56,6 +57,7 @@ def render(template: str, touched: Sequence[Touched], author: str, target: str, 
         paths=listed([to_text(path) for _, path, _ in touched], most=20),
         author=author,
         target=target,
+        host=socket.gethostname(),
         date=_Date.fromtimestamp(date).astimezone(),
     )
 

@@ -29,7 +29,8 @@ class CloseReason(StrEnum):
 class Conflict:
     """The branch held something other than what an edit expected.
 
-    Paths are relative to the repository. `copy` is where the other version was kept.
+    Paths are relative to the repository. `copy` is where the other version was kept, or where a
+    merged file is after a rename.
     """
 
     path: str
@@ -38,8 +39,11 @@ class Conflict:
 
     def __str__(self) -> str:
         explanation = {
-            "merged": "merged with a change on the branch",
-            "kept_both": f"changed on both sides; the other version is at {self.copy}",
+            "merged": f"merged with a rename, and is now {self.copy}"
+            if self.copy
+            else "merged with a change on the branch",
+            "kept_both": f"changed on both sides; yours stays in the file, and the one"
+            f" that was published first is in {self.copy}",
             "kept_edit": "edited on one side and deleted on the other; the edit was kept",
             "kept_newer": "is an older version than the branch's, so it was not published",
             "overwritten": "replaced a different version, which stays in the history",

@@ -3,10 +3,12 @@
 import os
 import posixpath
 import re
+from typing import NamedTuple
 
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import printable, to_bytes, to_text
 
+ATTRIBUTES = b".gitattributes"
 MAX_PATH_BYTES = 4096
 MAX_DEPTH = 256  # directories
 _LONGEST_NAME = 255
@@ -25,6 +27,7 @@ _MODULES_FILE = re.compile(_NAME % (_MODULES, rb"\Z"))
 _FILE_AS_DIRECTORY = re.compile(_NAME % (_MODULES + b"|" + _ATTRIBUTES, rb"/"))
 _WORTH_A_LOOK = re.compile(rb"\A\Z|\A[./]|/[./]|/\Z|[\x00~\\\xe2\xef]")
 
+_CONFLICT_COPY = re.compile(rb"(?s)(.*[^/])\.conflict-([0-9a-f]{7,40})(\.[^./]*)?(?=/|\Z)")
 _BAD_BRANCH = re.compile(
     "[\x00-\x20\x7f~^:?*[\\\\\ud800-\udfff]"
     r"|\.\.|@\{|//|\A[-/.]|/\.|[/.]\Z|\.lock(/|\Z)|\A(@|HEAD|)\Z|\Arefs/"
@@ -122,6 +125,19 @@ def conflict_copy(path: bytes, short_id: str) -> bytes:
     if len(stem + suffix) > _LONGEST_NAME:
         stem = stem[: _LONGEST_NAME - len(suffix)].decode(errors="ignore").encode()
     return posixpath.join(directory, stem + suffix)
+
+
+class CopyParts(NamedTuple):
+    original: bytes
+    copy: bytes
+    short_id: str
+
+
+def copy_parts(path: bytes) -> CopyParts | None:
+    """If this is a conflict copy, or lies in a directory that is one."""
+    if (found := _CONFLICT_COPY.match(path)) is None:
+        return None
+    return CopyParts(found[1] + (found[3] or b""), found[0], found[2].decode())
 
 
 def parents_of(path: bytes) -> list[bytes]:

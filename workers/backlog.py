@@ -27,6 +27,7 @@ class Backlog:
         self.remote_branch: str | None = None  # a clone may push it under another name
         self.confirmed_tip = record.tip
         self.confirmed_at = NEVER  # the remote was at that tip then, or later
+        self.read_tip: str | None = None  # what a read saw, before the writes that now wait
         self.inherited_through = 0  # edits up to here were accepted by an earlier run
         self.generation = record.generation
         self.on_settled: Callable[[Settlement], None] = lambda _: None

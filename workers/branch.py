@@ -33,6 +33,7 @@ from branchworker.workers.journal.receipts import Receipt
 from branchworker.workers.journal.settlement import Settlement
 from branchworker.workers.submissions import Accepted, Submission
 
+_PUSH_PATIENCE = 5.0
 _INSTANT_RESTARTS = 3  # after these, a crash that keeps coming back waits between restarts
 
 
@@ -134,7 +135,7 @@ class Branch:
         return self._request(WhenIdle(Future(), mailbox_only=True))
 
     @contextmanager
-    def halted(self) -> Iterator[None]:
+    def halted(self, patience: float | None = None) -> Iterator[None]:
         """With no actor and no publication, so that the backlog may be changed in the journal.
 
         Edits are still accepted. The next actor reads them, and the change, from there.
@@ -146,7 +147,7 @@ class Branch:
             try:
                 self._stop_actor()
                 with self._lock:
-                    self._lock.wait_for(lambda: not self._publishing)
+                    self._lock.wait_for(lambda: not self._publishing, patience)
                 yield
             finally:
                 self._halted = False
@@ -155,13 +156,13 @@ class Branch:
         self.handled().exception()  # so that the new actor has set the gate
 
     def set_suspended(self, suspended: bool) -> None:
-        """When this returns, a suspended branch has no push under way."""
+        """A push that is under way gets a moment to end."""
         branch, journal = self.backlog.id, self._context.journal
         with journal.read() as db:
             if catalog.branch(db, branch).suspended == suspended:
                 return
-        with self.halted():
-            journal.write(lambda db: catalog.set_suspended(db, branch, suspended)).result()
+        journal.write(lambda db: catalog.set_suspended(db, branch, suspended)).result()
+        with self.halted(_PUSH_PATIENCE):
             self.health = Health(paused=self.health.paused)  # no retry is due, or waited for
         if self.publisher.two_way and not suspended:
             self.sync(WorkClass.INTERACTIVE, at_once=True)

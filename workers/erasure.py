@@ -120,13 +120,15 @@ class Erasure:
             self._remotes -= rested
         try:
             self._context.journal.catch_up()  # a request comes before its discard's commit
-            for remote in rested:
+            for remote in list(rested):
                 self._rebuild(remote)
+                rested.remove(remote)
             unscrubbed = unscrubbed and not self._scrub()
         except (BranchworkerError, OSError) as error:
             logger.warning("Discarded content stays in the state directory for now: {}", error)
         with self._lock:
             self._unscrubbed |= unscrubbed
+            self._remotes |= rested
             self._timer = None
             if self._unscrubbed or self._remotes:
                 self._schedule()

@@ -1,5 +1,6 @@
 """A local repository: Git commands to change it, and pygit2 to read it."""
 
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,12 @@ from branchworker.events.text import to_text
 READ_ERRORS = (pygit2.GitError, KeyError, OSError, ValueError)
 """What pygit2 raises for a repository that is missing, incomplete or corrupt."""
 
+WITHOUT_USERS_CONFIG = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_ATTR_NOSYSTEM": "1",
+}
+
 _SCRATCH_MARK = ".tmp-"
 
 
@@ -25,14 +32,16 @@ class Repository:
         *,
         work_tree: Path | None = None,
         config: Mapping[str, str] | None = None,
+        env: Mapping[str, str] | None = None,
         discovered: bool = False,
     ) -> None:
         """Git finds a `discovered` repository itself, so its hooks inherit no GIT_DIR."""
         self.git_dir = git_dir
+        self.common_dir = git_dir  # which a linked worktree shares with others
         self.work_tree = work_tree
         self.cancel = cancel
         self._config = config or {}
-        self._env = {} if discovered else {"GIT_DIR": str(git_dir)}
+        self._env = {**(env or {}), **({} if discovered else {"GIT_DIR": str(git_dir)})}
         if work_tree is not None and not discovered:
             self._env["GIT_WORK_TREE"] = str(work_tree)
 
@@ -146,6 +155,11 @@ def contains(objects: pygit2.Repository, tip: str | None, commit_id: str | None)
     if commit_id is None or commit_id == tip:
         return True
     return tip is not None and commit_id in objects and objects.descendant_of(tip, commit_id)
+
+
+def has_object(objects: pygit2.Repository, oid: str) -> bool:
+    """`in` would inflate it, holding the GIL for as long as a large blob takes."""
+    return objects.odb.exists(oid)
 
 
 def identity_of(signature: pygit2.Signature) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from branchworker.cli import doctor, pending, publish, reports, requests, serve
+from branchworker.cli import conflicts, doctor, pending, publish, reports, requests, serve
 from branchworker.cli.examples import examples_of
 from branchworker.events.errors import BranchworkerError, InvalidInput
 from branchworker.events.text import printable
@@ -32,6 +32,8 @@ for _command in (
     requests.save,
     requests.flush,
     requests.refused,
+    conflicts.conflicts,
+    conflicts.resolve,
     pending.pending,
     pending.suspend,
     pending.resume,

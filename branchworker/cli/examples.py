@@ -36,6 +36,11 @@ _EXAMPLES = {
         branchworker refused ~/notes
         branchworker refused ~/notes --retry 1
     """,
+    "conflicts": "branchworker conflicts ~/notes",
+    "resolve": """
+        branchworker resolve ~/notes/todo.md --mine
+        branchworker resolve ~/notes/todo.conflict-1a2b3c4.md --theirs
+    """,
     "pending": """
         branchworker pending ~/notes
         branchworker pending ~/notes --discard

@@ -31,7 +31,7 @@ _Message = Annotated[
         "--message",
         "-m",
         metavar="TEMPLATE",
-        help="The commit message. May use {summary}, {count}, {paths}, {author} and {date}.",
+        help="The commit message. May use {summary}, {count}, {paths}, {author}, {host}, {date}.",
     ),
 ]
 _Exclude = Annotated[

@@ -83,12 +83,20 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
         yield "suspended", "nothing is published until `branchworker resume`"
     for old in report["elsewhere"]:
         yield "elsewhere", f"{elsewhere(old)}; see `branchworker pending`"
+    for it in report["conflicts"]:
+        yield "conflict", f"{conflict(it)}; see `branchworker resolve`"
     if report["refused"]:
         yield "refused", f"{counted(report['refused'], 'write')}; see `branchworker refused`"
     for problem in report["problems"]:
         yield "problem", problem
     if report["error"]:
         yield "error", report["error"]
+
+
+def conflict(found: _Report) -> str:
+    if found["mine_is_in"] == "path":
+        return f"{found['path']} has your version, and {found['copy']} has theirs"
+    return f"{found['path']} has their version, and {found['copy']} has yours"
 
 
 def elsewhere(old: _Report) -> str:

@@ -8,8 +8,8 @@ from branchworker.clones import index
 from branchworker.clones.clone import Clone
 from branchworker.clones.staging import Staging
 from branchworker.events.edits import REGULAR
+from branchworker.events.paths import ATTRIBUTES
 from branchworker.events.text import to_bytes
-from branchworker.workers.commits.filters import ATTRIBUTES
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.publishing.lfs import object_named_by
 from branchworker.workers.repository import is_true

@@ -22,7 +22,7 @@ from branchworker.events.paths import parents_of, path_problem
 from branchworker.events.text import to_text
 from branchworker.folders.reading import stamp_of
 from branchworker.workers.commits.tree import Entry
-from branchworker.workers.repository import READ_ERRORS, Repository, is_true, resolve
+from branchworker.workers.repository import READ_ERRORS, Repository, has_object, is_true, resolve
 
 FETCH = ("fetch", "--progress", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules")
 _OPERATIONS = {
@@ -243,7 +243,7 @@ class Clone(Repository):
         if (remote := self.promisor()) is None:
             return
         with self.objects() as objects:
-            missing = "".join(f"{oid}\n" for oid in oids if oid not in objects)
+            missing = "".join(f"{oid}\n" for oid in oids if not has_object(objects, oid))
         if missing:
             self.git(
                 [*FETCH, "--no-tags", "--filter=blob:none", "--stdin", "--", remote],

@@ -12,6 +12,7 @@ from branchworker.clones.ledger import Ledger
 from branchworker.clones.staging import Staging
 from branchworker.clones.swap import NOTHING
 from branchworker.events.edits import REGULAR, SUBMODULE
+from branchworker.events.paths import ATTRIBUTES
 from branchworker.folders import databases
 from branchworker.folders.comparison import Source
 from branchworker.folders.descriptors import DATABASE_MAGIC
@@ -78,7 +79,9 @@ class Delivery:
                 writes[path] = NOTHING if old.mode == SUBMODULE else old
         # Removals make room, and where case is not told apart they remove the new name too.
         self._remove(self._stale(removals, dict.fromkeys(removals, NOTHING)))
-        self._write(writes)
+        # Git goes by the attribute files on disk, so these come before what they govern.
+        self._write({path: it for path, it in writes.items() if path.endswith(ATTRIBUTES)})
+        self._write({path: it for path, it in writes.items() if not path.endswith(ATTRIBUTES)})
         for path in self.arrived:
             if self.wanted[path].mode == SUBMODULE:
                 self.disk.make_directory(path)
@@ -155,6 +158,8 @@ class Delivery:
                 self.disk.prune(directory)
 
     def _write(self, old: Mapping[bytes, Entry]) -> None:
+        if not old:
+            return
         clone = self.ledger.clone
 
         def stage(paths: Collection[bytes]) -> dict[bytes, str]:

@@ -7,9 +7,10 @@ from sqlite3 import Connection
 from branchworker.admission import Failure, GitError, WorkClass
 from branchworker.clones import amending, folding, replay, undoing, untracking
 from branchworker.clones.clone import FETCH
+from branchworker.clones.conflicts import note_displaced, remember_copies, report_conflicts
 from branchworker.clones.hooks import HookRefused
 from branchworker.clones.ledger import OUR_MOVE, Ledger, Overtaken
-from branchworker.clones.recorder import build_on, builder_for, report_conflicts
+from branchworker.clones.recorder import build_on, builder_for
 from branchworker.clones.replay import Standing
 from branchworker.clones.routing import Upstream
 from branchworker.clones.worktree import PullBlocked, WorkTree
@@ -17,6 +18,7 @@ from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Fetched, Pulled
 from branchworker.events.outcomes import Commit
 from branchworker.events.text import listed, to_text
+from branchworker.workers.commits.builder import Built
 from branchworker.workers.journal import attempts
 from branchworker.workers.journal.attempts import Attempt, Verdict
 from branchworker.workers.journal.pending import git_date
@@ -237,6 +239,7 @@ class Exchange:
             ledger.move(attempt, "pull", work, behind=pull.behind, released=pull.untracked)
             if names := listed([to_text(path) for path in sorted(pull.untracked)]):
                 ledger.tell(f"The remote now ignores {names}: kept here, and no longer synced")
+            note_displaced(ledger, old, head, pull.behind)
             self._rename(renamed | {was: verdict.commit for was, verdict in verdicts.items()})
             self._work_tree.update(work)
             if pull.changed:
@@ -261,21 +264,35 @@ class Exchange:
         builder = builder_for(ledger, self._work)
         with self._clone.objects() as objects:
             signs = builder.signing is not None
-            if not state.withdrawn and (
+            merges = not state.withdrawn and (
                 replay.needs_merge(objects, state.unpublished, signs=signs)
                 or undoing.has_restoration(objects, state.unpublished)
-            ):
-                date = git_date(ledger.backlog.context.clock.wall())
-                merge = replay.as_merge(objects, head, tip, self._policy, builder.committer, date)
-                writes = {"": merge}  # it takes the place of no commit
-            else:
-                writes = replay.as_writes(objects, state.unpublished, self._policy, tip)
+            )
             moves = self._clone.recent_moves(ledger.ref)
             former_heads = {it.old for it in moves if not it.why.startswith(OUR_MOVE)}
-            if dropped := amending.taken_back(objects, head, tip, former_heads):
-                amending.supersede(objects, head, dropped, list(writes.values()))
-        untracking.drop_edits(self._clone, tip, writes.values(), self._work)
-        attempt = build_on(ledger, tip, list(writes.values()), self._work).attempt
+            dropped = amending.taken_back(objects, head, tip, former_heads)
+
+        def build(*, as_merge: bool) -> tuple[list[str], Built]:
+            with self._clone.objects() as objects:
+                if as_merge:
+                    date = git_date(ledger.backlog.context.clock.wall())
+                    merge = replay.as_merge(
+                        objects, head, tip, self._policy, builder.committer, date
+                    )
+                    writes = {"": merge}  # it takes the place of no commit
+                else:
+                    writes = replay.as_writes(objects, state.unpublished, self._policy, tip)
+                if dropped:
+                    amending.supersede(objects, head, dropped, list(writes.values()))
+            untracking.drop_edits(self._clone, tip, writes.values(), self._work)
+            return list(writes), build_on(ledger, tip, list(writes.values()), self._work)
+
+        replaced, built = build(as_merge=merges)
+        # A step on the way may conflict where the end result does not.
+        if len(replaced) > 1 and not state.withdrawn and not dropped and _conflicts(built):
+            merged = build(as_merge=True)
+            replaced, built = (replaced, built) if _conflicts(merged[1]) else merged
+        attempt = built.attempt
         for verdict in attempt.verdicts:
             for reason, _ in verdict.refused.values():
                 raise PullBlocked(f"cannot replay a commit: {reason}; rebase it by hand")
@@ -284,7 +301,8 @@ class Exchange:
                 f"{dropped[-1][:7]} was published before it was rewritten here, so it stays in"
                 " the history, and the changes made since follow it"
             )
-        return attempt.head, dict(zip(writes, attempt.verdicts, strict=True))
+        remember_copies(ledger, built)
+        return attempt.head, dict(zip(replaced, attempt.verdicts, strict=True))
 
     def _rename(self, commits: dict[str, str | None]) -> None:
         """So that receipts name the commits that the remote gets."""
@@ -312,3 +330,8 @@ class Exchange:
             " are not published again"
         )
         self._ledger.tell(f"{what}; the old tip is kept as {ref}")
+
+
+def _conflicts(built: Built) -> bool:
+    found = (it for verdict in built.attempt.verdicts for it in verdict.conflicts)
+    return any(it.resolution not in ("merged", "overwritten") for it in found)

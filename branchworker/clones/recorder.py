@@ -1,9 +1,9 @@
 """Commits closed windows on the clone's own branch, online or not."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from branchworker.admission import WorkClass
+from branchworker.clones.conflicts import remember_copies, report_conflicts
 from branchworker.clones.hooks import HookRefused, Hooks
 from branchworker.clones.ledger import Ledger
 from branchworker.clones.replay import as_edit
@@ -11,7 +11,6 @@ from branchworker.clones.swap import NOTHING
 from branchworker.clones.undoing import RESTORING
 from branchworker.clones.worktree import WorkTree
 from branchworker.events.edits import ABSENT
-from branchworker.events.notices import Conflicted
 from branchworker.events.text import listed, to_bytes, to_text
 from branchworker.folders.identities import users_identity
 from branchworker.workers.commits.builder import Builder, Built, Request
@@ -36,25 +35,17 @@ def builder_for(ledger: Ledger, work: WorkClass) -> Builder:
         clone.fetch_missing(needed, work)
         clone.fetch_missing(optional, work, check=False)
 
-    # The clone's own attributes were applied when its files were read.
     committer = users_identity(config)
+    moves = is_true(config.get("merge.directoryrenames", "conflict"))
     return Builder(
-        clone, ledger.journal, committer, work, fetch_blobs, signing, checks_filters=False
+        clone, ledger.journal, committer, work, fetch_blobs, signing, moves_directories=moves
     )
 
 
 def build_on(ledger: Ledger, tip: str | None, writes: list[PendingWrite], work: WorkClass) -> Built:
     """For writes that are not the journal's, and name only blobs that the clone has."""
-    return builder_for(ledger, work).build([Request(_NO_DETOURS, tip, writes)])[0]
-
-
-def report_conflicts(ledger: Ledger, policy: Policy, verdicts: Iterable[Verdict]) -> None:
-    backlog = ledger.backlog
-    for verdict in verdicts:
-        for conflict in verdict.conflicts:
-            backlog.context.notifier.send(
-                Conflicted(backlog.remote, backlog.name, policy.target, conflict, verdict.commit)
-            )
+    request = Request(_NO_DETOURS, tip, writes, owner=ledger.backlog.id)
+    return builder_for(ledger, work).build([request])[0]
 
 
 class Recorder:
@@ -206,6 +197,7 @@ class Recorder:
         refused = {to_bytes(path) for verdict in attempt.verdicts for path in verdict.refused}
         behind = self._yet_to_come(changed - {edit.path for edit in edits})
         self._keep_merged(attempt, edits, work)
+        remember_copies(self._ledger, built)
         self._work_tree.stage({it.path for it in edits if it.base == ABSENT}, attempt.head, work)
         released = altered | refused
         behind = {path: row for path, row in behind.items() if path not in released}

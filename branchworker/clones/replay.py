@@ -54,10 +54,11 @@ def as_merge(
     objects: pygit2.Repository, head: str, upstream: str, policy: Policy, author: str, date: str
 ) -> PendingWrite:
     shared: pygit2.Oid | None = objects.merge_base(head, upstream)
-    edits = edits_between(objects, None if shared is None else str(shared), head)
+    origin = None if shared is None else str(shared)
+    edits = edits_between(objects, origin, head)
     message = "Merge local commits"
     return PendingWrite(
-        0, policy, author, date, edits, Kind.ATOMIC, message, merged_parents=(head,)
+        0, policy, author, date, edits, Kind.ATOMIC, message, merged_parents=(head,), origin=origin
     )
 
 
@@ -82,7 +83,7 @@ def as_writes(
         kept = [it for it in sides if it in ours and ours.issuperset(history(objects, it, hidden))]
         writes[commit_id] = PendingWrite(
             0, policy, author_of(commit), f"{commit.author.time} {zone}", edits, Kind.ATOMIC,
-            _message(commit), merged_parents=tuple(kept),
+            _message(commit), merged_parents=tuple(kept), origin=parent,
             allow_empty=not edits and not sides,
         )  # fmt: skip
         commit_id = parent

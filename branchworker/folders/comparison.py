@@ -19,7 +19,7 @@ from branchworker.events.edits import (
     UNSEEN,
     Edit,
 )
-from branchworker.events.paths import parents_of
+from branchworker.events.paths import ATTRIBUTES, parents_of
 from branchworker.events.text import counted
 from branchworker.folders.baselines import View
 from branchworker.folders.descriptors import is_open_for_writing
@@ -31,7 +31,6 @@ from branchworker.folders.nested import Nested, Unusable, with_edits
 from branchworker.folders.reading import Held, Reader, Version
 from branchworker.folders.survey import Findings, Survey
 from branchworker.folders.unfinished import Writers
-from branchworker.workers.commits.filters import ATTRIBUTES
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.repository import Repository, is_true
 

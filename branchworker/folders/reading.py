@@ -23,8 +23,8 @@ from branchworker.events.edits import (
     blob_id,
 )
 from branchworker.folders.descriptors import opened
+from branchworker.workers.commits.attributes import attributes_of, filter_name
 from branchworker.workers.commits.fast_import import quote
-from branchworker.workers.commits.filters import attributes_of, filter_name
 from branchworker.workers.repository import Repository, is_true
 
 # A file that changed this recently could change again without its timestamps showing it.

@@ -7,10 +7,10 @@ from sqlite3 import Connection
 from typing import Any
 
 from branchworker.events.edits import DELETED, Edit
+from branchworker.events.paths import ATTRIBUTES
 from branchworker.folders.baselines import View
 from branchworker.folders.comparison import Source
 from branchworker.workers.branch import Branch
-from branchworker.workers.commits.filters import ATTRIBUTES
 from branchworker.workers.journal import baseline
 from branchworker.workers.journal.baseline import FolderRecord, Seen
 from branchworker.workers.submissions import Kind, Policy, Submission

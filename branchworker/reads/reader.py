@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from sqlite3 import Connection
 from typing import TypeVar
 
@@ -14,8 +14,9 @@ from branchworker.reads.files import AcceptedFile, File, PublishedFile
 from branchworker.reads.inquiry import Inquiry
 from branchworker.reads.sources import CloneSource, MirrorSource, Source
 from branchworker.reads.tips import Tip, Tips
-from branchworker.reads.view import Freshness, Stale, View
+from branchworker.reads.view import ANY_AGE, Freshness, Stale, View
 from branchworker.registry import Registry, stored_remote
+from branchworker.workers.backlog import Backlog
 from branchworker.workers.clock import NEVER, Moment, moment
 from branchworker.workers.journal import attempts, catalog, versions
 from branchworker.workers.journal.catalog import BranchRecord
@@ -63,11 +64,20 @@ class Reader:
             except Stale as stale:
                 inquiry.catch_up(stale)
 
+    def look(self, branch: int, look: Callable[[View], T]) -> T:
+        """At a tip of any age, which is fetched only if none is known."""
+        inquiry = Inquiry(self, branch, ANY_AGE)
+        while True:
+            try:
+                with self.view(branch) as view:
+                    return look(view)
+            except Stale as stale:
+                inquiry.catch_up(stale)
+
     @contextmanager
     def view(self, branch: int, db: Connection | None = None) -> Iterator[View]:
-        worker = self._registry and self._registry.worker(branch)
         # Before the snapshot, which may then be newer than this says but never older.
-        confirmed_at = worker.backlog.confirmed_at if worker else NEVER
+        confirmed_at = backlog.confirmed_at if (backlog := self._backlog(branch)) else NEVER
         with ExitStack() as handles:
             db = db or handles.enter_context(self._journal.read())
             record = catalog.branch(db, branch)
@@ -100,9 +110,19 @@ class Reader:
             record, self._mirrors.setdefault(record.remote, mirror), stored_remote(record)
         )
 
+    def _backlog(self, branch: int) -> Backlog | None:
+        worker = self._registry.worker(branch) if self._registry else None
+        return worker.backlog if worker else None
+
     def _tips_of(self, branch: int) -> Tips:
         if branch not in self._tips:
-            tips = Tips(self._journal, branch, lambda: self.source(branch), self.now)
+            tips = Tips(
+                self._journal,
+                branch,
+                partial(self.source, branch),
+                partial(self._backlog, branch),
+                self.now,
+            )
             self._tips.setdefault(branch, tips)
         return self._tips[branch]
 

@@ -1,7 +1,7 @@
 """Where a branch's commits are read from: the mirror of a remote, or a user's clone."""
 
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -10,7 +10,10 @@ import pygit2
 from branchworker.admission import Failure, GitError, WorkClass
 from branchworker.clones.clone import Clone
 from branchworker.events.errors import BranchworkerError
+from branchworker.workers.commits.history import DEPTHS
 from branchworker.workers.journal.catalog import BranchRecord
+from branchworker.workers.publishing import moves
+from branchworker.workers.publishing.landing import HistoryTooShallow
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.repository import Repository
@@ -74,6 +77,18 @@ class MirrorSource:
             mirror.fetch_with_blobs(self._reachable().endpoint, self._refs(), WORK)
         if missing := missing - mirror.has(missing):
             raise GitError(Failure.OTHER, f"the remote did not send the blob {min(missing)}")
+
+    def last_changes(self, since: float, committer: str) -> dict[bytes, float]:
+        """When the remote's branch last changed each path, of those changed from that date on."""
+        mirror, tip = self.repository, self.published(fresh=True)
+        if tip is None:
+            return {}
+        for depth in DEPTHS:
+            with suppress(HistoryTooShallow), mirror.objects() as objects:
+                return moves.last_changes(objects, tip, since, committer, whole=False)
+            mirror.fetch(self._reachable().endpoint, self._refs(), WORK, depth=depth)
+        with mirror.objects() as objects:
+            return moves.last_changes(objects, tip, since, committer, whole=True)
 
     def _refs(self) -> list[str]:
         """The branch, and where it starts while it is absent."""

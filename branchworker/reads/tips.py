@@ -4,12 +4,15 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from sqlite3 import Connection
 from typing import NamedTuple
 
 from branchworker.reads.sources import Source
+from branchworker.workers.backlog import Backlog
 from branchworker.workers.clock import NEVER, Moment
-from branchworker.workers.journal import attempts, catalog
+from branchworker.workers.journal import attempts, catalog, pending
 from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.publishing import repeats
 from branchworker.workers.publishing.landing import HistoryTooShallow, landed_part
 from branchworker.workers.repository import Repository, contains
 
@@ -17,7 +20,7 @@ from branchworker.workers.repository import Repository, contains
 class Tip(NamedTuple):
     commit: str | None  # None for an empty remote
     as_of: Moment  # the branch was there then, or later
-    landed_through: int = 0  # it holds the edits up to here, although they have yet to settle
+    landed_through: int = 0  # it has had the edits up to here, although they have yet to settle
 
 
 class Tips:
@@ -31,11 +34,13 @@ class Tips:
         journal: JournalReader,
         branch: int,
         source: Callable[[], Source],
+        backlog: Callable[[], Backlog | None],
         now: Callable[[], Moment],
     ) -> None:
         self._journal = journal
         self._branch = branch
         self._source = source
+        self._backlog = backlog
         self._now = now
         self._fetched: tuple[Tip, str | None] | None = None  # and the confirmed tip before it
         self._lock = threading.Lock()
@@ -94,9 +99,26 @@ class Tips:
             confirmed = catalog.branch(db, self._branch).tip
         with self._source().in_use() as source:
             commit = source.published(fresh=True)
-            with self._journal.read() as db:
-                unsettled = attempts.load(db, self._branch)
-            landed = None
-            with suppress(HistoryTooShallow):
-                landed = landed_part(source.repository, commit, unsettled) if unsettled else None
-        return Tip(commit, began, landed.through if landed else 0), confirmed
+            with self._journal.read(snapshot=False) as db:
+                landed_through = self._landed_through(db, source.repository, commit)
+                backlog, is_idle = self._backlog(), pending.first_call(db, self._branch) is None
+        if backlog is not None and (is_idle or backlog.read_tip is None):
+            backlog.read_tip = commit
+        return Tip(commit, began, landed_through), confirmed
+
+    def _landed_through(self, db: Connection, mirror: Repository, commit: str | None) -> int:
+        """As the branch's next publication will find, as far as the mirror's history shows it."""
+        unsettled, through = attempts.load(db, self._branch), 0
+        with suppress(HistoryTooShallow):
+            landed = landed_part(mirror, commit, unsettled) if unsettled else None
+            through = landed.through if landed else 0
+        if commit is None or (backlog := self._backlog()) is None:
+            return through
+        with mirror.objects() as objects:
+            try:
+                restored = repeats.after_restore(
+                    db, objects, backlog, unsettled, commit, only_if_recognised=True, whole=False
+                )
+            except HistoryTooShallow:
+                restored = catalog.branch(db, self._branch).restored_through
+        return max(through, restored)

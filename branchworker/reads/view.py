@@ -11,7 +11,7 @@ from branchworker.events.edits import ABSENT, DELETED, OUTDATED
 from branchworker.reads.sources import Source
 from branchworker.reads.tips import Tip
 from branchworker.workers.clock import NEVER, Moment
-from branchworker.workers.commits.filters import is_attribute_file
+from branchworker.workers.commits.attributes import is_attribute_file
 from branchworker.workers.commits.tree import Entry, Tree
 from branchworker.workers.journal import attempts, pending
 from branchworker.workers.journal.catalog import BranchRecord
@@ -67,13 +67,12 @@ class View:
                 raise Stale(optional=False)
             return as_edit(path, self.tree.file(path))
         edit, position = accepted
-        if (
-            freshness.minds_pushes
-            and position <= self._branch.closed_through
-            and not freshness.allows(self.tip)
-            and attempts.any_in_doubt(self.db, self._branch.id)
-        ):
-            raise Stale(optional=True)
+        if freshness.minds_pushes and not freshness.allows(self.tip):
+            if position <= self._branch.restored_through:  # it may be long out of date
+                raise Stale(optional=False)
+            is_closed = position <= self._branch.closed_through
+            if is_closed and attempts.any_in_doubt(self.db, self._branch.id):
+                raise Stale(optional=True)
         return edit
 
     def touched(self, target: str, prefix: bytes, since: int) -> set[bytes]:

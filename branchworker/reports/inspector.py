@@ -2,20 +2,21 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from branchworker.admission import fan_out, redact
-from branchworker.events.errors import InvalidInput, NotFound, cause_of
+from branchworker.events.errors import BranchworkerError, InvalidInput, NotFound, cause_of
 from branchworker.events.text import printable
-from branchworker.reads.inquiry import Inquiry
 from branchworker.reads.reader import Reader
-from branchworker.reads.view import ANY_AGE, Stale
+from branchworker.reads.view import Stale
 from branchworker.registry import Registry
+from branchworker.reports.conflicts import copies_of
 from branchworker.reports.history import commits_of
-from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
+from branchworker.reports.shapes import ConflictCopy, TargetDiff, TargetLog, TargetStatus
 from branchworker.reports.status import Statuses
 from branchworker.reports.unpublished import files_of
-from branchworker.workers.journal import catalog
+from branchworker.workers.journal import catalog, copies
 from branchworker.workers.journal.catalog import TargetRecord
 from branchworker.workers.journal.database import JournalReader
 
@@ -43,6 +44,9 @@ class Inspector:
         with self._journal.read() as db:
             statuses = Statuses(db, registry.worker if registry else lambda _: None, owned, now)
             reports = [statuses.of(it, 0 if former else it.since) for it in records]
+            for record, report in zip(records, reports, strict=True):
+                if copies.may_exist(db, record.branch, record.policy.prefix):
+                    self._add_conflicts(record, report)
 
         def ask_remote(record: TargetRecord, report: TargetStatus) -> None:
             report.remote_head = self.reader.source(record.branch).remote_head()
@@ -60,18 +64,23 @@ class Inspector:
         self, names: Sequence[str] | None, *, patches: bool = True, former: bool = True
     ) -> list[TargetDiff]:
         def fill(record: TargetRecord, report: TargetDiff) -> None:
-            inquiry = Inquiry(self.reader, record.branch, ANY_AGE)
             since = 0 if former else record.since
-            while True:
-                try:
-                    with self.reader.view(record.branch) as view:
-                        report.files = files_of(view, record, since, patches=patches)
-                        return
-                except Stale as stale:
-                    inquiry.catch_up(stale)
+            report.files = self.reader.look(
+                record.branch, lambda view: files_of(view, record, since, patches=patches)
+            )
 
         records = self.records(names)
         return _filled(fill, records, [TargetDiff(it.policy.target) for it in records])
+
+    def conflicts(self, record: TargetRecord) -> list[ConflictCopy]:
+        return self.reader.look(record.branch, lambda view: copies_of(view, record, thorough=True))
+
+    def _add_conflicts(self, record: TargetRecord, report: TargetStatus) -> None:
+        """A status never waits for the remote, and a lost repository shows in other ways."""
+        with suppress(Stale, BranchworkerError), self.reader.view(record.branch) as view:
+            report.conflicts = copies_of(view, record, thorough=False)
+        if report.conflicts and report.state in ("healthy", "waiting"):
+            report.state = "held"
 
     def records(self, names: Sequence[str] | None) -> list[TargetRecord]:
         """All of them means those in use, and former ones whose work is not done."""

@@ -26,6 +26,15 @@ class Elsewhere:
     error: str | None  # why they do not go out
 
 
+@dataclass(frozen=True, slots=True)
+class ConflictCopy:
+    """Both versions of a file are kept until somebody chooses."""
+
+    path: str
+    copy: str
+    mine_is_in: Literal["path", "copy"]
+
+
 @dataclass(slots=True)
 class TargetStatus:
     target: str
@@ -51,6 +60,7 @@ class TargetStatus:
     cursor: str | None
     suspended: bool
     elsewhere: list[Elsewhere]  # counted among the unpublished edits
+    conflicts: list[ConflictCopy] = field(default_factory=list)
     remote_head: str | None = None  # only in a fresh status
     error: str | None = None  # why the remote could not be asked
 

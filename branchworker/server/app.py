@@ -11,13 +11,14 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
-from branchworker.events.errors import NotFound
+from branchworker.events.errors import InvalidInput, NotFound
 from branchworker.server import openapi
 from branchworker.server.bodies import SMALL
 from branchworker.server.calls import Call, Parts
 from branchworker.server.replies import INERT, Rejected, failure, forbidden, to_json
 from branchworker.server.routes import OPERATIONS, Operation
 
+_CONDITIONS = ("If-Match", "If-None-Match")
 _PAGE_FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
@@ -77,6 +78,9 @@ class _Endpoint:
             call.authenticate()
             if operation.access == "admin" and not call.is_admin:
                 raise forbidden("only the admin's token reaches this")
+        for name in _CONDITIONS if operation.method != "GET" else ():
+            if name in call.request.headers and name not in operation.headers:
+                raise InvalidInput(f"{name} applies only to one file; in JSON edits, use `expect`")
         query = operation.query and call.query(operation.query)
         if operation.access != "public":
             is_stream = operation.replies.get(200) == "text/event-stream"

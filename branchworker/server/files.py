@@ -1,5 +1,6 @@
 """Handlers for one file: read it, write it and delete it."""
 
+import asyncio
 from collections.abc import Awaitable
 from functools import partial
 
@@ -7,6 +8,7 @@ from starlette.responses import Response, StreamingResponse
 
 from branchworker.events.edits import MAX_FILE_BYTES, blob_id, meets
 from branchworker.events.errors import NotFound
+from branchworker.events.outcomes import Outcome
 from branchworker.events.paths import parse_path
 from branchworker.events.text import printable
 from branchworker.reads.files import File
@@ -19,6 +21,7 @@ from branchworker.server.calls import Call
 from branchworker.server.replies import INERT
 from branchworker.server.shapes import DeleteQuery, Query, WriteQuery
 from branchworker.server.spool import Spool
+from branchworker.workers.journal import refused
 from branchworker.workers.journal.receipts import Receipt
 
 BYTES = "application/octet-stream"
@@ -52,7 +55,7 @@ async def put_file(call: Call, query: WriteQuery) -> Response:
 
     receipt = await call.store(target, send, MAX_FILE_BYTES, "a file")
     outcome = await outcome_of(call, receipt, query)
-    response = await answer(call, receipt, outcome)
+    response = await _answer(call, receipt, outcome)
     merged = outcome is not None and any(it.resolution == "merged" for it in outcome.conflicts)
     # A body that equals its base changes nothing, whatever the file holds by now.
     if response.status_code < 300 and not merged and blob != query.base:
@@ -69,7 +72,7 @@ async def delete_file(call: Call, query: DeleteQuery) -> Response:
         key=call.key(),
         cursor=query.cursor,
     )
-    return await answer(call, receipt, await outcome_of(call, receipt, query))
+    return await _answer(call, receipt, await outcome_of(call, receipt, query))
 
 
 async def get_file(call: Call, _: Query) -> Response:
@@ -99,4 +102,13 @@ async def get_file(call: Call, _: Query) -> Response:
     read = partial(target.reader.read, backlog.id, path, freshness, respond)
     if (response := await call.in_thread(read, remote=backlog.remote)) is None:
         raise NotFound(f"target {target.name} has no file '{printable(name)}'")
+    return response
+
+
+async def _answer(call: Call, receipt: Receipt, outcome: Outcome | None) -> Response:
+    """A client that is told 412 tries again by itself, so nothing is left for an operator."""
+    response = await answer(call, receipt, outcome)
+    if response.status_code == 412:
+        forget = partial(refused.forget_preconditions, receipt_id=receipt.id)
+        await asyncio.wrap_future(call.parts.service.context.journal.write(forget, durable=False))
     return response

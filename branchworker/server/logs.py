@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 import traceback
+import warnings
 from contextlib import suppress
 from datetime import UTC
 from typing import TYPE_CHECKING
@@ -25,6 +26,7 @@ def start(*, as_json: bool, level: str) -> None:
     logger.enable("branchworker")
     logging.basicConfig(handlers=[_Forwarder()], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+    warnings.filterwarnings("ignore", "the journal ", RuntimeWarning)  # these are logged as well
 
 
 class _Forwarder(logging.Handler):

@@ -152,6 +152,9 @@ def _why(status: TargetStatus) -> str | None:
         return status.problems[0]
     if status.refused:
         return f"{counted(status.refused, 'refused write')} of {status.target} to retry or discard"
+    if status.conflicts:
+        count, first = counted(len(status.conflicts), "conflict"), status.conflicts[0].copy
+        return f"{count} of {status.target} to resolve, such as {first}"
     if not status.running:
         return "Left by an earlier run; add the target again to publish it"
     if status.window is not None:

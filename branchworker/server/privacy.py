@@ -29,6 +29,7 @@ from branchworker.server.shapes import fields_of
 from branchworker.server.tenants import Tenant
 from branchworker.server.verdicts import Masking
 from branchworker.withdrawal import InDoubt
+from branchworker.workers.actor import Suspended
 from branchworker.workers.journal import catalog, refused
 from branchworker.workers.journal.receipts import Receipt
 
@@ -52,6 +53,8 @@ def error_text(error: Exception) -> str:
         )
     if isinstance(error, InDoubt):
         return f"a push may have landed, so nothing was changed; try again, or force it{_ASK}"
+    if isinstance(error.__cause__, Suspended):
+        return "the branch is suspended, so nothing is published until it is resumed"
     if isinstance(error, NotPublished):
         return f"not everything is published yet{_ASK}"
     if isinstance(error, GitError):
@@ -76,7 +79,9 @@ class TenantView:
         if status.refused:
             status = replace(status, refused=len(self.refused()))
             stuck = any(it.error for it in status.elsewhere)
-            if status.state == "held" and not (status.refused or status.problems or stuck):
+            if status.state == "held" and not (
+                status.refused or status.problems or stuck or status.conflicts
+            ):
                 status.state = "healthy" if status.unpublished_age is None else "waiting"
         if self._prefix:  # a target at the root has its branch to itself
             status = replace(status, head=None, remote_head=None, last_push_at=None)

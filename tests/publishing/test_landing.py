@@ -87,9 +87,11 @@ def test_a_neighbours_shallow_fetch_does_not_hide_it(in_doubt, http_remote, monk
     assert len(ours(http_remote)) == 2
 
 
-@pytest.mark.parametrize("squashed", [False, True])
-def test_a_push_that_was_rewritten_is_not_sent_again(in_doubt, http_remote, squashed):
+@pytest.mark.parametrize(("squashed", "rebuilt"), [(False, False), (True, False), (False, True)])
+def test_a_push_that_was_rewritten_is_not_sent_again(in_doubt, http_remote, squashed, rebuilt):
     service, receipts = in_doubt()
+    if rebuilt:
+        damage(mirror_of(service), "all removed")
     http_remote.rewind(2)
     tip = http_remote.commit({"a.md": "two"} if squashed else {"theirs.md": "1"})
     service.flush()

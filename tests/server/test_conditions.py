@@ -46,7 +46,12 @@ def test_conditions_are_those_of_rfc_9110(serve, remote):
     assert (refused.status_code, refused.json()["error"]) == (412, "precondition_failed")
     edits = [{"path": "a", "delete": True, "expect": OTHER.strip('"')}]
     assert site.post("/targets/site/edits", json={"edits": edits}).status_code == 412
-    assert remote.files() == {"docs/a": b"1", "docs/b": b"1"}
+    stale = site.post("/targets/site/resync", json={"files": {}}, headers={"If-Match": OTHER})
+    assert stale.status_code == 400
+    remote.commit({"docs/a": "theirs"})
+    late = site.put(f"{FILES}/a", content="2", headers={"If-Match": TAG}, params=WAIT)
+    assert (late.status_code, site.get("/status").json()[0]["state"]) == (412, "healthy")
+    assert remote.files() == {"docs/a": b"theirs", "docs/b": b"1"}
 
 
 def test_a_base_merges_and_gets_no_tag_for_other_bytes(serve, remote):

@@ -76,13 +76,15 @@ def test_a_copy_never_replaces_a_file_of_that_name(target, remote, publish):
     ],
 )
 def test_a_caller_is_told_of_a_deletion_or_a_directory_in_its_way(target, remote, publish, edit):
-    tip = remote.commit({"a.md": None, "b.md": THEIRS, "d/x": "x"})
+    remote.commit({"a.md": None})
+    tip = remote.commit({"b.md": THEIRS, "d/x": "x"})
     outcome = publish(target().submit([edit]))
     assert (outcome.conflicts, remote.tip()) == ((Conflict(edit.path, "refused"),), tip)
 
 
 def test_an_edit_beats_a_deletion_either_way(target, remote, publish):
-    remote.commit({"a.md": None, "b.md": THEIRS})
+    remote.commit({"a.md": None})
+    remote.commit({"b.md": THEIRS})
     edits = [Write("a.md", OURS, base=BASE), Delete("b.md", base=BASE)]
     outcome = publish(target(on_conflict="keep_both").submit(edits))
     assert remote.files() == {"a.md": OURS, "b.md": THEIRS}

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from branchworker import Delete, GitTarget, Write
+from branchworker import Delete, GitTarget, Write, blob_id
 from branchworker.workers.publishing import publication
 from fixtures.damage import damage
 from fixtures.services import mirror_of
@@ -26,11 +26,13 @@ def resolutions(outcome):
     [
         lambda site: site.resync({"db.secret": "plain"}, prune=True),
         lambda site: site.resync({"db.secret": "plain", ".gitattributes": ""}),
-        lambda site: site.submit([Write("db.secret", "plain"), Delete(".gitattributes")]),
+        lambda site: site.submit([Delete(".gitattributes"), Write("db.secret", "plain")]),
     ],
     ids=["pruned", "emptied", "deleted"],
 )
-def test_a_write_cannot_lift_its_own_filter(site, remote, publish, write):
+@pytest.mark.parametrize("window", [0, 5])
+def test_a_write_cannot_lift_its_own_filter(service, remote, publish, write, window):
+    site = service.add_target(GitTarget("site", remote.url, window=window))
     remote.commit({".gitattributes": CRYPT})
     assert "filter 'git-crypt'" in publish(write(site)).reason
     assert "db.secret" not in remote.files()
@@ -78,6 +80,16 @@ def test_a_write_that_waited_for_the_first_contact_tells_too(site, remote, publi
     remote.commit({"new": "theirs"})
     clock.set_date(datetime.fromtimestamp(time.time() + 100, UTC))
     assert resolutions(publish(receipt)) == [("new", "overwritten")]
+
+
+def test_a_read_counts_as_a_sight_of_the_branch(site, remote, publish):
+    remote.commit({"a": "1"})
+    site.read("a")
+    site.suspend()
+    receipt = site.resync({"a": "1"}, prune=True)
+    remote.commit({"a": "hotfix"})
+    site.resume()
+    assert resolutions(publish(receipt)) == [("a", "overwritten")]
 
 
 def test_bringing_back_a_deleted_file_is_reported(site, remote, publish):
@@ -162,3 +174,35 @@ def test_a_first_sync_of_an_older_copy_publishes_only_what_is_new(site, remote, 
     site.attach(folder)
     service.flush()
     assert remote.files() == {"a.md": b"newer", "b.md": b"edited", "c.md": b"new"}
+
+
+def test_a_merge_in_the_same_push_hides_no_overwrite(site, remote, publish):
+    publish(site.write("a", "1\n2\n3\n"))
+    site.write("a", "1\n2\n3\n4\n", base=blob_id(b"1\n2\n3\n"), author=ADA)
+    remote.commit({"a": "0\n1\n2\n3\n"})
+    assert resolutions(publish(site.write("a", "blind"))) == [("a", "overwritten")]
+
+
+def test_own_commits_on_the_parent_are_no_restored_backup(service, start, site, remote):
+    service.add_target(GitTarget("draft", remote.url, "draft")).write("a", "draft")
+    site.write("a", "main")
+    site.flush()
+    start().flush()
+    assert remote.files("draft") == {"a": b"draft"}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_edit_of_a_backups_version_merges_with_the_newer_one(start, remote, tmp_path):
+    service, old = start(), b"1\n2\n3\n"
+    service.add_target(GitTarget("site", remote.url)).write("a", old)
+    service.close(flush=False)
+    shutil.copytree(service.state_dir, tmp_path / "backup")
+    service = start()
+    service.add_target(GitTarget("site", remote.url)).write("a", b"0\n" + old)
+    service.flush()
+    service = start(state_dir=tmp_path / "backup")
+    site = service.add_target(GitTarget("site", remote.url))
+    assert site.read("a") == b"0\n" + old
+    site.write("a", old + b"4\n", base=blob_id(old))
+    service.flush()
+    assert remote.files() == {"a": b"0\n1\n2\n3\n4\n"}

@@ -1,10 +1,16 @@
 """Accepted work can be seen, suspended, moved and discarded."""
 
+import shutil
+from unittest.mock import Mock
+
 import pytest
 
-from branchworker import GitTarget, NotFound, NotPublished, Paused, Write, blob_id
+from branchworker import Delete, GitTarget, NotFound, NotPublished, Paused, Write, blob_id
+from branchworker.admission import Failure, GitError
 from branchworker.testing import advance, settle
 from branchworker.workers.actor import BranchActor
+from branchworker.workers.publishing.mirror import Mirror
+from fixtures.git import BareRemote
 from fixtures.workloads import ADA, BO
 
 
@@ -96,12 +102,31 @@ def test_a_discard_spares_the_neighbours_and_frees_the_budget(start, remote):
     assert not [it for it in files if b"hunter2" in it.read_bytes()]
 
 
-def test_a_push_in_doubt_is_resolved_first(service, http_server, http_remote):
+def test_a_move_undoes_no_other_writers_change_and_minds_no_neighbour(
+    stranded, service, remote, clock
+):
+    stamp = f"committer Bo <bo@example.com> {int(clock.wall()) + 5} +0000\ndata 0\n"
+    stream = f"commit refs/heads/main\n{stamp}M 644 inline docs/a\ndata 2\nBo"
+    remote.git("fast-import", "--quiet", stdin=stream.encode())
+    neighbour = service.add_target(GitTarget("neighbour", remote.url, path="other"))
+    neighbour.suspend()
+    neighbour.resync({}, prune=True)
+    service.move_pending("site")
+    neighbour.resume()
+    service.flush()
+    assert [it.paths for it in service.refused()] == [("docs/a",)]
+    assert remote.files()["docs/a"] == b"Bo"
+
+
+def test_a_push_in_doubt_is_resolved_first(service, http_server, http_remote, remote):
     site = service.add_target(GitTarget("site", http_remote.url))
+    other = service.add_target(GitTarget("other", remote.url, window=0))
+    other.suspend()
+    other.write("a", "on a later branch")
     landed = site.write("a", "1")
     http_server.drop_reply(times=1)
     with pytest.raises(NotPublished):
-        service.flush()
+        site.flush()
     waiting = site.write("b", "1")
     http_server.fail(503)
     with pytest.raises(NotPublished, match="may have landed"):
@@ -110,6 +135,19 @@ def test_a_push_in_doubt_is_resolved_first(service, http_server, http_remote):
     http_server.heal()
     assert service.discard_pending("site") == 1
     assert (landed.outcome.status, waiting.outcome.status) == ("committed", "discarded")
+
+
+def test_a_push_that_timed_out_may_yet_land(service, http_server, http_remote, monkeypatch):
+    site = service.add_target(GitTarget("site", http_remote.url))
+    receipt = site.write("a", "1")
+    with monkeypatch.context() as patch, pytest.raises(NotPublished):
+        patch.setattr(Mirror, "push", Mock(side_effect=GitError(Failure.TIMEOUT, "no progress")))
+        service.flush()
+    with pytest.raises(NotPublished, match="timed out less than 10 min ago"):
+        service.discard_pending("site")
+    site.suspend()
+    advance(service, "10m")
+    assert (service.discard_pending("site"), receipt.outcome.status) == (1, "discarded")
 
 
 def test_a_discard_can_be_forced_past_the_doubt(service, http_server, http_remote):
@@ -171,3 +209,20 @@ def test_an_actor_that_keeps_crashing_is_failing(site, service, remote, monkeypa
             assert (status.state, "ZeroDivisionError" in status.last_error) == ("failing", True)
     advance(service, "10m")
     assert (service.status()[0].state, remote.files()) == ("healthy", {"a": b"1"})
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_backups_edits_undo_nothing_at_the_repositorys_new_address(start, remote, tmp_path):
+    service = start()
+    service.add_target(GitTarget("site", remote.url)).submit([Write("a", "1"), Write("gone", "1")])
+    service.close(flush=False)
+    shutil.copytree(service.state_dir, tmp_path / "backup")
+    service = start()
+    service.add_target(GitTarget("site", remote.url)).submit([Write("a", "2"), Delete("gone")])
+    service.close()
+    moved = BareRemote(remote.path.rename(tmp_path / "moved.git"))
+    service = start(state_dir=tmp_path / "backup")
+    service.add_target(GitTarget("site", moved.url))
+    assert service.move_pending("site") == 2
+    service.flush()
+    assert moved.files() == {"a": b"2"}

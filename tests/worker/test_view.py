@@ -15,6 +15,7 @@ from branchworker import (
     NotPublished,
     PreconditionFailed,
     Remote,
+    TooLarge,
     Write,
     blob_id,
 )
@@ -227,3 +228,22 @@ def test_a_temporary_remote_commits_whatever_it_is_given():
             "Both",
             ["a.bin", "gone"],
         )
+
+
+@pytest.mark.parametrize("same_push", [True, False])
+def test_an_edit_that_builds_on_a_refused_one_undoes_nothing(site, service, remote, same_push):
+    site.write("a.md", TEXT)
+    service.flush()
+    remote.commit({"a.md": TEXT.replace("one", "ONE")})
+    site.write("a.md", TEXT + "six\n", expect=blob_id(TEXT.encode()), author=ADA)
+    base = blob_id(site.read("a.md"))
+    if not same_push:
+        service.flush()
+    site.write("a.md", TEXT + "six\nseven\n", base=base, author=BO)
+    service.flush()
+    assert remote.files() == {"a.md": TEXT.replace("one", "ONE").encode() + b"six\nseven\n"}
+
+
+def test_preconditions_in_one_call_are_limited(site):
+    with pytest.raises(TooLarge, match="10,000 preconditions"):
+        site.submit(Delete(f"{number}", expect=ABSENT) for number in range(10_001))

@@ -1,4 +1,4 @@
-"""Where each blob's content is, and three-way merges of blobs."""
+"""Where each blob's content is."""
 
 from functools import cached_property
 from pathlib import Path
@@ -7,34 +7,37 @@ from tempfile import TemporaryDirectory
 
 import pygit2
 
-from branchworker.admission import WorkClass
 from branchworker.events.edits import blob_id
 from branchworker.workers.journal import pending, versions
-from branchworker.workers.repository import Repository
+from branchworker.workers.repository import Repository, has_object
 
-Source = int | Path
-"""A sequence number in the journal, or the file that holds a merge's result."""
+Source = int | Path | bytes
+"""A sequence number in the journal, a file that holds the content, or the content."""
+
+_MEMORY_BUDGET = 8 * 2**20
+
+
+class Later(Exception):
+    """Planning lacks something, which has been noted. It runs again once that is here."""
 
 
 class Blobs:
     """A blob that is nowhere to be found is noted, so that one fetch can get them all."""
 
-    def __init__(
-        self, repository: Repository, objects: pygit2.Repository, db: Connection, work: WorkClass
-    ) -> None:
-        self._repository = repository
+    def __init__(self, repository: Repository, objects: pygit2.Repository, db: Connection) -> None:
+        self.repository = repository
         self._objects = objects
         self._db = db
-        self._work = work
-        self._merges: dict[tuple[str, str, str], str | None] = {}
         self._temporary: TemporaryDirectory[str] | None = None
+        self._in_memory = 0
         self.sources: dict[str, Source] = {}
         self.missing: set[str] = set()
         self.missing_bases: set[str] = set()  # the remote may never have had these
+        self.asked_bases: set[str] = set()
 
     @cached_property
     def scratch(self) -> Path:
-        self._temporary = TemporaryDirectory(prefix="tmp_", dir=self._repository.git_dir)
+        self._temporary = TemporaryDirectory(prefix="tmp_", dir=self.repository.git_dir)
         return Path(self._temporary.name)
 
     def close(self) -> None:
@@ -42,47 +45,43 @@ class Blobs:
             self._temporary.cleanup()
 
     def content(self, source: Source) -> bytes:
-        return pending.content(self._db, source) if isinstance(source, int) else source.read_bytes()
+        if isinstance(source, int):
+            return pending.content(self._db, source)
+        return source if isinstance(source, bytes) else source.read_bytes()
+
+    def add(self, content: bytes) -> str:
+        oid = blob_id(content)
+        if oid not in self.sources:
+            self._in_memory += len(content)
+            if self._in_memory <= _MEMORY_BUDGET:
+                self.sources[oid] = content
+            else:
+                self.sources[oid] = file = self.scratch / oid
+                file.write_bytes(content)
+        return oid
 
     def require(self, oid: str) -> bool:
-        if oid in self.sources or oid in self._objects:
+        if oid in self.sources or has_object(self._objects, oid):
             return True
         self.missing.add(oid)
         return False
 
-    def read(self, oid: str) -> bytes | None:
-        return self._read(oid) if self.require(oid) else None
+    def require_base(self, branch: int, path: bytes, oid: str) -> bool:
+        """False if it is lost. Raises Later until the remote has been asked."""
+        if oid in self.sources or has_object(self._objects, oid):
+            return True
+        if (kept := versions.content(self._db, branch, path, oid)) is not None:
+            self.add(kept)
+            return True
+        if oid in self.asked_bases:
+            return False
+        self.missing_bases.add(oid)
+        raise Later
 
-    def merge(self, branch: int, path: bytes, base: str, ours: str, theirs: str) -> str | None:
-        """The merged blob; None if the changes overlap, a side is binary or the base is lost."""
-        key = (base, ours, theirs)
-        if key not in self._merges:
-            original = self._read(base)
-            if original is None:
-                original = versions.content(self._db, branch, path, base)
-            if original is None:
-                self.missing_bases.add(base)
-            mine, other = self.read(ours), self.read(theirs)
-            if original is None or mine is None or other is None:
-                return None
-            self._merges[key] = self._merged(mine, original, other)
-        return self._merges[key]
-
-    def _read(self, oid: str) -> bytes | None:
+    def read(self, oid: str) -> bytes:
+        """Raises Later."""
+        if not self.require(oid):
+            raise Later
         if (source := self.sources.get(oid)) is not None:
             return self.content(source)
-        found = self._objects.get(oid)
-        return found.data if isinstance(found, pygit2.Blob) else None
-
-    def _merged(self, *versions: bytes) -> str | None:
-        files = [self.scratch / name for name in ("ours", "base", "theirs")]
-        for file, version in zip(files, versions, strict=True):
-            file.write_bytes(version)
-        command = ["merge-file", "--stdout", "--quiet", *map(str, files)]
-        result = self._repository.git(command, self._work, check=False)
-        if result.returncode != 0:
-            return None
-        oid = blob_id(result.stdout)
-        self.sources[oid] = merged = self.scratch / oid
-        merged.write_bytes(result.stdout)
-        return oid
+        return self._objects[oid].peel(pygit2.Blob).data

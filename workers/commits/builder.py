@@ -3,26 +3,29 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
-from sqlite3 import Connection
 from typing import NamedTuple
 
-import pygit2
-
 from branchworker.admission import Failure, GitError, WorkClass
+from branchworker.events.edits import ABSENT
+from branchworker.workers.commits.attributes import Attributes
 from branchworker.workers.commits.blobs import Blobs
+from branchworker.workers.commits.draft import Draft, Tools
 from branchworker.workers.commits.fast_import import import_commits
-from branchworker.workers.commits.filters import FilterCheck
 from branchworker.workers.commits.history import History
-from branchworker.workers.commits.planner import Plan, Planner
+from branchworker.workers.commits.plan import Plan
+from branchworker.workers.commits.planner import Planner
 from branchworker.workers.commits.sealing import Signing, sign
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.journal import refused, versions
+from branchworker.workers.journal import refused
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.database import JournalReader
 from branchworker.workers.journal.pending import PendingWrite
+from branchworker.workers.merging.contents import Merges
+from branchworker.workers.merging.renames import Renames
 from branchworker.workers.publishing.lfs import object_named_by
 from branchworker.workers.repository import Repository
+
+_EDITS_PLANNED_PER_MERGE = 500  # in the time that a merge by itself takes
 
 
 class Request(NamedTuple):
@@ -30,6 +33,7 @@ class Request(NamedTuple):
     tip: str | None
     writes: Sequence[PendingWrite]
     last_seen: str | None = None
+    owner: int | None = None  # whose conflict copies these are, if not the branch's
 
 
 class Built(NamedTuple):
@@ -46,82 +50,70 @@ class Builder:
     work: WorkClass
     fetch_blobs: Callable[[set[str], set[str]], None]  # those that must come, those that may
     signing: Signing | None = None
-    checks_filters: bool = True
+    moves_directories: bool = True  # a replayed commit's new files follow a renamed directory
     deepen: Callable[[int, int], None] | None = None  # takes a branch and a depth
 
     def build(self, requests: Sequence[Request]) -> list[Built]:
-        with self._workspace() as (db, objects, blobs):
-            plans = self._settled_plans(requests, db, objects, blobs)
-            import_commits(self.repository, plans, blobs, self.committer, self.work)
+        with self._tools() as tools:
+            plans = self._settled_plans(requests, tools)
+            import_commits(self.repository, plans, tools.blobs, self.committer, self.work)
             if self.signing is not None:
                 for plan in plans:
                     sign(self.repository, plan, self.committer, self.signing, self.work)
-            return [Built(plan, attempt_of(plan), _lfs_objects(plan, blobs)) for plan in plans]
+            return [Built(it, attempt_of(it), _lfs_objects(it, tools.blobs)) for it in plans]
 
     @contextmanager
-    def _workspace(self) -> Iterator[tuple[Connection, pygit2.Repository, Blobs]]:
+    def _tools(self) -> Iterator[Tools]:
+        repository, work = self.repository, self.work
         with (
             # Pending content does not change, and a snapshot that was held through a slow fetch
             # would keep SQLite from emptying its log.
             self.journal.read(snapshot=False) as db,
-            self.repository.objects() as objects,
-            closing(Blobs(self.repository, objects, db, self.work)) as blobs,
+            repository.objects() as objects,
+            closing(Blobs(repository, objects, db)) as blobs,
         ):
-            yield db, objects, blobs
+            attributes = Attributes(repository, blobs, work)
+            history = History(repository, work, self.deepen)
+            merges, renames = Merges(blobs, attributes, work), Renames(blobs, work)
+            yield Tools(db, objects, blobs, attributes, history, merges, renames)
 
-    def _settled_plans(
-        self, requests: Sequence[Request], db: Connection, objects: pygit2.Repository, blobs: Blobs
-    ) -> list[Plan]:
+    def _settled_plans(self, requests: Sequence[Request], tools: Tools) -> list[Plan]:
         """Planning notes what it lacks and goes on; once that is here, it runs again."""
-        filters = FilterCheck(self.repository, blobs, self.work) if self.checks_filters else None
-        history = History(self.repository, self.work, self.deepen)
+        blobs, merges = tools.blobs, tools.merges
+        edits = sum(len(write.edits) for request in requests for write in request.writes)
         asked: set[str] = set()
-        asked_bases: set[str] = set()
         while True:
-            plans = [self._plan(it, db, objects, blobs, filters, history) for it in requests]
-            if history.questions:  # first, since the answers decide which blobs are needed
-                history.answer()
-                blobs.missing, blobs.missing_bases = set(), set()
-                continue
-            needed, bases = blobs.missing, blobs.missing_bases - asked_bases
+            plans = [self._plan(request, tools) for request in requests]
+            needed, bases = blobs.missing, blobs.missing_bases
             blobs.missing, blobs.missing_bases = set(), set()
+            if not needed and None not in plans:
+                return [plan for plan in plans if plan is not None]
+            if tools.history.questions:  # first, since the answers decide which blobs are needed
+                tools.history.answer()
+                continue
             if withheld := needed & asked:
                 raise GitError(Failure.OTHER, f"the remote did not send the blob {min(withheld)}")
             if needed or bases:
                 self.fetch_blobs(needed, bases - needed)
                 asked |= needed
-                asked_bases |= bases
-            elif filters is not None and filters.questions:
-                filters.answer()
-            else:
-                return plans
+                blobs.asked_bases |= bases
+            elif merges.questions:
+                merges.at_once = len(merges.questions) * _EDITS_PLANNED_PER_MERGE < edits
+                merges.answer()
+            tools.attributes.answer()
 
-    def _plan(
-        self,
-        request: Request,
-        db: Connection,
-        objects: pygit2.Repository,
-        blobs: Blobs,
-        filters: FilterCheck | None,
-        history: History,
-    ) -> Plan:
-        branch, tip, writes, last_seen = request
-        moved = tip is not None and last_seen not in (None, tip) and last_seen in objects
+    def _plan(self, request: Request, tools: Tools) -> Plan | None:
+        branch, tip, writes, last_seen, owner = request
+        if tip is None or last_seen == tip or (last_seen or ABSENT) not in tools.objects:
+            last_seen = None
+        tree, detours = Tree(tools.objects, tip), refused.detours(tools.db, branch)
+        draft = Draft(tools, branch, Plan(tip), tree, last_seen, detours)
         planner = Planner(
-            branch,
-            Tree(objects, tip),
-            Tree(objects, last_seen) if moved else None,
-            refused.detours(db, branch),
-            blobs,
-            filters,
-            history,
-            partial(versions.is_known, db, branch),
-            self.committer,
-            Plan(tip),
+            draft, self.committer, owner or branch, directories=self.moves_directories
         )
         for write in writes:
             planner.add(write)
-        return planner.plan
+        return None if planner.is_void else draft.plan
 
 
 def attempt_of(plan: Plan) -> Attempt:
@@ -130,5 +122,5 @@ def attempt_of(plan: Plan) -> Attempt:
 
 
 def _lfs_objects(plan: Plan, blobs: Blobs) -> list[str]:
-    pointers = (blobs.read(oid) or b"" for oid in plan.lfs_pointers)
+    pointers = map(blobs.read, plan.lfs_pointers)
     return list(filter(None, map(object_named_by, pointers)))

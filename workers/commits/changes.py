@@ -1,7 +1,7 @@
 """A window's edits, reduced to what is left of them and put in the order to apply them."""
 
 from branchworker.events.edits import DELETED, FROM_FOLDER, KEEP_MODE, OUTDATED, REGULAR, UNSEEN
-from branchworker.workers.commits.filters import ATTRIBUTES
+from branchworker.events.paths import ATTRIBUTES
 from branchworker.workers.journal.pending import StoredEdit
 
 

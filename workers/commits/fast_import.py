@@ -1,14 +1,14 @@
 """Any number of commits, on any number of branches, in one `git fast-import`."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from branchworker.admission import WorkClass
 from branchworker.events.edits import SUBMODULE
 from branchworker.events.text import to_bytes
 from branchworker.workers.commits.blobs import Blobs
 from branchworker.workers.commits.crowds import Change, with_trees
-from branchworker.workers.commits.planner import Plan
+from branchworker.workers.commits.plan import Plan
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.repository import Repository
 
@@ -51,6 +51,23 @@ def import_commits(
         commit.verdict.commit = commit_id
 
 
+def import_sides(
+    repository: Repository, trees: Sequence[Mapping[bytes, Entry]], blobs: Blobs, work: WorkClass
+) -> list[str]:
+    """The commits of a merge's two sides, given the files of its base and then of each."""
+
+    def commands() -> Iterator[bytes]:
+        for mark, files in enumerate(trees, 1):
+            yield b"commit %s\nmark :%d\ncommitter a <a> 0 +0000\ndata 0\n" % (_REF, mark)
+            yield b"from :1\ndeleteall\n" if mark > 1 else b""
+            yield from _changes(files.items(), blobs)
+        yield b"get-mark :2\nget-mark :3\nreset %s\ndone\n" % _REF
+
+    command = ["fast-import", "--quiet", "--done", "--depth=0"]
+    result = repository.git(command, work, stdin=_chunks(commands()), config=_CONFIG)
+    return result.stdout.decode().split()
+
+
 def _commands(
     plans: Sequence[Plan],
     crowded: Mapping[int, tuple[list[Change], list[Change]]],
@@ -75,18 +92,22 @@ def _commands(
             start = b""
             for parent in commit.merged_parents:
                 yield b"merge %s\n" % parent.encode()
-            for path, entry in changes:
-                if entry is None:
-                    yield b"D %s\n" % quote(path)
-                elif (content := _content(blobs, entry)) is None:
-                    yield b"M %o %s %s\n" % (entry.mode, entry.oid.encode(), quote(path))
-                else:
-                    yield b"M %o inline %s\ndata %d\n" % (entry.mode, quote(path), len(content))
-                    yield content
-                    yield b"\n"
-            yield b"\n"
+            yield from _changes(changes, blobs)
     yield b"".join(b"get-mark :%d\n" % number for number in range(1, mark + 1))
     yield b"reset %s\ndone\n" % _REF
+
+
+def _changes(changes: Iterable[Change], blobs: Blobs) -> Iterator[bytes]:
+    for path, entry in changes:
+        if entry is None:
+            yield b"D %s\n" % quote(path)
+        elif (content := _content(blobs, entry)) is None:
+            yield b"M %o %s %s\n" % (entry.mode, entry.oid.encode(), quote(path))
+        else:
+            yield b"M %o inline %s\ndata %d\n" % (entry.mode, quote(path), len(content))
+            yield content
+            yield b"\n"
+    yield b"\n"
 
 
 def _content(blobs: Blobs, entry: Entry) -> bytes | None:

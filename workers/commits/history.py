@@ -1,4 +1,4 @@
-"""Whether a path has ever held a version.
+"""What a path has held in the past, and when it was deleted.
 
 A blob that is merely in the repository may be another tenant's, so nothing is merged from it, and
 no answer depends on it, until the history of the path itself shows it.
@@ -7,9 +7,10 @@ no answer depends on it, until the history of the path itself shows it.
 import os
 import posixpath
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sized
 
 from branchworker.admission import WorkClass
+from branchworker.workers.commits.blobs import Later
 from branchworker.workers.publishing.fetching import parents_of
 from branchworker.workers.repository import Repository
 
@@ -18,6 +19,7 @@ DEPTHS = (64, 4096, 2**31 - 1)
 
 _MOST_PATHSPECS = 32  # Git tries each on every entry
 _CHANGE = re.compile(rb":\d+ \d+ (\w{40}) (\w{40}) \w+\0([^\0]*)\0")
+_COMMIT_OR_CHANGE = re.compile(rb"(\w{40})\0|" + _CHANGE.pattern)
 _LOG = (
     *("log", "--raw", "-z", "--format=", "--no-abbrev", "--no-renames", "--no-follow", "--root"),
     *("--full-history", "--diff-merges=separate", "--no-show-signature", "--no-color"),
@@ -37,25 +39,51 @@ class History:
         self._work = work
         self._deepen = deepen
         self._answers: dict[tuple[str, bytes, str], bool] = {}
+        self._departures: dict[tuple[str, bytes], str | None] = {}
         self.questions: dict[tuple[int, str], set[Version]] = {}
 
     def has_held(self, branch: int, tip: str | None, path: bytes, oid: str) -> bool:
+        """Raises Later."""
         if tip is None:
             return False
         if (tip, path, oid) not in self._answers:
             self.questions.setdefault((branch, tip), set()).add((path, oid))
-        return self._answers.get((tip, path, oid), False)
+            raise Later
+        return self._answers[tip, path, oid]
+
+    def departures(self, branch: int, tip: str, paths: Collection[bytes]) -> dict[bytes, str]:
+        """The commit that last deleted each of these paths, if any did."""
+        unseen = {path for path in paths if (tip, path) not in self._departures}
+        for _ in self._ever_deeper(branch, tip, unseen):
+            command = [*_LOG, "--diff-filter=D", "--first-parent", "--format=%H", tip]
+            listing = self._repository.git([*command, "--", *pathspecs(unseen)], self._work).stdout
+            commit = None
+            for found in _COMMIT_OR_CHANGE.finditer(listing):
+                if found[1]:
+                    commit = found[1].decode()
+                elif found[4] in unseen:
+                    self._departures[tip, found[4]] = commit
+                    unseen.remove(found[4])
+        self._departures |= {(tip, path): None for path in unseen}
+        return {path: commit for path in paths if (commit := self._departures[tip, path])}
 
     def answer(self) -> None:
         for (branch, tip), wanted in self.questions.items():
-            unseen = wanted - self._versions(tip, wanted)
-            for depth in DEPTHS:
-                if not unseen or self._deepen is None or not self._is_cut_off(tip):
-                    break
-                self._deepen(branch, depth)
+            unseen = set(wanted)
+            for _ in self._ever_deeper(branch, tip, unseen):
                 unseen -= self._versions(tip, unseen)
             self._answers |= {(tip, *version): version not in unseen for version in wanted}
         self.questions = {}
+
+    def _ever_deeper(self, branch: int, tip: str, unseen: Sized) -> Iterator[None]:
+        """Yields for each look at the history, for as long as anything is `unseen`."""
+        if unseen:
+            yield
+        for depth in DEPTHS:
+            if not unseen or self._deepen is None or not self._is_cut_off(tip):
+                return
+            self._deepen(branch, depth)
+            yield
 
     def _versions(self, tip: str, wanted: set[Version]) -> set[Version]:
         command = [*_LOG, tip, "--", *pathspecs({path for path, _ in wanted})]

@@ -7,7 +7,7 @@ from branchworker.admission import Budget, GitError, WorkClass
 from branchworker.events.authors import split_author
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.text import to_bytes
-from branchworker.workers.commits.planner import Plan, PlannedCommit
+from branchworker.workers.commits.plan import Plan, PlannedCommit
 from branchworker.workers.repository import Repository, commit_at
 
 _SIGNING_BUDGET = Budget(idle=None, total=60)

@@ -49,7 +49,7 @@ class _Directory:
 class Tree:
     def __init__(self, objects: pygit2.Repository, commit_id: str | None) -> None:
         self._objects = objects
-        root = None if commit_id is None else commit_at(objects, commit_id).tree
+        root = None if commit_id is None else objects[commit_id].peel(pygit2.Tree)
         self._directories = {b"": _Directory(root)}
 
     def entry(self, path: bytes) -> Entry | None:

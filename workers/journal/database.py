@@ -39,6 +39,7 @@ class JournalReader:
     def __init__(self, state_dir: Path) -> None:
         self.state_dir = state_dir
         self.path = state_dir / FILE_NAME
+        self._log = state_dir / f"{FILE_NAME}-wal"
         self._idle: list[sqlite3.Connection] = []
         self._keep_idle = 0
         self._process = os.getpid()
@@ -85,9 +86,31 @@ class JournalReader:
         return ownership.is_owned(self.state_dir)
 
     def _new_reader(self) -> sqlite3.Connection:
-        connection = migration.as_present_format(self._connect("rw"))
-        connection.execute("PRAGMA query_only = ON")
-        return connection
+        """Read-only, since a connection that may write folds a crash's log into the file."""
+        connection = self._connect("ro")
+        noted = witness.testimony(self.state_dir)  # first, since the journal is never behind it
+        try:
+            if noted is not None and not self.is_owned():
+                self._missing_calls(noted, witness.progress_of(connection))
+        except BaseException:
+            connection.close()
+            raise
+        return migration.as_present_format(connection)
+
+    def _missing_calls(self, noted: witness.Testimony, found: witness.Progress) -> str | None:
+        """What a restored backup lacks. Raises if it is the log that lacks them."""
+        if (missing := noted.progress.receipts - found.receipts) <= 0:
+            return None
+        loss = f"the journal {self.path} lacks the last {counted(missing, 'acknowledged call')}"
+        if not noted.closed and self._has_log():
+            raise StateError(
+                f"{loss}: the -wal file that a crash left is damaged. All was left as it is; to go"
+                f" on without what is missing, delete {self.state_dir / witness.FILE_NAME}"
+            )
+        return f"{loss}, as a restored backup does; send again any that were unpublished"
+
+    def _has_log(self) -> bool:
+        return self._log.exists() and self._log.stat().st_size > 0
 
     def _connect(self, mode: str) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -129,7 +152,6 @@ class Journal(JournalReader):
 
     def __init__(self, state_dir: Path) -> None:
         super().__init__(state_dir)
-        self._log = state_dir / f"{FILE_NAME}-wal"
         self._closed = False
         self._fate_at_close: str | None = None
         with ExitStack() as held:
@@ -227,7 +249,9 @@ class Journal(JournalReader):
 
     def _new_reader(self) -> sqlite3.Connection:
         self.check_in_place()  # it would open other files than the writer has
-        return super()._new_reader()
+        connection = self._connect("rw")
+        connection.execute("PRAGMA query_only = ON")
+        return connection
 
     def _close_readers(self) -> None:
         self._keep_idle = 0
@@ -283,9 +307,6 @@ class Journal(JournalReader):
             )
         unfinished.rename(self.path)
 
-    def _has_log(self) -> bool:
-        return self._log.exists() and self._log.stat().st_size > 0
-
     def _check(self, noted: witness.Testimony | None) -> tuple[bool, str | None]:
         """Whether it is a restored backup, and what to warn of.
 
@@ -304,15 +325,7 @@ class Journal(JournalReader):
             if noted is None:
                 return migration.format_of(connection) > 1, None  # format 1 had no witness
             found = witness.progress_of(connection)
-        if (missing := noted.progress.receipts - found.receipts) <= 0:
-            return not noted.vouches_for(found), None
-        loss = f"the journal {self.path} lacks the last {counted(missing, 'acknowledged call')}"
-        if not noted.closed and self._has_log():
-            raise StateError(
-                f"{loss}: the -wal file that a crash left is damaged. All was left as it is; to go"
-                f" on without what is missing, delete {self.state_dir / witness.FILE_NAME}"
-            )
-        return True, f"{loss}, as a restored backup does; send again any that were unpublished"
+        return not noted.vouches_for(found), self._missing_calls(noted, found)
 
     def _rescue(self) -> str:
         """Save what only this process can still read, and say what became of it."""

@@ -29,3 +29,11 @@ CREATE TABLE versions (
 );
 CREATE INDEX versions_by_age ON versions (kept_at);
 CREATE INDEX unread_versions ON versions (target, position) WHERE target IS NOT NULL;
+
+CREATE TABLE copies (
+    branch INTEGER NOT NULL,
+    path BLOB NOT NULL,
+    copy BLOB NOT NULL,
+    writer TEXT,
+    UNIQUE (branch, path, copy)
+);

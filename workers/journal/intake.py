@@ -3,11 +3,14 @@
 import hashlib
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 from sqlite3 import Connection
 from typing import NamedTuple
 
 from branchworker.events.errors import KeyReused
+from branchworker.events.paths import ATTRIBUTES
 from branchworker.workers.journal import catalog
 from branchworker.workers.journal.bulk import insert_all
 from branchworker.workers.journal.database import sequence_range
@@ -65,7 +68,7 @@ def store(db: Connection, branch: int, submission: Submission, accepted_at: floa
         db.execute(
             "UPDATE targets SET cursor = ? WHERE name = ?", (submission.cursor, policy.target)
         )
-    sizes = ((seq, e.author, len(e.path) + len(e.content)) for seq, e in enumerate(edits, first))
+    sizes = [(seq, e.author, e.path, len(e.content)) for seq, e in enumerate(edits, first)]
     return Stored(receipt, public_id, _events(kind, submission.author, first, last, sizes))
 
 
@@ -107,10 +110,10 @@ def recover(db: Connection, branch: int, now: float, wall: float) -> Recovered:
         {"branch": branch, "low": low, "high": high, "closed": closed_through},
     ).fetchall():
         sizes = db.execute(
-            "SELECT seq, author, length(path) + length(content) FROM edits"
-            " WHERE seq BETWEEN ? AND ?",
+            "SELECT seq, author, path, length(content) FROM edits"
+            " WHERE seq BETWEEN ? AND ? ORDER BY seq",
             (max(first, closed_through + 1), last),
-        )
+        ).fetchall()
         events = _events(Kind(kind), author, first, last, sizes)
         at = now - max(wall - accepted_at, 0)
         unclosed.append(
@@ -149,22 +152,20 @@ def settled_through(db: Connection, branch: int) -> int:
 
 
 def _events(
-    kind: Kind, author: str, first: int, last: int, sizes: Iterable[tuple[int, str, int]]
+    kind: Kind, author: str, first: int, last: int, sizes: Sequence[tuple[int, str, bytes, int]]
 ) -> list[Event]:
     if kind is Kind.SAVE:
         return []
     if kind not in _WINDOWED:
         return [Event(author, first, last, 0)]
-    if kind is Kind.EDITS:
-        return [Event(editor, seq, seq, size) for seq, editor, size in sizes]
-    runs: dict[str, list[int]] = {}  # a scan lists each author's edits together
-    for seq, editor, size in sizes:
-        if (run := runs.get(editor)) is None:
-            runs[editor] = [seq, seq, size]
-        else:
-            run[1] = seq
-            run[2] += size
-    return [Event(editor, *run) for editor, run in runs.items()]
+    # Apart from the files that it governs, a change of attributes could let one past a filter.
+    if kind is Kind.EDITS and not any(path.endswith(ATTRIBUTES) for _, _, path, _ in sizes):
+        return [Event(editor, seq, seq, len(path) + size) for seq, editor, path, size in sizes]
+    runs = [(editor, list(run)) for editor, run in groupby(sizes, itemgetter(1))]
+    return [
+        Event(editor, run[0][0], run[-1][0], sum(len(path) + size for _, _, path, size in run))
+        for editor, run in runs
+    ]
 
 
 def _digest(submission: Submission) -> str:

@@ -32,6 +32,20 @@ class StoredEdit(NamedTuple):
     expect: str | None = None
 
     @property
+    def made_from(self) -> str | None:
+        """Its base, or the one version that it expects."""
+        expected = self.expect[1:].split() if self.expect and self.expect[0] == "=" else []
+        return self.base or (expected[0] if len(expected) == 1 else None)
+
+    @property
+    def has_detour(self) -> bool:
+        """Once refused: whether a later edit that builds on it may start from where it did.
+
+        A blind write would have replaced whatever it found. These two were not to replace it.
+        """
+        return not self.flags & OUTDATED and (self.expect is None or self.made_from is not None)
+
+    @property
     def is_void(self) -> bool:
         return bool(self.flags & LANDED or (self.base == self.oid and self.flags & KEEP_MODE))
 
@@ -54,6 +68,7 @@ class PendingWrite:
     partial: bool = False  # holds only some of its window's paths
     refusal: str | None = None  # to be set aside rather than committed
     merged_parents: tuple[str, ...] = ()  # of a user's merge commit that is replayed
+    origin: str | None = None  # the commit that a replayed one was made on
     allow_empty: bool = False  # a user's empty commit that is replayed
 
     @property
@@ -92,11 +107,12 @@ def load(
     db: Connection, branch: int, through: int, *, after: int = 0, most: int = -1
 ) -> list[PendingWrite]:
     policies = catalog.policies(db, branch)
+    low, high = sequence_range(branch)
     rows = db.execute(
         "SELECT pending.last, pending.first, pending.policy, pending.author, date, kind, message,"
         " prune, first_run, flags FROM pending LEFT JOIN receipts ON receipts.id = request"
         " WHERE pending.last BETWEEN ? AND ? ORDER BY pending.last LIMIT ?",
-        (max(sequence_range(branch)[0], after + 1), through, most),
+        (max(low, after + 1), min(high, through), most),
     ).fetchall()
     if not rows:
         return []
@@ -154,11 +170,11 @@ def edits_of_path(db: Connection, branch: int, path: bytes, after: int) -> Itera
 
 
 def prunes(db: Connection, branch: int, after: int) -> list[tuple[int, bytes]]:
-    """Where each waiting resync that prunes begins, and its directory. Newest first."""
+    """Each directory that waits to be pruned, and where its last resync begins. Newest first."""
     return db.execute(
-        "SELECT first, prefix FROM receipts INDEXED BY open_prunes"
+        "SELECT max(first), prefix FROM receipts INDEXED BY open_prunes"
         " JOIN policies ON policies.id = policy WHERE receipts.branch = ? AND settled_at IS NULL"
-        " AND prune AND last > ? AND NOT flags & ? ORDER BY first DESC",
+        " AND prune AND last > ? AND NOT flags & ? GROUP BY prefix ORDER BY 1 DESC",
         (branch, after, OUTDATED),
     ).fetchall()
 

@@ -9,6 +9,7 @@ from branchworker.events.edits import ABSENT, AS_SUBMITTED, DELETED, FROM_FOLDER
 from branchworker.events.errors import NotFound
 from branchworker.events.outcomes import RefusedWrite
 from branchworker.events.text import printable, to_bytes, to_text
+from branchworker.workers.journal import pending
 from branchworker.workers.journal.database import sequence_range
 
 Detours = dict[tuple[bytes, str], str | None]
@@ -40,27 +41,27 @@ def set_aside(
     """
     (newest,) = db.execute("SELECT refused FROM counters").fetchone()
     ids: dict[bytes, int] = {}
-    previous: dict[bytes, int] = {}
+    previous: dict[bytes, str] = {}
     for seq, path in edits:
         reason, found = refusals[to_text(path)]
         shared_id = ids.setdefault(b"" if atomic else path, newest + 1 + len(ids))
-        # With a base, a retry merges with what came later instead of undoing it. A path's
-        # later edits build on its earlier ones, or a retry would take them for rivals.
+        (edit,) = pending.stored_edits(db, seq, seq)
+        # With a base, a retry merges with what came later instead of undoing it. Base each edit
+        # on the path's previous one, so that a retry does not conflict with itself.
+        base = edit.made_from or previous.get(path, found)
         db.execute(
-            "INSERT INTO refused SELECT seq, ?, ?, ?, ?, ?, path, author, mode, oid,"
-            " coalesce(base, CASE WHEN expect LIKE '=%' AND length(expect) = 41"
-            "  THEN substr(expect, 2) END, (SELECT oid FROM refused WHERE seq = ?), ?),"
+            "INSERT INTO refused SELECT seq, ?, ?, ?, ?, ?, path, author, mode, oid, ?,"
             f" flags & {AS_SUBMITTED}, content, expect FROM edits WHERE seq = ?",
-            (shared_id, policy, message, printable(reason), now, previous.get(path), found, seq),
+            (shared_id, policy, message, printable(reason), now, base, seq),
         )
-        previous[path] = seq
-        db.execute(
-            "INSERT OR REPLACE INTO detours SELECT :branch, path, oid, coalesce("
-            "  (SELECT instead FROM detours"
-            "   WHERE (branch, path, oid) = (:branch, refused.path, refused.base)), base), NULL"
-            " FROM refused WHERE seq = :seq",
-            {"branch": branch, "seq": seq},
-        )
+        previous[path] = edit.oid
+        if edit.has_detour:
+            db.execute(
+                "INSERT OR REPLACE INTO detours SELECT :branch, :path, :oid, coalesce((SELECT"
+                "  instead FROM detours WHERE (branch, path, oid) = (:branch, :path, :base)),"
+                " :base), NULL",
+                {"branch": branch, "path": path, "oid": edit.oid, "base": base},
+            )
     pruned = [
         (to_bytes(name), printable(reason), found)
         for name, (reason, found) in refusals.items()
@@ -152,6 +153,15 @@ def take_back(db: Connection, refused_id: int) -> None:
         (refused_id,),
     )
     discard(db, refused_id)
+
+
+def forget_preconditions(db: Connection, receipt_id: str) -> None:
+    """Drop what was set aside of a call's conditional edits."""
+    db.execute(
+        "DELETE FROM refused WHERE expect NOT NULL AND seq IN (SELECT seq FROM receipts"
+        " JOIN refused ON seq BETWEEN first AND last WHERE public_id = ?)",
+        (receipt_id,),
+    )
 
 
 def discard_for_good(db: Connection, refused_id: int) -> str:

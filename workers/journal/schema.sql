@@ -159,6 +159,15 @@ CREATE TABLE versions (
 CREATE INDEX versions_by_age ON versions (kept_at);
 CREATE INDEX unread_versions ON versions (target, position) WHERE target IS NOT NULL;
 
+-- Whose version each conflict copy holds. A writer's later copy replaces its earlier one.
+CREATE TABLE copies (
+    branch INTEGER NOT NULL,
+    path BLOB NOT NULL,
+    copy BLOB NOT NULL,
+    writer TEXT,                           -- NULL if another made it, of the version that we had
+    UNIQUE (branch, path, copy)
+);
+
 CREATE TABLE folders (
     id INTEGER PRIMARY KEY,
     root BLOB NOT NULL,

@@ -7,10 +7,18 @@ from dataclasses import astuple, dataclass, field
 from sqlite3 import Connection
 from typing import Any
 
+from branchworker.events.edits import FROM_FOLDER
 from branchworker.events.outcomes import CloseReason, Commit, Conflict, Outcome
 from branchworker.events.text import printable, to_bytes, to_text
-from branchworker.workers.journal import catalog, overtaken, pending, refused, versions, withdrawal
+from branchworker.workers.journal import (
+    catalog,
+    copies,
+    overtaken,
+    refused,
+    versions,
+)
 from branchworker.workers.journal.attempts import Verdict
+from branchworker.workers.journal.copies import Copy
 from branchworker.workers.journal.intake import settled_through
 from branchworker.workers.journal.receipts import decode_outcome
 from branchworker.workers.submissions import ITEM_OVERHEAD
@@ -75,7 +83,6 @@ class _Settler:
         self._policies = catalog.policies(db, branch)
         self._detoured = {path for path, _ in refused.detours(db, branch)}
         self._shares: dict[int, _Share] = {}
-        self._written: dict[int, set[bytes]] = {}  # by policy
         self.result = Settlement()
 
     def apply(self, verdicts: Sequence[Verdict]) -> None:
@@ -90,11 +97,6 @@ class _Settler:
             return
         edits = self._edits_by_write(writes)
         by_last = {write[0]: write for write in writes}
-        pruned = {
-            prefix
-            for first, prefix in pending.prunes(db, self._branch, 0)
-            if first <= writes[-1][0]
-        }
         for verdict in verdicts:
             if verdict.last not in by_last:  # discarded or moved while its push was in doubt
                 continue
@@ -108,11 +110,6 @@ class _Settler:
             self._apply_one(verdict, by_last[verdict.last], covered, not edits[verdict.last])
         self._remove(writes, edits)
         self._update_receipts()
-        for policy_id, paths in self._written.items():
-            policy = self._policies[policy_id]
-            withdrawal.supersede(
-                db, self._branch, policy, None if policy.prefix in pruned else paths
-            )
         if self._detoured:
             overtaken.forget_settled(db, self._branch)
 
@@ -157,12 +154,10 @@ class _Settler:
             self.result.commits.append(
                 Commit(verdict.commit, author, verdict.subject, moment, target, reason, directory)
             )
-        paths = {edit[2] for edit in edits}
-        self._written.setdefault(policy, set()).update(paths)
-        if len(paths) < len(edits) or verdict.conflicts:
+        if len({edit[2] for edit in edits}) < len(edits) or verdict.conflicts:
             self._keep_versions(verdict, edits, target)
         if verdict.conflicts or verdict.refused or self._detoured:
-            self._note_trouble(verdict, edits, target, request)
+            self._note_trouble(verdict, edits, target, write[3], request)
         if verdict.refused:
             self._set_aside(verdict, edits, policy, author, request, reason)
 
@@ -180,7 +175,7 @@ class _Settler:
         versions.keep(self._db, self._branch, target, seqs, self._now)
 
     def _note_trouble(
-        self, verdict: Verdict, edits: list[_Edit], target: str, request: int | None
+        self, verdict: Verdict, edits: list[_Edit], target: str, author: str, request: int | None
     ) -> None:
         conflicts: dict[bytes, list[Conflict]] = {}
         for conflict in verdict.conflicts:
@@ -200,6 +195,11 @@ class _Settler:
                 continue
             if base is not None and path in self._detoured:
                 refused.supersede(self._db, self._branch, path, flags)
+            writer = "" if flags & FROM_FOLDER else author
+            kept = (it.copy for it in here if it.resolution == "kept_both" and it.copy)
+            copies.remember(
+                self._db, self._branch, (Copy(path, to_bytes(it), writer) for it in kept)
+            )
             if any(conflict.resolution == "merged" for conflict in here):
                 refused.keep_merged(self._db, self._branch, seq)
                 self._detoured.add(path)

@@ -4,7 +4,8 @@ The branch's actor must be stopped meanwhile, and no push be under way.
 """
 
 import json
-from collections.abc import Collection
+import math
+from collections.abc import Mapping
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -15,23 +16,26 @@ from branchworker.events.edits import (
     LANDED,
     OUTDATED,
     REGULAR,
-    SUPERSEDED,
     UNSEEN,
 )
 from branchworker.events.outcomes import Outcome
-from branchworker.workers.journal import baseline, catalog, intake, pending
+from branchworker.workers.journal import baseline, intake, pending
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.journal.database import sequence_range
 from branchworker.workers.journal.pending import StoredEdit
 from branchworker.workers.journal.receipts import decode_outcome
 from branchworker.workers.submissions import ITEM_OVERHEAD, Policy
 
+EVERY_PATH = b""
+
 
 class Work(NamedTuple):
     """What is left of one submission."""
 
     receipt: int
+    last: int
     prefix: bytes
+    accepted_at: float
     is_whole: bool  # a commit of its own, even with no edit
     edits: list[StoredEdit]
 
@@ -46,14 +50,22 @@ class Work(NamedTuple):
 
 def of_target(db: Connection, branch: int, target: str, since: int) -> list[Work]:
     rows = db.execute(
-        "SELECT receipts.id, prefix, kind IN ('atomic', 'resync'), first, last FROM receipts"
+        "SELECT receipts.id, prefix, accepted_at, kind IN ('atomic', 'resync'), first, last"
+        " FROM receipts"
         " JOIN policies ON policies.id = policy WHERE receipts.branch = ? AND settled_at IS NULL"
         " AND receipts.target = ? AND receipts.id > ? ORDER BY first, receipts.id",
         (branch, target, since),
     ).fetchall()
     return [
-        Work(receipt, prefix, bool(is_whole), pending.stored_edits(db, first, last))
-        for receipt, prefix, is_whole, first, last in rows
+        Work(
+            receipt,
+            last,
+            prefix,
+            accepted_at,
+            bool(is_whole),
+            pending.stored_edits(db, first, last),
+        )
+        for receipt, prefix, accepted_at, is_whole, first, last in rows
     ]
 
 
@@ -75,48 +87,43 @@ def discard(db: Connection, branch: int, work: list[Work], now: float) -> list[t
     return outcomes
 
 
-def move(db: Connection, source: int, work: list[Work], branch: int, policy: Policy) -> None:
-    """It goes behind what the target has accepted since, which it must not undo."""
-    if newer := of_target(db, branch, policy.target, work[-1].receipt):
-        paths = {edit.path for it in newer for edit in it.edits}
-        supersede(db, branch, policy, None if pending.prunes(db, branch, 0) else paths)
-    seq = intake.last_seq(db, branch)
+def move(
+    db: Connection,
+    source: int,
+    work: list[Work],
+    branch: int,
+    policy: Policy,
+    changed_at: Mapping[bytes, float],
+) -> None:
+    """It goes behind all else on that branch, but may not undo what is newer.
+
+    `changed_at` has the last time that each of the target's paths was written there.
+    """
+    seq, last_change = intake.last_seq(db, branch), max(changed_at.values(), default=-math.inf)
     for it in work:
-        db.executemany(
-            "UPDATE edits SET seq = ?, path = ?, flags = flags | CASE"
-            f" WHEN NOT flags & {SUPERSEDED} THEN 0"
-            f" WHEN flags & {FROM_FOLDER} THEN {LANDED} ELSE {OUTDATED} END WHERE seq = ?",
-            [
-                (position, policy.prefix + edit.path.removeprefix(it.prefix), edit.seq)
-                for position, edit in enumerate(it.edits, seq + 1)
-            ],
-        )
+        rows = []
+        for position, edit in enumerate(it.edits, seq + 1):
+            path = policy.prefix + edit.path.removeprefix(it.prefix)
+            flags = edit.flags & ~LANDED
+            if max(changed_at.get(key, -math.inf) for key in (path, EVERY_PATH)) >= it.accepted_at:
+                flags |= LANDED if flags & FROM_FOLDER else OUTDATED  # a folder has sent it again
+            rows.append((position, path, flags, edit.seq))
+        db.executemany("UPDATE edits SET seq = ?, path = ?, flags = ? WHERE seq = ?", rows)
         db.execute(
             "UPDATE receipts SET branch = ?, policy = ?, first = ?, last = ?,"
-            f" flags = flags | CASE WHEN flags & {SUPERSEDED} THEN {OUTDATED} ELSE 0 END"
-            " WHERE id = ?",
-            (branch, policy.id, seq + 1, seq + it.items, it.receipt),
+            f" flags = flags | CASE WHEN prune AND ? THEN {OUTDATED} ELSE 0 END WHERE id = ?",
+            (branch, policy.id, seq + 1, seq + it.items, last_change >= it.accepted_at, it.receipt),
         )
         seq += it.items
     _vacate(db, source, work)
 
 
-def supersede(db: Connection, branch: int, policy: Policy, paths: Collection[bytes] | None) -> None:
-    """The target has written these paths, or all, on `branch`. Mark its older edits elsewhere."""
-    for other in catalog.branches_awaited_by(db, policy.target):
-        if other == branch:
-            continue
-        for it in of_target(db, other, policy.target, 0):
-            older = [
-                edit.seq
-                for edit in it.edits
-                if paths is None or policy.prefix + edit.path.removeprefix(it.prefix) in paths
-            ]
-            pending.flag(db, older, SUPERSEDED)
-            db.execute(
-                "UPDATE receipts SET flags = flags | ? WHERE id = ? AND prune",
-                (SUPERSEDED, it.receipt),
-            )
+def waiting_changes(db: Connection, branch: int, policy: Policy, after: int) -> dict[bytes, float]:
+    """The paths that the target's later receipts will write on this branch."""
+    paths = pending.paths_of(db, branch, policy.target, after)
+    if any(prefix == policy.prefix for _, prefix in pending.prunes(db, branch, 0)):
+        paths.add(EVERY_PATH)
+    return dict.fromkeys(paths, math.inf)
 
 
 def _vacate(db: Connection, branch: int, work: list[Work]) -> None:

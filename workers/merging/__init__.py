@@ -1,1 +1,1 @@
-"""Three-way merges."""
+"""Merging two sides' changes: with Git (`contents`, `renames`), then by format (`formats`)."""

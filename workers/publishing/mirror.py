@@ -24,7 +24,7 @@ from branchworker.workers.publishing.fetching import private_git_dir, recent_tip
 from branchworker.workers.publishing.lfs import lfs_storage, take_back
 from branchworker.workers.publishing.push import Update, push
 from branchworker.workers.publishing.upkeep import Upkeep
-from branchworker.workers.repository import READ_ERRORS, Repository
+from branchworker.workers.repository import READ_ERRORS, Repository, has_object
 
 _REMOTE = "branchworker"
 _CONFIG = {
@@ -85,7 +85,7 @@ class Mirror(Repository):
     def has(self, commit_ids: Collection[str]) -> set[str]:
         try:
             with self.objects() as objects:
-                return {commit_id for commit_id in commit_ids if commit_id in objects}
+                return {oid for oid in commit_ids if has_object(objects, oid)}
         except READ_ERRORS:
             return set()
 
@@ -95,8 +95,8 @@ class Mirror(Repository):
     def has_arrived(self, endpoint: Endpoint, commit_id: str, work: WorkClass) -> bool:
         """Whether the remote has a commit, on a branch or not. False if it will not say."""
         command = ["fetch", "--negotiate-only", f"--negotiation-tip={commit_id}", _REMOTE]
-        if not self.has([commit_id]):
-            return False
+        if not self.has([commit_id]):  # it was rebuilt
+            return self._got(endpoint, {commit_id}, work, ["--depth=1"])
         result = self.git(
             command, work, config=_addressed(endpoint), endpoint=endpoint, check=False
         )
@@ -214,12 +214,14 @@ class Mirror(Repository):
             return self._fetch_refs(endpoint, refs, "--depth=1" if known else option, work, ())
         return tips
 
-    def _got(self, endpoint: Endpoint, oids: set[str], work: WorkClass) -> bool:
+    def _got(
+        self, endpoint: Endpoint, oids: set[str], work: WorkClass, options: Sequence[str] = ()
+    ) -> bool:
         config = {"fetch.negotiationAlgorithm": "noop"}
         with self.in_use() as mirror:
             self.upkeep.prepare(mirror.git_dir)
             with private_git_dir(mirror, ()) as own:
-                result = self._fetch(own, endpoint, oids, [], work, config)
+                result = self._fetch(own, endpoint, oids, options, work, config)
         if result.returncode and not _NO_SUCH_OBJECT.search(result.stderr):
             error = result.error()
             if error.kind is not Failure.OTHER:

@@ -1,6 +1,6 @@
 """What others did to a branch while its writes waited, so that none of it is undone in silence."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from sqlite3 import Connection
 
 import pygit2
@@ -10,7 +10,7 @@ from branchworker.workers.commits.tree import Tree, differences
 from branchworker.workers.journal import overtaken, pending
 from branchworker.workers.publishing.fetching import parents_of
 from branchworker.workers.publishing.landing import HistoryTooShallow
-from branchworker.workers.repository import commit_at
+from branchworker.workers.repository import commit_at, identity_of
 
 
 def tip_when_accepted(
@@ -44,9 +44,24 @@ def commits_since(
     return commits
 
 
-def changes_any(objects: pygit2.Repository, commit: str, paths: Collection[bytes]) -> bool:
+def changed_by(objects: pygit2.Repository, commit: str) -> set[bytes]:
     parent = next((it for it in parents_of(objects, commit)[:1] if it in objects), None)
-    return any(path in paths for path, _, _ in differences(objects, parent, commit))
+    return {path for path, _, _ in differences(objects, parent, commit)}
+
+
+def last_changes(
+    objects: pygit2.Repository, tip: str, since: float, committer: str, *, whole: bool
+) -> dict[bytes, float]:
+    """When each path was last changed, going by the commits from that date on.
+
+    A date is a whole second. Of our own commits, which may follow within it, its end counts.
+    """
+    changed_at: dict[bytes, float] = {}
+    for commit in commits_since(objects, tip, None, since, whole=whole):
+        date = commit.commit_time + (identity_of(commit.committer) == committer)
+        for path in changed_by(objects, str(commit.id)):
+            changed_at[path] = max(date, changed_at.get(path, date))
+    return changed_at
 
 
 def overtaking_versions(

@@ -34,6 +34,7 @@ class Position:
     tip: str | None  # None when the branch is absent or has not been seen
     last_seen: str | None = None  # what others have changed since this commit is news to writes
     troublesome: bool = False  # it stalled or was refused, so it shares no push
+    stalled_at: float = float("-inf")  # of a push that the remote may still be working on
     refused: int | None = None  # the newest attempt that the remote refused at this tip
 
 
@@ -78,7 +79,7 @@ class Publication:
         self.open_attempts = attempts.load(db, self.backlog.id)
         if self.job.only_resolves and all(it.answered for it in self.open_attempts):
             self.finish(None)
-        if self._search is None or self._search.finished:
+        elif self._search is None or self._search.finished:
             through = self.job.through
             writes = pending.load(db, self.backlog.id, through, most=_MOST_COMMITS_PER_PUSH)
             self._search = RefusalSearch(writes, self.job.failures)

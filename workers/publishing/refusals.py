@@ -16,9 +16,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from branchworker.events.edits import DELETED
+from branchworker.events.paths import ATTRIBUTES
 from branchworker.events.text import to_text
 from branchworker.workers.commits.changes import coalesce
-from branchworker.workers.commits.filters import ATTRIBUTES
 from branchworker.workers.journal.pending import PendingWrite
 
 _ABOUT_CONTENT = re.compile(

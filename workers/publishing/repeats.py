@@ -55,6 +55,7 @@ def after_restore(
     attempts: Sequence[Attempt],
     tip: str,
     *,
+    only_if_recognised: bool,
     whole: bool,
 ) -> int:
     """The end of an earlier run's edits, if the branch has commits of ours that we do not know.
@@ -79,11 +80,13 @@ def after_restore(
         return 0
     if (restored_through := catalog.branch(db, backlog.id).restored_through) >= first:
         return restored_through
+    if only_if_recognised:
+        return 0
     through = backlog.inherited_through
     authors = {author or committer for author in pending.authors(db, first, through)}
     paths = {edit.path for edit in pending.stored_edits(db, first, through)}
     theirs = (str(it.id) for it in unknown if identity_of(it.author) in authors)
-    return through if any(moves.changes_any(objects, it, paths) for it in theirs) else 0
+    return through if any(paths & moves.changed_by(objects, it) for it in theirs) else 0
 
 
 def sorted_out(db: Connection, tree: Tree, branch: int, after: int, through: int) -> Repeats:

@@ -34,9 +34,13 @@ def review(
             if last_seen is not None and not whole:  # the mirror has been rebuilt
                 raise HistoryTooShallow
             now = backlog.context.clock.wall()
-            last_seen = moves.tip_when_accepted(objects, tip, accepted_at, now, whole=whole)
+            start = backlog.read_tip if backlog.read_tip and backlog.read_tip in objects else tip
+            last_seen = moves.tip_when_accepted(objects, start, accepted_at, now, whole=whole)
         after = max(intake.settled_through(db, backlog.id), landed.through if landed else 0)
-        through = repeats.after_restore(db, objects, backlog, attempts, tip, whole=whole)
+        is_parents = publication.position.tip is None  # so its commits may be another target's
+        through = repeats.after_restore(
+            db, objects, backlog, attempts, tip, only_if_recognised=is_parents, whole=whole
+        )
         lost = [it for it in attempts if landed is None or it.verdicts != landed.verdicts]
         through = max(through, repeats.after_rewrite(lost, tip, after, has_arrived))
         if through <= after:

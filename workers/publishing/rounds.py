@@ -225,6 +225,8 @@ class Round:
             return
         stalled = self._pushing and kind is Failure.TIMEOUT
         outage = kind in (Failure.NETWORK, Failure.AUTHENTICATION, Failure.TIMEOUT) and not stalled
+        for publication in active if stalled else ():
+            publication.position.stalled_at = self._context.clock.now()
         if len(active) > 1 and not outage and not isinstance(error, AdmissionCancelled):
             _split(active)
             return

@@ -1,0 +1,119 @@
+"""A branch while it is planned: its tree so far, and what the present write has done to it."""
+
+from dataclasses import dataclass, field
+from sqlite3 import Connection
+
+import pygit2
+
+from branchworker.events.edits import ABSENT, FROM_FOLDER
+from branchworker.events.outcomes import Conflict, Resolution
+from branchworker.events.paths import ATTRIBUTES
+from branchworker.events.text import to_text
+from branchworker.workers.commits.attributes import Attributes, Rules, Scope
+from branchworker.workers.commits.blobs import Blobs
+from branchworker.workers.commits.history import History
+from branchworker.workers.commits.plan import Plan
+from branchworker.workers.commits.tree import Entry, Tree
+from branchworker.workers.journal.attempts import Verdict
+from branchworker.workers.journal.pending import PendingWrite, StoredEdit
+from branchworker.workers.journal.refused import Detours
+from branchworker.workers.merging.contents import Merges
+from branchworker.workers.merging.renames import Renames
+
+
+class Refusal(Exception):
+    """Its text follows the path in the reason."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tools:
+    """What the plans of one build share."""
+
+    db: Connection
+    objects: pygit2.Repository
+    blobs: Blobs
+    attributes: Attributes
+    history: History
+    merges: Merges
+    renames: Renames
+
+
+@dataclass(slots=True)
+class Draft:
+    tools: Tools
+    branch: int
+    plan: Plan
+    tree: Tree
+    last_seen: str | None  # the branch before somebody else moved it, if they did
+    detours: Detours
+
+    write: PendingWrite = field(init=False)
+    verdict: Verdict = field(init=False)
+    before: dict[bytes, Entry | None] = field(init=False)  # what this write has replaced
+    changes_attributes: bool = False
+    replaced: set[tuple[bytes, str]] = field(default_factory=set)  # versions, by any write
+    _trees: dict[str | None, Tree] = field(default_factory=dict)
+    _rules: dict[bytes, Rules] = field(default_factory=dict)
+
+    def begin(self, write: PendingWrite) -> None:
+        only = list({to_text(edit.path) for edit in write.edits}) if write.partial else None
+        self.write, self.verdict, self.before = write, Verdict(write.last, only=only), {}
+        self.changes_attributes = False
+        self.plan.verdicts.append(self.verdict)
+
+    def set(self, path: bytes, old: Entry | None, new: Entry | None) -> None:
+        self.before.setdefault(path, old)
+        if old is not None:
+            self.replaced.add((path, old.oid))
+        if new is None:
+            self.tree.remove(path)
+        else:
+            self.tree.put(path, new)
+        if path.endswith(ATTRIBUTES):
+            self._rules.clear()
+            self.changes_attributes = True
+
+    def undo(self) -> None:
+        """Take back what this write did, so that none of it enters the next author's commit."""
+        for path in self.before:
+            if self.tree.file(path) is not None:
+                self.tree.remove(path)
+        for path, entry in self.before.items():
+            if entry is not None:
+                self.tree.put(path, entry)
+        self._rules.clear()
+
+    def report(self, path: bytes, resolution: Resolution, copy: bytes | None = None) -> None:
+        conflict = Conflict(to_text(path), resolution, to_text(copy) if copy else None)
+        self.verdict.conflicts.append(conflict)
+
+    def conflict(self, path: bytes, reason: str) -> Refusal:
+        self.report(path, "refused")
+        return Refusal(reason)
+
+    def detour(self, edit: StoredEdit) -> str | None:
+        """The base to use in place of one that was refused.
+
+        Anyone may claim that there was no file; only a folder builds on a refused deletion.
+        """
+        if edit.base is None or (edit.base == ABSENT and not edit.flags & FROM_FOLDER):
+            return None
+        return self.detours.get((edit.path, edit.base))
+
+    def tree_at(self, commit: str | None) -> Tree:
+        if commit not in self._trees:
+            self._trees[commit] = Tree(self.tools.objects, commit)
+        return self._trees[commit]
+
+    def entry_before(self, path: bytes) -> Entry | None:
+        return self.before[path] if path in self.before else self.tree.entry(path)
+
+    def rules_for(self, path: bytes) -> Rules:
+        directory = path.rpartition(b"/")[0]
+        if (rules := self._rules.get(directory)) is None:
+            rules = self._rules[directory] = self.tools.attributes.rules_for(self.tree.entry, path)
+        return rules
+
+    def scope_for(self, edit: StoredEdit, path: bytes) -> Scope:
+        """A caller's edit sets off no driver, whatever attributes it has written."""
+        return Scope(self.rules_for(path), is_users=bool(edit.flags & FROM_FOLDER))

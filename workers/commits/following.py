@@ -1,0 +1,194 @@
+"""Lets a write follow the other side's renames, and their changes follow the write's."""
+
+from collections.abc import Collection
+
+from branchworker.events.edits import ABSENT, DELETED, DIRECTORY, KEEP_MODE, OUTDATED, UNSEEN
+from branchworker.events.paths import parents_of
+from branchworker.workers.commits.conflicts import Conflicts
+from branchworker.workers.commits.draft import Draft
+from branchworker.workers.commits.tree import Entry, Tree, differences
+from branchworker.workers.journal.pending import StoredEdit
+from branchworker.workers.publishing.fetching import parents_of as parent_commits
+from branchworker.workers.submissions import Kind
+
+Edits = dict[bytes, StoredEdit]
+
+_MOST_RENAMES = 16  # of one file, one after the other
+
+
+class Following:
+    """A write with an `origin` is a commit that is replayed, so whole directories can be judged."""
+
+    def __init__(self, draft: Draft, conflicts: Conflicts, *, directories: bool) -> None:
+        self._draft = draft
+        self._conflicts = conflicts
+        self._directories = directories
+        self._known: dict[bytes, bytes] = {}  # from the plan's earlier writes
+
+    def follow(self, edits: list[StoredEdit]) -> tuple[list[StoredEdit], dict[bytes, bytes]]:
+        """The edits to apply, and the place of each whose path is not that. Raises Later."""
+        draft, write = self._draft, self._draft.write
+        if write.kind is Kind.RESYNC or write.policy.on_conflict not in ("merge", "keep_both"):
+            return edits, {}
+        first = {
+            it.path: it._replace(base=instead) if (instead := draft.detour(it)) else it
+            for it in reversed(edits)
+            if it.base not in (None, UNSEEN, it.oid if it.flags & KEEP_MODE else None)
+            and not it.expect
+            and not it.flags & OUTDATED
+        }
+        if not first:
+            return edits, {}
+        added = {path: it for path, it in first.items() if it.base == ABSENT != it.oid}
+        deleted = {
+            path: it for path, it in first.items() if it.mode == DELETED and it.base != ABSENT
+        }
+        gone = [
+            path
+            for path, it in first.items()
+            if it.base != ABSENT and (added or it.mode != DELETED) and not draft.tree.file(path)
+        ]
+        places = self._theirs(gone, [path for path in added if self._lost_its_directory(path)])
+        moves = self._ours(deleted, added) if deleted and added else {}
+        rebased: Edits = {}
+        for source, destination in moves.items():
+            place = places.get(destination, destination)
+            if self._move(source, place) and source in deleted:
+                rebased[destination] = self._as_change_of(deleted[source], added[destination])
+        for source in deleted.keys() & places.keys():  # they renamed what we deleted or renamed
+            destination = places.pop(source)
+            if destination in added and self._conflicts.has_base(deleted[source]):
+                rebased[destination] = self._as_change_of(deleted[source], added[destination])
+        edits = [
+            rebased[it.path] if it == added.get(it.path) and it.path in rebased else it
+            for it in edits
+        ]
+        return edits, places
+
+    def _theirs(self, gone: list[bytes], homeless: list[bytes]) -> dict[bytes, bytes]:
+        """Where they have put the files that we changed, and the directories that we added to."""
+        draft, write = self._draft, self._draft.write
+        places = {path: self._known.get(path, path) for path in gone}
+        if write.origin is not None:
+            lost = [path for path, place in places.items() if not draft.tree.file(place)]
+            places |= self._renamed(write.origin, [*lost, *homeless]) if lost or homeless else {}
+        else:
+            for _ in range(_MOST_RENAMES):
+                lost = [place for place in places.values() if not draft.tree.file(place)]
+                if not (steps := self._next_names(lost)):
+                    break
+                places = {path: steps.get(place, place) for path, place in places.items()}
+        found = {
+            p: it for p, it in places.items() if it != p and (p in homeless or draft.tree.file(it))
+        }
+        self._known |= found
+        return found
+
+    def _next_names(self, lost: list[bytes]) -> dict[bytes, bytes]:
+        """Judged from the newest commit that is known to have had each file."""
+        draft, names = self._draft, dict[bytes, bytes]()
+        for origin in (draft.plan.parent, draft.last_seen):
+            if held := [path for path in lost if draft.tree_at(origin).file(path)]:
+                names |= self._renamed(origin, held)
+                lost = [path for path in lost if not draft.tree_at(origin).file(path)]
+        if lost and draft.plan.parent is not None:
+            by_commit: dict[str, list[bytes]] = {}
+            departures = draft.tools.history.departures(draft.branch, draft.plan.parent, lost)
+            for path, commit in departures.items():
+                by_commit.setdefault(commit, []).append(path)
+            for commit, paths in by_commit.items():
+                names |= self._renamed(
+                    parent_commits(draft.tools.objects, commit)[0], paths, commit
+                )
+        return names
+
+    def _renamed(
+        self, origin: str | None, paths: Collection[bytes], until: str | None = None
+    ) -> dict[bytes, bytes]:
+        """Between `origin` and the commit `until`, or else the tree as it is planned."""
+        draft = self._draft
+        old, new = draft.tree_at(origin), draft.tree_at(until) if until else draft.tree
+        changes = differences(draft.tools.objects, origin, until or draft.plan.parent)
+        changed = {path for path, _, _ in changes}
+        if until is None:
+            changed.update(path for commit in draft.plan.commits for path, _ in commit.changes)
+        # A rename out of the target's directory is a deletion to it.
+        own = (path for path in changed if path.startswith(draft.write.policy.prefix))
+        sides = [(path, old.file(path), new.file(path)) for path in own]
+        return draft.tools.renames.destinations(
+            {path: before for path, before, after in sides if before and not after},
+            {path: after for path, before, after in sides if after and not before},
+            lambda directory: _has_directory(new, directory),
+            set(paths),
+        )
+
+    def _ours(self, deleted: Edits, added: Edits) -> dict[bytes, bytes]:
+        """Where we have put the files that they changed, and the directories that they added to."""
+        draft = self._draft
+        old = {path: self._base_of(edit) for path, edit in deleted.items()}
+        changed = {
+            path
+            for path, entry in old.items()
+            if draft.tree.file(path) not in (None, entry)
+            and self._conflicts.has_base(deleted[path])
+        }
+        emptied = self._emptied(deleted, added)
+        origin = draft.tree_at(draft.write.origin)
+        below = {path for it in emptied for path, _ in draft.tree.files_below(it)}
+        changed.update(path for path in below if origin.file(path) is None)
+        if not changed:
+            return {}
+        # The bases of the others only compete for the same new files.
+        shown = {
+            p: it
+            for p, it in old.items()
+            if p in changed or draft.write.origin or draft.tree.file(p) == it
+        }
+        new = {path: Entry(edit.mode, edit.oid) for path, edit in added.items()}
+        return draft.tools.renames.destinations(shown, new, lambda it: it not in emptied, changed)
+
+    def _emptied(self, deleted: Edits, added: Edits) -> set[bytes]:
+        origin = self._draft.write.origin
+        if origin is None or not self._directories:
+            return set()
+        refilled = {it for path in added for it in parents_of(path)}
+        tree = self._draft.tree_at(origin)
+        return {
+            directory
+            for directory in {it for path in deleted for it in parents_of(path)} - refilled
+            if all(path in deleted for path, _ in tree.files_below(directory))
+        }
+
+    def _lost_its_directory(self, path: bytes) -> bool:
+        draft = self._draft
+        if draft.write.origin is None or not self._directories:
+            return False
+        origin = draft.tree_at(draft.write.origin)
+        return any(
+            _has_directory(origin, it) and not _has_directory(draft.tree, it)
+            for it in parents_of(path)
+        )
+
+    def _base_of(self, deletion: StoredEdit) -> Entry:
+        draft, path = self._draft, deletion.path
+        known = draft.tree_at(draft.write.origin).file(path) or draft.tree.file(path)
+        return Entry(known.mode if known else DELETED, deletion.base or ABSENT)
+
+    def _as_change_of(self, deletion: StoredEdit, addition: StoredEdit) -> StoredEdit:
+        keeps_mode = KEEP_MODE if addition.mode == self._base_of(deletion).mode else 0
+        self._draft.replaced.add((addition.path, deletion.base or ABSENT))
+        return addition._replace(base=deletion.base, flags=addition.flags | keeps_mode)
+
+    def _move(self, source: bytes, destination: bytes) -> bool:
+        draft = self._draft
+        if draft.tree.entry(destination) or draft.tree.file_above(destination):
+            return False
+        entry = draft.tree.file(source)
+        draft.set(source, entry, None)
+        draft.set(destination, None, entry)
+        draft.report(source, "merged", destination)
+        return True
+
+
+def _has_directory(tree: Tree, path: bytes) -> bool:
+    return (entry := tree.entry(path)) is not None and entry.mode == DIRECTORY

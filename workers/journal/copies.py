@@ -1,0 +1,43 @@
+"""Conflict copies that were made here, or of a clone's version. The branch says which remain."""
+
+from collections.abc import Iterable
+from sqlite3 import Connection
+from typing import NamedTuple
+
+_MOST_PER_FILE = 16  # for one writer; older ones were replaced, unless somebody has edited them
+
+
+class Copy(NamedTuple):
+    path: bytes
+    copy: bytes
+    writer: str | None  # a caller's author; empty for a folder; None if it holds our version
+
+
+def remember(db: Connection, branch: int, made: Iterable[Copy]) -> None:
+    for it in made:
+        db.execute("INSERT OR REPLACE INTO copies VALUES (?, ?, ?, ?)", (branch, *it))
+        db.execute(
+            "DELETE FROM copies WHERE rowid IN (SELECT rowid FROM copies"
+            " WHERE branch = ? AND path = ? AND writer IS ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+            (branch, it.path, it.writer, _MOST_PER_FILE),
+        )
+
+
+def of_path(db: Connection, branch: int, path: bytes) -> list[Copy]:
+    query = "SELECT path, copy, writer FROM copies WHERE branch = ? AND path = ?"
+    return list(map(Copy._make, db.execute(query, (branch, path))))
+
+
+def below(db: Connection, branch: int, prefix: bytes) -> list[Copy]:
+    rows = db.execute(
+        "SELECT path, copy, writer FROM copies WHERE branch = ? AND path >= ?"
+        " AND substr(path, 1, ?) = ? ORDER BY path, rowid",
+        (branch, prefix, len(prefix), prefix),
+    )
+    return list(map(Copy._make, rows))
+
+
+def may_exist(db: Connection, branch: int, prefix: bytes) -> bool:
+    """A clone may have pulled anybody's."""
+    (is_clone,) = db.execute("SELECT is_clone FROM branches WHERE id = ?", (branch,)).fetchone()
+    return bool(is_clone or below(db, branch, prefix))
