@@ -35,7 +35,7 @@ STARTS_A_PROCESS = """
 PYGIT2_READS = """
     Blob BlobIO Commit Config Diff* GitError IndexEntry InvalidSpecError MergeFileResult Object Oid
     Patch Reference Repository Signature Tag Tree Walker *Error GIT_* LIBGIT2_* __version__ enums
-    discover_repository hash hashfile reference_is_valid_name Index Odb
+    discover_repository hash hashfile reference_is_valid_name Index Odb option
 """
 # Flagged wherever they appear, as nothing else is called this.
 PYGIT2_ONLY_WRITES = """
