@@ -173,6 +173,20 @@ def test_the_remotes_change_is_restored_whatever_else_happens(user, remote, mean
     user.assert_level(remote)
 
 
+def test_a_stash_in_the_middle_of_a_pull_is_pointed_out(user, remote, monkeypatch):
+    run = Clone.git
+
+    def stashing(clone, args, *rest, **options):
+        if "checkout-index" in args:
+            user.git("stash")
+        return run(clone, args, *rest, **options)
+
+    monkeypatch.setattr(Clone, "git", stashing)
+    remote.commit({"a.md": changed(1)})
+    user.sync()
+    assert user.said("popping it may undo") and user.read("a.md") == changed(1)
+
+
 def test_a_new_file_is_never_staged_as_deleted(user, monkeypatch):
     run, staged = Clone.git, []
 
