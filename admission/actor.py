@@ -11,7 +11,6 @@ from queue import SimpleQueue
 import pykka
 
 from branchworker.admission.cancellation import AdmissionCancelled
-from branchworker.admission.hosts import Health
 from branchworker.admission.ledger import Ledger, Snapshot
 from branchworker.admission.ticket import Ticket
 from branchworker.events.errors import InvalidInput
@@ -29,7 +28,6 @@ class _Enter:
 @dataclass(frozen=True, slots=True)
 class _Leave:
     ticket: Ticket
-    health: Health | None
 
 
 class _Report:
@@ -56,21 +54,14 @@ class AdmissionActor(pykka.ThreadingActor):
             case _Enter(ticket, wake):
                 self._wakers[ticket] = wake
                 granted = self._ledger.enter(ticket, time.monotonic())
-            case _Leave(ticket, health):
+            case _Leave(ticket):
                 self._wakers.pop(ticket, None)
-                granted = self._ledger.leave(ticket, health, time.monotonic())
+                granted = self._ledger.leave(ticket, time.monotonic())
             case _Report():
                 return self._ledger.snapshot()
         for ticket in granted:
             self._wakers.pop(ticket)()
         return None
-
-
-@dataclass(slots=True)
-class Slot:
-    """The right to run one process. Its holder notes here what it learned about the host."""
-
-    health: Health | None = None
 
 
 class Admission:
@@ -81,10 +72,9 @@ class Admission:
         self._actor = AdmissionActor.start_unlisted(capacity)
 
     @contextmanager
-    def slot(self, ticket: Ticket) -> Iterator[Slot]:
+    def slot(self, ticket: Ticket) -> Iterator[None]:
         """Wait for a slot and hold it for the block. Raises `AdmissionCancelled`."""
         bell: SimpleQueue[None] = SimpleQueue()
-        slot = Slot()
 
         def wake() -> None:
             bell.put(None)
@@ -96,9 +86,9 @@ class Admission:
             # Whichever rang first, a cancellation beats a grant.
             if ticket.cancellation.cancelled:
                 raise AdmissionCancelled("the Git command was cancelled before it started")
-            yield slot
+            yield
         finally:
-            self._actor.tell(_Leave(ticket, slot.health))
+            self._actor.tell(_Leave(ticket))
 
     def snapshot(self) -> Snapshot:
         report: Snapshot = self._actor.ask(_Report(), block=True)

@@ -1,9 +1,8 @@
-"""Takes each ticket through the host gate and the scheduler, and counts. It is told the time."""
+"""Takes each ticket through the scheduler, and counts. It is told the time."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from branchworker.admission.hosts import Health, HostGate, HostSnapshot
 from branchworker.admission.scheduler import Scheduler
 from branchworker.admission.ticket import Ticket
 from branchworker.admission.work import WorkClass
@@ -22,20 +21,18 @@ class ClassSnapshot:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """Admission at one moment. `waiters` includes the commands held at a host's gate."""
+    """Admission at one moment."""
 
     capacity: int
     in_flight: int
     peak_in_flight: int
     waiters: int
     classes: dict[str, ClassSnapshot]
-    hosts: tuple[HostSnapshot, ...]
 
 
 class Ledger:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._gate = HostGate(capacity)
         self._scheduler = Scheduler(capacity)
         self._waiting_since: dict[Ticket, float] = {}
         self._running_since: dict[Ticket, float] = {}
@@ -48,15 +45,13 @@ class Ledger:
         """Returns the tickets that may start now."""
         self._attempts[ticket.work] += 1
         self._waiting_since[ticket] = now
-        return self._start(self._schedule(self._gate.enter(ticket)), now)
+        return self._start(self._scheduler.enter(ticket), now)
 
-    def leave(self, ticket: Ticket, health: Health | None, now: float) -> list[Ticket]:
+    def leave(self, ticket: Ticket, now: float) -> list[Ticket]:
         """Safe at any stage, and more than once. Returns the tickets that may start now."""
         self._wait_seconds[ticket.work] += now - self._waiting_since.pop(ticket, now)
         self._run_seconds[ticket.work] += now - self._running_since.pop(ticket, now)
-        # Queue first, so that a command which the gate now lets by competes for the freed slot.
-        granted = self._schedule(self._gate.leave(ticket, health))
-        return self._start(granted + self._scheduler.leave(ticket), now)
+        return self._start(self._scheduler.leave(ticket), now)
 
     def snapshot(self) -> Snapshot:
         running = Counter(ticket.work for ticket in self._running_since)
@@ -76,11 +71,7 @@ class Ledger:
                 )
                 for work in WorkClass
             },
-            hosts=self._gate.snapshot(),
         )
-
-    def _schedule(self, passed: list[Ticket]) -> list[Ticket]:
-        return [granted for ticket in passed for granted in self._scheduler.enter(ticket)]
 
     def _start(self, granted: list[Ticket], now: float) -> list[Ticket]:
         for ticket in granted:

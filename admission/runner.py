@@ -10,7 +10,6 @@ from branchworker.admission.cancellation import Cancellation
 from branchworker.admission.endpoint import Endpoint
 from branchworker.admission.environment import git_environment
 from branchworker.admission.failures import GitError
-from branchworker.admission.hosts import Health
 from branchworker.admission.process import run_process
 from branchworker.admission.result import GitResult
 from branchworker.admission.ssh import SshCommands
@@ -52,19 +51,13 @@ def run_git(
     if isinstance(args, str) or any("\0" in str(argument) for argument in args):
         raise InvalidInput("Git's arguments must be a list of strings without NUL characters")
     cancellation = cancel or Cancellation()
-    ticket = Ticket(
-        WorkClass(work),
-        cancellation,
-        host=endpoint.host if endpoint else None,
-        host_is_local=endpoint is not None and endpoint.is_local,
-    )
     run = functools.partial(
         run_process,
         cwd=cwd,
         budget=budget or (_NETWORK_BUDGET if endpoint else _LOCAL_BUDGET),
         cancellation=cancellation,
     )
-    with shared_admission().slot(ticket) as slot:
+    with shared_admission().slot(Ticket(WorkClass(work), cancellation)):
         # Read after the wait, in which a token may have been replaced.
         credentials = endpoint.credential_config() if endpoint else []
         environment = git_environment([*(config or {}).items(), *credentials], env or {})
@@ -76,14 +69,7 @@ def run_git(
             ssh = _ssh_commands.batch_command(args, cwd, environment, endpoint.ssh_key, ask_git)
             if ssh is not None:
                 environment["GIT_SSH_COMMAND"] = ssh
-        try:
-            result = run(args, environment=environment, stdin=stdin)
-        except GitError as error:
-            slot.health = Health.FAILING if error.host_is_failing else None
-            raise
-        if endpoint:
-            failing = result.returncode != 0 and result.error().host_is_failing
-            slot.health = Health.FAILING if failing else Health.HEALTHY
+        result = run(args, environment=environment, stdin=stdin)
         if endpoint and result.returncode != 0:
             _ssh_commands.forget()  # The user may be about to put the setting right.
     if check and result.returncode != 0:

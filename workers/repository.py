@@ -11,6 +11,7 @@ from pygit2.enums import RepositoryOpenFlag
 
 from branchworker.admission import Budget, Cancellation, Endpoint, GitResult, WorkClass, run_git
 from branchworker.events.text import to_text
+from branchworker.workers.network import network
 
 READ_ERRORS = (pygit2.GitError, KeyError, OSError, ValueError)
 """What pygit2 raises for a repository that is missing, incomplete or corrupt."""
@@ -57,18 +58,26 @@ class Repository:
         budget: Budget | None = None,
         check: bool = True,
     ) -> GitResult:
-        return run_git(
-            args,
-            work=work,
-            cwd=self.work_tree or self.git_dir.parent,
-            config={**self._config, **(config or {})},
-            env={**self._env, **(env or {})},
-            stdin=stdin,
-            endpoint=endpoint,
-            budget=budget,
-            cancel=self.cancel,
-            check=check,
-        )
+        """With an `endpoint`, it may run more than once, so `stdin` must be bytes."""
+
+        def run(budget: Budget | None) -> GitResult:
+            return run_git(
+                args,
+                work=work,
+                cwd=self.work_tree or self.git_dir.parent,
+                config={**self._config, **(config or {})},
+                env={**self._env, **(env or {})},
+                stdin=stdin,
+                endpoint=endpoint,
+                budget=budget,
+                cancel=self.cancel,
+                check=check,
+            )
+
+        if endpoint is None:
+            return run(budget)
+        pushes = args[0] == "push"
+        return network.run(run, endpoint, work, pushes=pushes, budget=budget, cancel=self.cancel)
 
     def settings(self, work: WorkClass) -> dict[str, str]:
         """Git's whole configuration as it applies here. Section and key names are lower case."""

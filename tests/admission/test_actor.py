@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import threading
-from contextlib import suppress
 
 import pytest
 
@@ -85,24 +84,32 @@ def test_the_budget_starts_at_admission(fill_every_slot, pool, cancel):
     assert poll.result().returncode == 0
 
 
-@pytest.mark.parametrize("was_healthy", [False, True])
-def test_thirty_repositories_on_a_hung_host_leave_another_served(
-    http_server, http_remote, remote, pool, cancel, was_healthy
+def test_one_host_gets_every_slot_and_its_classes_take_turns(
+    http_server, http_remote, pool, cancel
 ):
-    def list_refs(url):
-        endpoint = Endpoint.parse(url)
-        return run_git(["ls-remote", url], work=INTERACTIVE, endpoint=endpoint, cancel=cancel)
+    endpoint = Endpoint.parse(http_remote.url)
 
-    if not was_healthy:
-        http_server.fail(503)
-    with suppress(GitError):
-        list_refs(http_remote.url)
+    def list_refs(work, cancel):
+        pool.submit(
+            run_git, ["ls-remote", endpoint.url], work=work, endpoint=endpoint, cancel=cancel
+        )
+
     http_server.stall()
-    for number in range(30):
-        pool.submit(list_refs, f"{http_server.url}/{number}.git")
-    wait_until(lambda: snapshot().in_flight + snapshot().waiters == 30)
-    assert snapshot().in_flight == (6 if was_healthy else 1)
-    assert pool.submit(list_refs, remote.url).result(timeout=20).returncode == 0
+    running = [Cancellation() for _ in range(12)]
+    for own in running:
+        list_refs(BACKGROUND, own)
+    try:
+        http_server.wait_for_stalled(12)
+        for work in [BACKGROUND] * 20 + [INTERACTIVE] * 20 + [LIFECYCLE]:
+            list_refs(work, cancel)
+        wait_until(lambda: snapshot().waiters == 41)
+        for own in running[:3]:
+            own.cancel()
+        wait_until(lambda: snapshot().waiters == 38)
+        assert [it.in_flight for it in snapshot().classes.values()] == [1, 1, 10]
+    finally:
+        for own in running:
+            own.cancel()
 
 
 def test_every_call_names_its_class():

@@ -47,10 +47,6 @@ def failure(call, *args, **options) -> GitError:
     return caught.value
 
 
-def failing_hosts() -> set[str]:
-    return {host.host for host in snapshot().hosts if host.health == "failing"}
-
-
 def use_helper(password: str) -> None:
     helper = f"!f() {{ echo username=ada; echo password={password}; }}; f"
     git("config", "--global", "credential.helper", helper)
@@ -169,15 +165,13 @@ def test_a_token_does_not_follow_a_redirect(push, http_server, http_remote, tmp_
 def test_http_statuses(
     push, http_server, http_remote, status, kind, remedy, host_is_failing, pushes_only
 ):
-    host = Endpoint.parse(http_remote.url).host
     http_server.fail(status, pushes_only=pushes_only)
     error = failure(push, http_remote.url)
     assert error.kind is kind
     assert remedy in error.remedy
-    assert (host in failing_hosts()) is host_is_failing
+    assert error.host_is_failing is host_is_failing
     http_server.heal()
     push(http_remote.url)
-    assert host not in failing_hosts()
 
 
 @pytest.mark.parametrize("scheme", ["http", "git"])
@@ -194,7 +188,6 @@ def test_a_missing_local_remote_says_so(push, tmp_path):
 def test_a_silent_server_times_out(push, http_server, http_remote):
     http_server.stall()
     assert failure(push, http_remote.url, budget=Budget(idle=0.2)).kind is Failure.TIMEOUT
-    assert Endpoint.parse(http_remote.url).host in failing_hosts()
 
 
 def test_a_network_failure_does_not_tell_whether_the_push_landed(

@@ -201,7 +201,9 @@ class Mirror(Repository):
     ) -> dict[str, str | None]:
         with self.in_use() as mirror:
             self.upkeep.prepare(mirror.git_dir)
-            with private_git_dir(mirror, mirror.has(known or recent_tips(mirror.git_dir))) as own:
+            if not (recent := recent_tips(mirror.git_dir)) and not known:
+                work = WorkClass.LIFECYCLE  # the first fetch is part of setting the mirror up
+            with private_git_dir(mirror, mirror.has(known or recent)) as own:
                 result = self._fetch(own, endpoint, [_refspec(it) for it in refs], [option], work)
                 # A shallow fetch that matches nothing exits with 1, and has nothing to say.
                 if result.returncode and re.search("^(fatal|error)", result.stderr, re.MULTILINE):
