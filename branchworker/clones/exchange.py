@@ -9,7 +9,7 @@ from branchworker.clones import amending, folding, replay, undoing, untracking
 from branchworker.clones.clone import FETCH
 from branchworker.clones.conflicts import note_displaced, remember_copies, report_conflicts
 from branchworker.clones.hooks import HookRefused
-from branchworker.clones.ledger import OUR_MOVE, Ledger, Overtaken
+from branchworker.clones.ledger import OUR_MOVE, STASH_WARNING, Ledger, Overtaken
 from branchworker.clones.recorder import build_on, builder_for
 from branchworker.clones.replay import Standing
 from branchworker.clones.routing import Upstream
@@ -26,7 +26,6 @@ from branchworker.workers.publishing.publication import MOST_RACES
 from branchworker.workers.publishing.push import Update, push
 from branchworker.workers.submissions import Policy
 
-_STASH = "refs/stash"
 _RECURSION = {"push.recursesubmodules", "submodule.recurse"}
 _UNPUSHED_SUBMODULE = re.compile(r"not be found on any remote:\s+(.+)")
 
@@ -236,7 +235,7 @@ class Exchange:
             report_conflicts(ledger, self._policy, verdicts.values())
             if state.withdrawn and old is not None:
                 self._back_up(old)
-            attempt, stash = Attempt(head, old, []), self._clone.tip(_STASH)
+            attempt = Attempt(head, old, [])
             ledger.move(attempt, "pull", work, behind=pull.behind, released=pull.untracked)
             if names := listed([to_text(path) for path in sorted(pull.untracked)]):
                 ledger.tell(f"The remote now ignores {names}: kept here, and no longer synced")
@@ -244,17 +243,11 @@ class Exchange:
             self._rename(renamed | {was: verdict.commit for was, verdict in verdicts.items()})
             self._work_tree.update(work)
             if pull.changed:
-                self._warn_of_stash(stash)
+                command = self._clone.commands.search()
+                if ledger.has_new_stash() or (command and command.name == "stash"):
+                    ledger.tell(STASH_WARNING)
                 self._notify(Pulled(*self._origin, self.tip, pull.changed, pull.deleted))
             return head, self._standing(head)
-
-    def _warn_of_stash(self, before: str | None) -> None:
-        command = self._clone.commands.search()
-        if (command and command.name == "stash") or self._clone.tip(_STASH) != before:
-            self._ledger.tell(
-                "Your `git stash` ran while a pull was updating the files, so popping it may undo"
-                " that pull; check `git stash show --patch` first"
-            )
 
     def _folded_away(self, tip: str, unpublished: list[str]) -> dict[str, str | None]:
         """The local commits that an earlier fold stands for, each with the folded commit."""

@@ -37,6 +37,10 @@ from branchworker.workers.journal.pending import StoredEdit
 from branchworker.workers.repository import contains
 
 OUR_MOVE = "branchworker:"  # how our entries in a reflog start
+STASH_WARNING = (
+    "Your `git stash` took files that still lacked a pulled change, so popping it may undo that"
+    " change; check `git stash show --patch` first, or `git diff` after"
+)
 _LOCK_PATIENCE = 3.0
 _LOCK_WORTH_A_MESSAGE = 10.0
 _MARKERS = re.compile(rb"^<{7} .*?^={7}\r?$.*?^>{7} ", re.MULTILINE | re.DOTALL)
@@ -67,6 +71,7 @@ class Ledger:
         self.dropped: frozenset[bytes] = frozenset()  # from the index, by the user
         self.frozen: Mapping[bytes, str] = {}  # marked in the index, by the user
         self._stamp_checked = b""  # of the index, for markers
+        self._stash = clone.tip("refs/stash")
         self._lock = threading.RLock()
         with self.journal.read() as db:
             self.head = baseline.clone_head(db, folder)
@@ -90,6 +95,8 @@ class Ledger:
             if facts.stamp != self._stamp_checked:
                 self._check_for_markers(facts)
                 self._stamp_checked = facts.stamp
+                if self.has_new_stash() and self.lagging():
+                    self.tell(STASH_WARNING)
                 self.suggestions |= facts.dropped - self.dropped
                 self.dropped = facts.dropped
             self.frozen = facts.frozen
@@ -110,6 +117,12 @@ class Ledger:
         self._check_not_suspended()
         if self.clone.tip(self.ref) != self.head:
             raise Overtaken("a Git command is changing the clone", passing=True)
+
+    def has_new_stash(self) -> bool:
+        """Since this was last asked."""
+        has_any = os.path.exists(f"{self.clone.common_dir}/logs/refs/stash")
+        before, self._stash = self._stash, self.clone.tip("refs/stash") if has_any else None
+        return self._stash not in (None, before)
 
     def check_alone(self) -> None:
         """No command of the user's may be halfway when the branch moves."""

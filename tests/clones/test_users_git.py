@@ -187,6 +187,15 @@ def test_a_stash_in_the_middle_of_a_pull_is_pointed_out(user, remote, monkeypatc
     assert user.said("popping it may undo") and user.read("a.md") == changed(1)
 
 
+def test_so_is_a_stash_of_a_file_that_lags(user, remote):
+    user.write("a.md", changed(1))
+    remote.commit({"a.md": changed(20)})
+    user.pull()
+    user.git("stash")
+    user.sync()
+    assert user.said("popping it may undo")
+
+
 def test_a_new_file_is_never_staged_as_deleted(user, monkeypatch):
     run, staged = Clone.git, []
 
