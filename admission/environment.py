@@ -46,6 +46,7 @@ _ALWAYS = {
     "SSH_ASKPASS_REQUIRE": "never",
     "GCM_INTERACTIVE": "Never",
     "GCM_GUI_PROMPT": "0",
+    "GPG_TTY": os.devnull,
     # Failures are classified by their English messages.
     "LC_ALL": "C",
     # A status must not take index.lock from the user's own commands.
@@ -54,6 +55,19 @@ _ALWAYS = {
     "MALLOC_TOP_PAD_": str(16 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
 }
+
+_QUIET_GPG = ("gpg.openpgp.program", os.path.join(os.path.dirname(__file__), "quiet-gpg"))
+
+# After a 401, even a passing one, Git tells every helper to erase the credential. This one takes
+# their place, and passes on all but that to a Git that sees only the settings before it. The
+# outer Git says for itself that nobody had a credential.
+_KEEPING_HELPER = """!f() {{
+export GIT_CONFIG_COUNT={count}
+case $1 in
+get) {{ git credential fill 2>&1 >&3 | grep -v 'terminal prompts disabled$' >&2; }} 3>&1 ;;
+store) git credential approve ;;
+esac
+}}; f"""
 
 # Automatic upkeep detaches, and so would run outside the cap.
 _ALWAYS_CONFIG = (("gc.auto", "0"), ("maintenance.auto", "false"))
@@ -70,7 +84,13 @@ def git_environment(
     environment.update(overrides)
     inherited = environment.get("GIT_CONFIG_COUNT", "")
     count = int(inherited) if inherited.isdecimal() else 0
-    for key, value in (*_ALWAYS_CONFIG, *config):
+    settings = [*_ALWAYS_CONFIG, *config, _QUIET_GPG]
+    settings += [
+        ("credential.helper", ""),
+        ("credential.helper", _KEEPING_HELPER.format(count=count + len(settings))),
+        ("credential.useHttpPath", "true"),  # the inner Git needs it to choose the helpers
+    ]
+    for key, value in settings:
         environment[f"GIT_CONFIG_KEY_{count}"] = key
         environment[f"GIT_CONFIG_VALUE_{count}"] = value
         count += 1

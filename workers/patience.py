@@ -7,8 +7,8 @@ few commands therefore get a long budget:
 - A repository that has outlasted a budget waits for a longer one, until it answers.
 - Each class asks admission for as many commands as there are slots. That keeps every slot busy
   and every class in the rotation, and keeps a dead host's backlog out of the queue.
-- For a while after a new stall, hosts that stalled or have never answered share a quarter of the cap
-  for their short tries. The newest goes first, as the older ones came with those that hang.
+- For a while after a new stall, hosts that stalled or have never answered share a quarter of the
+  cap for their short tries. The newest goes first, as the older ones came with those that hang.
 """
 
 import math
