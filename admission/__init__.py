@@ -3,7 +3,7 @@
 from branchworker.admission.actor import capacity, snapshot
 from branchworker.admission.cancellation import AdmissionCancelled, Cancellation
 from branchworker.admission.endpoint import Endpoint
-from branchworker.admission.failures import Failure, GitError
+from branchworker.admission.failures import Blame, Failure, GitError, diagnose
 from branchworker.admission.ledger import ClassSnapshot, Snapshot
 from branchworker.admission.parallel import Threads, fan_out
 from branchworker.admission.redaction import redact
@@ -13,6 +13,7 @@ from branchworker.admission.work import Budget, WorkClass
 
 __all__ = [
     "AdmissionCancelled",
+    "Blame",
     "Budget",
     "Cancellation",
     "ClassSnapshot",
@@ -24,6 +25,7 @@ __all__ = [
     "Threads",
     "WorkClass",
     "capacity",
+    "diagnose",
     "fan_out",
     "redact",
     "require_git",

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
 from branchworker.admission.redaction import redact
 from branchworker.events.errors import BranchworkerError
@@ -15,6 +15,13 @@ class Failure(StrEnum):
     MOVED = "moved"
     REFUSED = "refused"
     OTHER = "other"
+
+
+class Blame(Enum):
+    """What a known wording says that a refusal is about."""
+
+    CONTENT = auto()  # something that the push holds
+    REMOTE = auto()  # any push would be refused
 
 
 _CAUSES = {
@@ -41,13 +48,91 @@ class _Symptom:
     kind: Failure
     remedy: str | None = None
     host_answered: bool = False
+    blame: Blame | None = None
 
 
 _HTTP = r"(?:returned error: |HTTP )"
 
+_SEND_LESS = "Send less at once, or raise the size limit of the server or its proxy."
+
+
+def _refusal(pattern: str, blame: Blame | None, remedy: str) -> _Symptom:
+    return _Symptom(pattern, Failure.REFUSED, remedy, blame=blame)
+
+
+# What hosts say of a push. fixtures/verdicts.py has the messages in full.
+_VERDICTS = (
+    _Symptom(
+        r"fatal error in commit_refs|push operation timed out|gitea: internal server error"
+        r"|\[remote rejected\].*\(internal server error|repository is temporarily read-only",
+        Failure.NETWORK,
+        "The server is in trouble: try again later.",
+        host_answered=True,
+    ),
+    _Symptom(r"\bTF401028\b", Failure.MOVED),
+    _refusal(
+        r"would cause it to exceed the size limit|would exceed storage limits|over its data quota"
+        r"|repository (has exceeded its|is over the) size limit",
+        Blame.REMOTE,
+        "The repository's storage quota is full: free some space there, or raise the quota.",
+    ),
+    _refusal(
+        r"repository was archived|an archived project|repo(sitory)?:? (\S+ )?is archived",
+        Blame.REMOTE,
+        "The repository is archived: unarchive it, or publish to another.",
+    ),
+    _refusal(
+        r"\bGH001\b|exceeds GitHub's file size limit",
+        Blame.CONTENT,
+        "Track the file with Git LFS, or leave it out.",
+    ),
+    _refusal(
+        r"push cannot contain secrets|\bGH009\b",
+        Blame.CONTENT,
+        "Take the secret out of the file, or allow it at the address that the host gives.",
+    ),
+    _refusal(
+        r"is protected from changing file|to create or update workflow|\bVS403729\b",
+        Blame.CONTENT,
+        "Leave that path out, or ask the repository's owner to allow it.",
+    ),
+    _refusal(
+        r"cannot update locked files",
+        Blame.CONTENT,
+        "Ask whoever holds the Git LFS lock to release it.",
+    ),
+    _refusal(
+        r"^ *\[[0-9a-f]{64}\] .*: \[4(13|22)\]|client error.*/[0-9a-f]{64}\b.* HTTP 4(13|22)",
+        Blame.CONTENT,
+        "The LFS server does not take this file: leave it out, or raise the size limit there.",
+    ),
+    _refusal(
+        r"must have verified signatures|protected from unverified commit",
+        Blame.REMOTE,
+        "Sign commits with a key that the host knows.",
+    ),
+    _refusal(
+        r"invalid (author|committer)\)",
+        None,
+        "Commit with an email address that the host knows for this account.",
+    ),
+    _refusal(
+        r"commit message does not follow the pattern|missing Change-Id in",
+        None,
+        "Give commits a message that the host's rule allows.",
+    ),
+    _refusal(
+        r"\bGH006\b|\bTF402455\b|changes must be made through a pull request|prohibited by gerrit"
+        r"|not allowed to push (code )?to protected branch|permission denied to update branch",
+        Blame.REMOTE,
+        "The branch is protected: publish to another branch, or let this account push to it.",
+    ),
+)
+
 # The first match decides. A verdict on a ref comes before the transport's complaints, because a
 # hook may say anything, "permission denied" included.
 _SYMPTOMS = (
+    *_VERDICTS,
     _Symptom(r"\[remote rejected\].*hook declined", Failure.REFUSED),
     _Symptom(
         r"no space left on device|disk quota exceeded|out of diskspace",
@@ -55,28 +140,63 @@ _SYMPTOMS = (
         "Free some disk space, here or on the remote.",
     ),
     _Symptom(
-        r"unable to create temporary object directory|insufficient permission for adding",
+        r"unable to create temporary object directory|insufficient permission for adding"
+        r"|\.lock': (permission denied|read-only file system)",
         Failure.OTHER,
         "Make the repository writable for this user.",
     ),
+    _refusal(
+        r"' exists; cannot create '|\(refname conflict\)|cannot process '.*' at the same time",
+        Blame.REMOTE,
+        "Git cannot keep a branch a/b beside a branch a: use another name, or delete the other.",
+    ),
     _Symptom(
-        r"\[rejected\].*\((stale info|fetch first|non-fast-forward|remote ref updated)"
+        r"\[(remote )?rejected\].*\((stale info|fetch first|non-fast.forward|remote ref updated"
+        r"|failed to (update ref|lock)|cannot lock ref)"
         r"|cannot lock ref .*(but expected|reference already exists|unable to resolve reference"
         r"|\.lock': File exists)"
         r"|\((incorrect old value provided|reference already exists|reference does not exist)\)",
         Failure.MOVED,
     ),
-    _Symptom(
+    _refusal(
         r"branch is currently checked out",
-        Failure.REFUSED,
+        Blame.REMOTE,
         "Publish to a bare repository, or to a branch that is not checked out there.",
+    ),
+    _refusal(_HTTP + r"413\b|exceeds maximum allowed size", Blame.CONTENT, _SEND_LESS),
+    _refusal(r"fsck error", Blame.CONTENT, "Leave out what the remote's fsck objects to."),
+    # Neither says anything about a write: the pack was damaged, or the remote could not store it.
+    _Symptom(
+        r"\((unpacker error|missing necessary objects|unable to migrate objects)", Failure.OTHER
     ),
     _Symptom(r"\[remote rejected\]", Failure.REFUSED),
     _Symptom(
-        _HTTP + "413|pack exceeds maximum allowed size",
-        Failure.REFUSED,
-        "Send less at once, or raise the size limit of the server or its proxy.",
+        r"does not support --signed push",
+        Failure.OTHER,
+        "The server takes no signed pushes: set push.gpgSign to if-asked.",
     ),
+    _Symptom(
+        r"does not support push options",
+        Failure.OTHER,
+        "The server takes no push options: unset push.pushOption.",
+    ),
+    _Symptom(
+        r"does not support this repository's hash algorithm|mismatched algorithms",
+        Failure.OTHER,
+        "The remote uses SHA-256, which is not supported: create it with --object-format=sha1.",
+    ),
+    _Symptom(
+        r"enforced SAML SSO",
+        Failure.AUTHENTICATION,
+        "Authorize the key or token for the organization's single sign-on.",
+    ),
+    _Symptom(
+        r"has been marked as read only|deploy key does not have write access|\bTF401027\b"
+        r"|not allowed to (push|upload) code|write access to repository not granted",
+        Failure.AUTHENTICATION,
+        "The key or token may only read: give it write access to the repository.",
+    ),
+    _Symptom(r"ssh key has expired", Failure.AUTHENTICATION, "Add a new ssh key to the account."),
     _Symptom(
         r"host identification has changed",
         Failure.AUTHENTICATION,
@@ -94,7 +214,7 @@ _SYMPTOMS = (
     ),
     _Symptom(
         r"could not read (username|password)|authentication failed|access denied"
-        rf"|permission to .* denied|{_HTTP}40[13]",
+        rf"|permission to .* denied|{_HTTP}40[13]|authorization error|credentials for .* not found",
         Failure.AUTHENTICATION,
     ),
     _Symptom(
@@ -116,9 +236,9 @@ _SYMPTOMS = (
     ),
     _Symptom(_HTTP + r"5\d\d", Failure.NETWORK, "The server is in trouble: try again later."),
     _Symptom(
-        r"ssl certificate|certificate verif|certificate subject name",
+        r"ssl certificate|certificate verif|certificate subject name|x509: ",
         Failure.NETWORK,
-        "Check the server's certificate, or name its authority in GIT_SSL_CAINFO.",
+        "Check the server's certificate, or name its authority in Git's http.sslCAInfo.",
     ),
     _Symptom(
         r"unable to access '\w+://|could not resolve|unable to (connect|look up)|rpc failed"
@@ -158,6 +278,10 @@ class GitError(BranchworkerError):
         answered = self._symptom is not None and self._symptom.host_answered
         return self.kind in (Failure.NETWORK, Failure.TIMEOUT) and not answered
 
+    @property
+    def blame(self) -> Blame | None:
+        return self._symptom.blame if self._symptom else None
+
     def __str__(self) -> str:
         detail = "; ".join(line.rstrip(".") for line in self.detail.splitlines())
         return f"{_CAUSES[self.kind]}: {detail}. {self.remedy}"
@@ -177,6 +301,6 @@ def diagnose(report: str, stderr: str, returncode: int) -> GitError:
 
 def _first_symptom(text: str, kind: Failure | None = None) -> _Symptom | None:
     for symptom in _SYMPTOMS:
-        if kind in (None, symptom.kind) and re.search(symptom.pattern, text, re.IGNORECASE):
+        if kind in (None, symptom.kind) and re.search(symptom.pattern, text, re.I | re.M):
             return symptom
     return None

@@ -11,6 +11,7 @@ from branchworker.admission.endpoint import Endpoint
 from branchworker.admission.environment import git_environment
 from branchworker.admission.failures import GitError
 from branchworker.admission.process import run_process
+from branchworker.admission.redirects import is_unfollowed_redirect, with_new_url
 from branchworker.admission.result import GitResult
 from branchworker.admission.ssh import SshCommands
 from branchworker.admission.ticket import Ticket
@@ -70,6 +71,8 @@ def run_git(
             if ssh is not None:
                 environment["GIT_SSH_COMMAND"] = ssh
         result = run(args, environment=environment, stdin=stdin)
+        if endpoint and is_unfollowed_redirect(result):
+            result = with_new_url(result, endpoint, environment, run)
         if endpoint and result.returncode != 0:
             _ssh_commands.forget()  # The user may be about to put the setting right.
     if check and result.returncode != 0:

@@ -126,7 +126,8 @@ def test_two_folders_do_not_share_a_local_history_but_a_moved_one_keeps_it(notes
 
 
 def test_a_refusal_is_listed_until_the_file_is_fixed(notes, remote):
-    remote.hook("pre-receive", 'read o n r; ! git grep -q SECRET "$n" || { echo secret; exit 1; }')
+    verdict = "{ echo 'file key is secret'; exit 1; }"
+    remote.hook("pre-receive", f'read o n r; ! git grep -q SECRET "$n" || {verdict}')
     write(notes, {"key": "SECRET"})
     assert "Refused write 1, key" in sync(notes, "--remote", remote.url, exits=1)
     assert "key: " in cli.run("refused", notes).stdout

@@ -45,7 +45,7 @@ def test_a_change_by_another_is_merged_with_every_later_edit(site):
 def test_a_folder_converges_once_refused_files_are_fixed_or_removed(site):
     site.remote.hook(
         "pre-receive",
-        'read old new ref; if git grep -q SECRET "$new"; then echo "secret found"; exit 1; fi',
+        'read old new ref; if git grep -l SECRET "$new"; then echo "secret found"; exit 1; fi',
     )
     site.write({"old.md": "fine"})
     site.start()

@@ -129,8 +129,8 @@ def test_commands_against_a_service_running_and_stopped(serve, remote, tmp_path)
     assert command("flush", *by_state).output == "Everything is published\n"
     assert set(remote.files()) == {"docs/a.md", "docs/b.md"}
 
-    remote.hook("pre-receive", "echo 'file is too large' >&2; exit 1")
     for name in "xyz":
+        remote.hook("pre-receive", f"echo 'other/{name} is too large' >&2; exit 1")
         served.admin.put(f"/targets/other/files/{name}?wait=true", content=name)
     x, y, z = (it["id"] for it in json.loads(command("refused", *by_config, "--json").output))
     with_refusals = command("flush", *by_config)

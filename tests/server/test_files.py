@@ -136,8 +136,8 @@ def test_json_as_windows_saves_it(serve, remote, encoding):
 
 def test_a_refused_write_can_be_listed_retried_and_discarded(serve, remote):
     site = serve().tenant("site")
-    remote.hook("pre-receive", "echo 'file is too large' >&2; exit 1")
     for name in "ab":
+        remote.hook("pre-receive", f"echo 'docs/{name}: file is too large' >&2; exit 1")
         refused = site.put(f"{SITE}/files/{name}", content=name, params=WAIT)
         assert refused.status_code == 422
         assert "file is too large" in refused.json()["reason"]

@@ -1,10 +1,13 @@
 """Bad writes are set aside; in an outage, good ones keep their place."""
 
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from branchworker import Delete, GitTarget, NotFound, NotPublished, Write
+from branchworker.admission import Failure, GitError
 from branchworker.events.edits import FILE
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.publishing.refusals import RefusalSearch
@@ -17,13 +20,12 @@ OUTAGES = [
     "Your push exceeds the repository size limit",
     "frozen for the release, see 0-0.md",
     "could not scan {path} for secrets",
+    "push protection says no",
+    "file too large",
+    "RPC failed; HTTP 413",
 ]
-AMBIGUOUS = ["push protection says no", "rejected {path}"]
+AMBIGUOUS = ["rejected {path}"]
 REASONS = ["", "file too large", "{path} holds a secret", "no {path}", "bad permission bits"]
-
-
-class Refused(Exception):
-    pass
 
 
 def windows(sizes):
@@ -46,11 +48,11 @@ def attempt(writes, failures, is_bad, words):
             pushes += bool(sent)
             assert pushes < 1000
             if bad := [path for path in sent if is_bad(path)]:
-                search.refused(Refused(), words.format(path=bad[0].decode()))
+                search.refused(GitError(Failure.REFUSED, words.format(path=bad[0].decode())))
             elif sent or search.may_settle_without_commit():
                 settled += chosen
                 search.landed(with_commit=bool(sent))
-    except Refused:
+    except GitError:
         pass
     return settled, pushes
 
@@ -120,7 +122,7 @@ def test_one_tenants_bad_file_does_not_block_the_branch(service, remote, listen,
 
 
 def test_a_refused_write_outlasts_a_restart_and_is_retried_once(site, start, remote, publish):
-    refuse_content(remote, "file too large")
+    refuse_content(remote, "$path is too large")
     edits = [Write("a.md", "BAD"), Write("b.md", "b", author=BO)]
     assert publish(site.atomic(edits, author=ADA, message="Import")).status == "refused"
     assert remote.tip() is None
@@ -135,7 +137,7 @@ def test_a_refused_write_outlasts_a_restart_and_is_retried_once(site, start, rem
 
 
 def test_a_retry_publishes_no_draft_that_was_overwritten(site, service, remote, publish):
-    refuse_content(remote, "a secret")
+    refuse_content(remote, "$path holds a secret")
     publish(site.submit([Write("a.md", "password"), Write("a.md", "BAD")]))
     remote.hook("pre-receive", None)
     assert publish(service.retry_refused(service.refused()[0].id)).conflicts == ()
@@ -143,7 +145,7 @@ def test_a_retry_publishes_no_draft_that_was_overwritten(site, service, remote, 
 
 
 def test_a_retry_does_not_undo_what_came_since(site, service, remote, publish):
-    refuse_content(remote, "a secret")
+    refuse_content(remote, "$path holds a secret")
     publish(site.write("a.md", "BAD"))
     publish(site.write("a.md", "newer"))
     remote.hook("pre-receive", None)
@@ -154,7 +156,7 @@ def test_a_retry_does_not_undo_what_came_since(site, service, remote, publish):
 
 
 def test_discard(site, service, remote, publish):
-    refuse_content(remote, "a secret")
+    refuse_content(remote, "$path holds a secret")
     publish(site.write("a.md", "BAD"))
     [kept] = service.refused()
     service.discard_refused(kept.id)
@@ -185,11 +187,15 @@ def test_a_resync_brings_a_file_that_a_refused_write_would_have(site, service, r
 @pytest.mark.parametrize("snapshot", [{"a.md": b"new"}, {}])
 def test_a_retried_resync_prunes_what_it_would_have(site, service, remote, publish, snapshot):
     publish(site.resync({"old.md": "1", "edited.md": "1"}))
-    remote.hook("pre-receive", "echo file too large; exit 1")
-    assert publish(site.resync(snapshot, prune=True, author=ADA)).status == "refused"
+    remote.hook("pre-receive", "read old new ref; git cat-file -e $new:old.md 2>/dev/null")
+    resync = site.resync(snapshot, prune=True, author=ADA)
+    publish(site.write("later.md", "0", author=BO))
+    assert resync.outcome.status == "refused"
     [kept] = service.refused()
     assert sorted(kept.paths) == [*snapshot, "edited.md", "old.md"]
-    assert publish(service.retry_refused(kept.id)).status == "refused"
+    retry = service.retry_refused(kept.id)
+    publish(site.write("later.md", "1", author=BO))
+    assert retry.outcome.status == "refused"
     remote.hook("pre-receive", None)
     remote.commit({"edited.md": "2", "later.md": "2"})
     outcome = publish(service.retry_refused(service.refused()[0].id))
@@ -207,3 +213,32 @@ def test_an_outage_that_speaks_of_secrets_keeps_the_order(site, service, remote)
     service.flush()
     assert service.refused() == []
     assert [it.paths for it in remote.log()] == [("0.md",), ("1.md",), ("2.md",)]
+
+
+def test_an_outage_that_begins_within_a_search_sets_nothing_aside():
+    settled, _ = attempt(windows([1, 1]), 0, lambda path: path != b"0-0.md", "")
+    assert settled == [(b"0-0.md", False)]
+
+
+def test_an_unknown_verdict_shows_the_write_and_the_way_out(site, service, remote, publish):
+    refuse_content(remote, "computer says no")
+    site.write("bad.md", "BAD")
+    with pytest.raises(NotPublished):
+        service.flush()
+    [status] = service.status()
+    assert (status.state, service.refused()) == ("failing", [])
+    for part in ("computer says no", "bad.md", "pending --discard"):
+        assert part in status.last_error
+    service.discard_pending("site")
+    assert publish(site.write("good.md", "fine")).status == "committed"
+    assert remote.files() == {"good.md": b"fine"}
+
+
+def test_a_write_past_the_pack_limit_waits_until_a_later_one_is_taken(site, service, remote):
+    remote.git("config", "receive.maxInputSize", "2000")
+    big = site.write("big.bin", random.Random(0).randbytes(10_000), author=ADA)
+    with pytest.raises(NotPublished, match=r"size limit.*big\.bin"):
+        service.flush()
+    site.write("small.md", "fine", author=BO)
+    service.flush()
+    assert (big.outcome.status, remote.files()) == ("refused", {"small.md": b"fine"})

@@ -205,10 +205,7 @@ class Mirror(Repository):
                 work = WorkClass.LIFECYCLE  # the first fetch is part of setting the mirror up
             with private_git_dir(mirror, mirror.has(known or recent)) as own:
                 result = self._fetch(own, endpoint, [_refspec(it) for it in refs], [option], work)
-                # A shallow fetch that matches nothing exits with 1, and has nothing to say.
-                if result.returncode and re.search("^(fatal|error)", result.stderr, re.MULTILINE):
-                    raise result.error()
-                if result.returncode not in (0, 1):
+                if not _fetched_or_found_nothing(result):
                     raise result.error()
                 tips = {ref: _fetched_tip(own, ref) for ref in refs}
             remember_tips(mirror.git_dir, filter(None, tips.values()))
@@ -261,6 +258,14 @@ class Mirror(Repository):
 
 def _addressed(endpoint: Endpoint) -> dict[str, str]:
     return {f"remote.{_REMOTE}.url": endpoint.url}
+
+
+def _fetched_or_found_nothing(result: GitResult) -> bool:
+    """A shallow fetch that matches nothing exits with 1 in silence, or under protocol v0 dies."""
+    complaints = re.findall("^(?:fatal|error).*", result.stderr, re.MULTILINE)
+    if complaints[:1] == ["fatal: no matching remote head"]:
+        return True
+    return result.returncode == 0 or (result.returncode == 1 and not complaints)
 
 
 def _tracking(ref: str) -> str:

@@ -153,7 +153,7 @@ class Publication:
         self.note_refusal(attempt)
         self.position.troublesome = True
         self.company = self
-        self.search.refused(error, error.detail)
+        self.search.refused(error)
 
     def note_answer(self, attempt: Attempt) -> None:
         """It stays open all the same, since curl may have sent it twice."""

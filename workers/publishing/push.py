@@ -4,16 +4,18 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from branchworker.admission import Budget, Endpoint, Failure, GitError, GitResult, WorkClass
+from branchworker.admission import (
+    Budget,
+    Endpoint,
+    Failure,
+    GitError,
+    GitResult,
+    WorkClass,
+    diagnose,
+)
 from branchworker.workers.repository import Repository
 
-# The lease held when the refs were listed, and was lost before the remote could lock the branch.
-_LOST_RACE = re.compile(
-    r"stale info|fetch first|non-fast-forward|failed to (update ref|lock)|cannot lock ref"
-    r"|incorrect old value|reference (already exists|does not exist)"
-)
-_TOO_LARGE = re.compile(r"HTTP 413|error: 413|exceeds maximum allowed size|fsck error")
-# Neither says anything about a write: the pack was damaged, or the remote could not store it.
+# Said of every branch in the push, when the trouble is with the pack.
 _NOT_STORED = re.compile(rb"\((unpacker error|missing necessary objects|unable to migrate objects)")
 _REMOTE_SAYS = re.compile(r"^remote: *(.*\w.*?) *$", re.MULTILINE)
 _PORCELAIN = re.compile(r".\t|To \S|Done$|Uploading LFS objects:")
@@ -56,8 +58,9 @@ def push(
         check=False,
     )
     reported = _reported(result)
-    not_stored = None if _TOO_LARGE.search(result.stderr) else _NOT_STORED.search(result.stdout)
-    if not not_stored and all(update.branch in reported for update in updates):
+    if not _NOT_STORED.search(result.stdout) and all(
+        update.branch in reported for update in updates
+    ):
         return reported
     moved = {name: it for name, it in reported.items() if it and it.kind is Failure.MOVED}
     if moved and (rest := [update for update in updates if update.branch not in moved]):
@@ -66,16 +69,16 @@ def push(
             repository, remote_name, endpoint, rest, work,
             options=options, config=config, env=env, budget=budget,
         )  # fmt: skip
-    raise _failure(result, not_stored is not None)
+    raise failure_of(result)
 
 
-def _failure(result: GitResult, not_stored: bool) -> GitError:
+def failure_of(result: GitResult) -> GitError:
+    """With what a pre-push hook has printed, such as the files that Git LFS found locked."""
     error = result.error()
-    kind = Failure.REFUSED if _TOO_LARGE.search(result.stderr) else error.kind
     lines = result.stdout.decode(errors="replace").splitlines()
-    hook_said = [it for it in lines if it.strip() and not _PORCELAIN.match(it)]  # pre-push
+    hook_said = [it for it in lines if it.strip() and not _PORCELAIN.match(it)]
     detail = "\n".join([*hook_said, error.detail])[-_LONGEST_REASON:]
-    return GitError(Failure.OTHER if not_stored else kind, detail, result.stderr)
+    return GitError(error.kind, detail, result.stderr)
 
 
 def _reported(result: GitResult) -> dict[str, GitError | None]:
@@ -92,7 +95,8 @@ def _reported(result: GitResult) -> dict[str, GitError | None]:
 
 
 def _rejection(summary: str, stderr: str) -> GitError:
-    reason = summary.partition("] ")[2].strip("()")
+    reason = summary.partition("] ")[2].removeprefix("(").removesuffix(")")
     words = " ".join([*_REMOTE_SAYS.findall(stderr), f"({reason})"])[-_LONGEST_REASON:]
-    kind = Failure.MOVED if _LOST_RACE.search(reason) else Failure.REFUSED
-    return GitError(kind, words, f"{stderr}\n{summary}")
+    # Git's own rejection is of the lease, whatever the remote says of the other branches.
+    report = f"{stderr}\n{summary}" if summary.startswith("[remote") else summary
+    return GitError(diagnose(report, stderr, 1).kind, words, f"{stderr}\n{summary}")

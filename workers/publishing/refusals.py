@@ -1,11 +1,11 @@
 """Tells a write that the remote refuses for its content from a remote that refuses everything.
 
 Git reports both alike, so the evidence comes from an experiment: push less, in order, until one
-write stands alone. That suspect is set aside if the remote takes the write before or after it.
+write stands alone. That suspect is set aside if the remote takes a later write without it.
 
-Words count for less, since a broken secret scanner speaks of secrets too. They decide only if
-nothing in them suggests an outage, and they either give a reason and name the suspect's file, or
-do one of the two while no other write is refused as well.
+Words count for less, since a full quota speaks of size, and a broken secret scanner of secrets.
+They decide only if they name the suspect's file and nothing in them suggests an outage. A name
+that comes without a reason also needs the remote to have taken a write, or to refuse no other.
 
 Anything else is an outage, in which every write keeps its place.
 """
@@ -15,9 +15,10 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from branchworker.admission import Blame, Failure, GitError
 from branchworker.events.edits import DELETED
 from branchworker.events.paths import ATTRIBUTES
-from branchworker.events.text import to_text
+from branchworker.events.text import listed, to_text
 from branchworker.workers.commits.changes import coalesce
 from branchworker.workers.journal.pending import PendingWrite
 
@@ -26,8 +27,6 @@ _ABOUT_CONTENT = re.compile(
     r"|\bsecrets?\b|push protection|private key|\bleak|forbidden (file|content|word)",
     re.IGNORECASE,
 )
-# Said by Git or the web server, about the very bytes that were sent.
-_ABOUT_THE_PACK = re.compile(r"(HTTP|error:) 413\b|pack exceeds maximum allowed size|fsck error")
 _ABOUT_EVERYTHING = re.compile(
     r"protected|permission|not (allowed|permitted|authorized) to push|read.only|archived|quota"
     r"|maintenance|frozen|freeze|\blocked|pull request|checked out|no space|expired|\blater\b"
@@ -38,6 +37,7 @@ _ABOUT_EVERYTHING = re.compile(
     re.IGNORECASE,
 )
 _WORDS = re.compile(r"[^\s'\"`,;:()<>\[\]]+")
+_AS_A_NAME = re.compile(r"(?:\bfile (?=\S+ is )|changing file |\bpath: |^\* )([^\s:]+)", re.M)
 _FAILURES_BEFORE_DOUBTING_AN_OUTAGE = 8
 
 
@@ -45,8 +45,12 @@ class _Evidence(Enum):
     OUTAGE = auto()
     NONE = auto()
     MIXED = auto()  # of an outage and of content
-    HINT = auto()
-    PROOF = auto()
+    REASON = auto()  # about content, but of no file
+    NAME = auto()
+    PROOF = auto()  # a name and a reason
+
+
+_WRITES_TO_TRY = {_Evidence.REASON: 4, _Evidence.NAME: 8, _Evidence.PROOF: 8}
 
 
 class _Suspect(NamedTuple):
@@ -63,8 +67,7 @@ class RefusalSearch:
         self._width = len(writes)
         self._ahead: list[PendingWrite] = []  # refused alone, or changing nothing
         self._unproven: list[_Suspect] = []
-        self._refusal: Exception | None = None
-        self._took_previous = False
+        self._refusal: GitError | None = None
         self._took_any = False
 
     @property
@@ -80,7 +83,7 @@ class RefusalSearch:
 
     def landed(self, *, with_commit: bool) -> None:
         if with_commit and self.searching:
-            self._took_previous = self._took_any = True
+            self._took_any = True
         self._queue = self._queue[self._width :]
         self._width = len(self._queue) if self._ahead else self._width * 2
         self._ahead, self._unproven = [], []
@@ -95,13 +98,15 @@ class RefusalSearch:
             self._conclude()
         return not self._queue
 
-    def refused(self, refusal: Exception, words: str) -> None:
+    def refused(self, refusal: GitError) -> None:
         """Narrow the search, or raise the refusal if it is an outage."""
+        if refusal.kind is not Failure.REFUSED:
+            raise refusal
         first_refusal = not self.searching
         self._refusal = refusal
         tried = self._queue[: self._width]
-        named = _named_paths(tried, words)
-        evidence = _weighed(words, named)
+        named = _named_paths(tried, refusal)
+        evidence = _weighed(refusal, named)
         patience = self._patience(evidence)
         if not tried or not patience:
             raise refusal
@@ -111,7 +116,7 @@ class RefusalSearch:
             self._queue[:1] = parts
             self._width = 1
         else:
-            self._set_aside(words, evidence)
+            self._set_aside(refusal.detail, evidence)
             if not self._queue or len(self._unproven) >= patience:
                 self._conclude()
 
@@ -124,26 +129,20 @@ class RefusalSearch:
         further = 4 * self._failures if self._failures.bit_count() == 1 else 0
         if evidence is _Evidence.OUTAGE and not self._took_any:
             return further if self._failures >= _FAILURES_BEFORE_DOUBTING_AN_OUTAGE else 0
-        return max(further, 8 if evidence in (_Evidence.HINT, _Evidence.PROOF) else 2)
+        return max(further, _WRITES_TO_TRY.get(evidence, 2))
 
     def _set_aside(self, words: str, evidence: _Evidence) -> None:
         write = replace(self._queue.pop(0), refusal=f"the remote refused it: {words}")
         self._ahead.append(write)
-        proven = {
-            _Evidence.PROOF: True,
-            _Evidence.HINT: self._took_any,
-            _Evidence.NONE: self._took_previous,
-        }.get(evidence, False)  # an outage may have begun since the last write was taken
-        if not proven:
+        if not (evidence is _Evidence.PROOF or (evidence is _Evidence.NAME and self._took_any)):
             self._unproven.append(_Suspect(write, evidence))
-        self._took_previous = False
         self._width = 1 if self._unproven else len(self._queue)
 
     def _conclude(self) -> None:
         """There is nothing more to try."""
-        if [suspect.evidence for suspect in self._unproven] not in ([], [_Evidence.HINT]):
+        if [suspect.evidence for suspect in self._unproven] not in ([], [_Evidence.NAME]):
             assert self._refusal is not None
-            raise self._refusal
+            raise _with_way_out(self._refusal, self._unproven[0].write)
         self._unproven = []
 
     def _suspects_are_undone(self) -> bool:
@@ -151,31 +150,50 @@ class RefusalSearch:
         trusted = (write for write in self.selection() if write.refusal is None)
         undone = {edit.path for write in trusted for edit in write.edits}
         return all(
-            evidence in (_Evidence.NONE, _Evidence.HINT)
+            evidence not in (_Evidence.OUTAGE, _Evidence.MIXED)
             and not write.prune
             and all(edit.path in undone for edit in write.edits)
             for write, evidence in self._unproven
         )
 
 
-def _weighed(words: str, named: set[bytes]) -> _Evidence:
-    if _ABOUT_THE_PACK.search(words):
-        return _Evidence.PROOF
+def _with_way_out(refusal: GitError, suspect: PendingWrite) -> GitError:
+    if refusal.blame is Blame.REMOTE:
+        return refusal
+    paths = listed(sorted({to_text(edit.path) for edit in suspect.edits}))
+    what = f"to {paths}" if paths else "a resync"
+    remedy = (
+        f"{refusal.remedy} The first write that waits is {what}. It is set aside once the"
+        " remote takes a later one; `branchworker pending --discard` (discard_pending) drops all"
+        " that its target has waiting."
+    )
+    return GitError(refusal.kind, refusal.detail, refusal.stderr, remedy=remedy)
+
+
+def _weighed(refusal: GitError, named: set[bytes]) -> _Evidence:
+    if refusal.blame is Blame.REMOTE:
+        return _Evidence.OUTAGE
+    words = refusal.detail
     for path in named:  # a file may be called permissions.md, or secrets.txt
         words = words.replace(to_text(path), "")
-    clues = bool(_ABOUT_CONTENT.search(words)) + bool(named)
-    if _ABOUT_EVERYTHING.search(words):
-        return _Evidence.MIXED if clues else _Evidence.OUTAGE
-    return (_Evidence.NONE, _Evidence.HINT, _Evidence.PROOF)[clues]
+    has_reason = refusal.blame is Blame.CONTENT or _ABOUT_CONTENT.search(words)
+    if refusal.blame is None and _ABOUT_EVERYTHING.search(words):
+        return _Evidence.MIXED if has_reason or named else _Evidence.OUTAGE
+    if named:
+        return _Evidence.PROOF if has_reason else _Evidence.NAME
+    return _Evidence.REASON if has_reason else _Evidence.NONE
 
 
-def _named_paths(writes: list[PendingWrite], words: str) -> set[bytes]:
-    """A name without a dot or a slash could be any word of the message."""
+def _named_paths(writes: list[PendingWrite], refusal: GitError) -> set[bytes]:
+    """A name without a dot or a slash could be any word, unless it stands where a name does."""
+    words = refusal.detail.lower()  # as Gitea gives a path
     tokens = {token.rstrip(".") for token in _WORDS.findall(words)}
+    sure = set(_AS_A_NAME.findall(words))
     named = set()
     for path in {edit.path for write in writes for edit in write.edits}:
-        text = to_text(path)
-        if ("." in text or "/" in text) and (text in tokens or (" " in text and text in words)):
+        text = to_text(path).lower()
+        is_mentioned = text in tokens or (not _WORDS.fullmatch(text) and text in words)
+        if text in sure or (is_mentioned and ("." in text or "/" in text)):
             named.add(path)
     return named
 

@@ -1,0 +1,64 @@
+"""Each host's own words, replayed through real Git, give the right cause, remedy and result."""
+
+import pytest
+
+from branchworker import GitTarget, NotPublished, Remote
+from branchworker.admission import diagnose
+from fixtures.git import git
+from fixtures.http_server import GitHttpServer
+from fixtures.verdicts import PATH, VERDICTS, ScriptedHost
+
+
+def failure(service):
+    with pytest.raises(NotPublished):
+        service.flush()
+    [status] = service.status()
+    return status
+
+
+@pytest.mark.parametrize("verdict", VERDICTS, ids=lambda it: f"{it.host}: {it.words[:40]}")
+def test_a_hosts_verdict(verdict, service, remote, tmp_path, monkeypatch):
+    host = ScriptedHost(remote, tmp_path)
+    monkeypatch.setenv("GIT_SSH_COMMAND", host.ssh_command)
+    monkeypatch.setenv("GIT_SSH_VARIANT", "simple")
+    host.answer(verdict)
+    receipt = service.add_target(GitTarget("site", host.url)).write(PATH, "text")
+    if verdict.kind == "set aside":
+        service.flush()
+        assert receipt.outcome.status == "refused"
+        assert verdict.remedy in diagnose(receipt.outcome.reason, "", 1).remedy
+        return
+    status = failure(service)
+    assert (status.error_kind, service.refused()) == (verdict.kind, [])
+    assert verdict.remedy in status.last_error
+    assert verdict.words.split("\n")[0].rstrip(".") in status.last_error
+    host.relent()
+    assert receipt.outcome is None
+    service.flush()
+    assert remote.files() == {PATH: b"text"}
+
+
+@pytest.mark.parametrize(("there", "ours"), [("a", "a/b"), ("a/b", "a")])
+def test_a_branch_in_the_way_is_named(service, remote, there, ours):
+    remote.commit({"a.md": "a"}, branch=there)
+    service.add_target(GitTarget("site", remote.url, branch=ours)).write("b.md", "b")
+    error = failure(service).last_error
+    assert f"'refs/heads/{there}' exists" in error and "use another name" in error
+
+
+@pytest.mark.parametrize("is_empty", [True, False])
+def test_a_sha256_remote_is_named(service, tmp_path, is_empty):
+    git("init", "--object-format=sha256", "--initial-branch=main", tmp_path / "new")
+    if not is_empty:
+        git("commit", "--allow-empty", "-m", "Start", cwd=tmp_path / "new")
+    service.add_target(GitTarget("site", str(tmp_path / "new/.git"))).write("a.md", "a")
+    assert "uses SHA-256" in failure(service).last_error
+
+
+def test_a_redirect_names_the_new_url(service, http_server, http_remote, tmp_path):
+    with GitHttpServer(tmp_path / "elsewhere") as elsewhere:
+        http_server.redirect(elsewhere.url)
+        remote = Remote(http_remote.url, token="a-token-for-one-host")
+        service.add_target(GitTarget("site", remote)).write("a.md", "a")
+        assert f"redirects to {elsewhere.url}/site.git. " in failure(service).last_error
+        assert elsewhere.requests == []
