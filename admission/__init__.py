@@ -2,6 +2,7 @@
 
 from branchworker.admission.actor import capacity, snapshot
 from branchworker.admission.cancellation import AdmissionCancelled, Cancellation
+from branchworker.admission.connections import SshConnections
 from branchworker.admission.endpoint import Endpoint
 from branchworker.admission.failures import Blame, Failure, GitError, diagnose
 from branchworker.admission.ledger import ClassSnapshot, Snapshot
@@ -22,6 +23,7 @@ __all__ = [
     "GitError",
     "GitResult",
     "Snapshot",
+    "SshConnections",
     "Threads",
     "WorkClass",
     "capacity",

@@ -6,8 +6,11 @@ they stay zombies unless it waits for them. It waits by group, so it takes no on
 
 import os
 import time
+from contextlib import suppress
+from pathlib import Path
 
 _REAP_POLL = 0.002
+_NEARBY_IDS = 64
 
 # Groups with a member that outlived its command. Later commands come back for them.
 _lingering: set[int] = set()
@@ -33,6 +36,18 @@ def reap(group: int, patience: float) -> None:
             _lingering.add(group)
             return
         time.sleep(_REAP_POLL)
+
+
+def adopt_ssh_master(master: int) -> None:
+    """ssh forks twice on its way to the background, and each fork leads a group of its own."""
+    if master in _lingering or _collect(master):
+        return
+    _lingering.add(master)
+    for pid in range(max(1, master - _NEARBY_IDS), master):
+        with suppress(OSError):
+            dead_fork = f"{pid} (ssh) Z {os.getpid()} {pid} ".encode()
+            if Path(f"/proc/{pid}/stat").read_bytes().startswith(dead_fork):
+                _collect(pid)
 
 
 def _collect(group: int) -> bool:

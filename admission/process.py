@@ -47,6 +47,7 @@ def run_process(
     stdin: bytes | Iterable[bytes] | None,
     budget: Budget,
     cancellation: Cancellation,
+    program: str = "git",
 ) -> GitResult:
     """Raises `GitError` if Git cannot start or runs out of time, and `AdmissionCancelled`."""
     if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
@@ -55,7 +56,9 @@ def run_process(
         raise GitError(Failure.OTHER, "this process ignores SIGCHLD", remedy=remedy)
     with ExitStack() as resources:
         try:
-            process = _GitProcess(resources, args, cwd, environment, stdin, cancellation)
+            process = _GitProcess(
+                resources, [program, *args], cwd, environment, stdin, cancellation
+            )
         except OSError as error:
             raise _start_failure(error, cwd) from None
         return process.run(budget)
@@ -65,7 +68,7 @@ class _GitProcess:
     def __init__(
         self,
         resources: ExitStack,
-        args: Sequence[str],
+        command: Sequence[str],
         cwd: Path | None,
         environment: Mapping[str, str],
         stdin: bytes | Iterable[bytes] | None,
@@ -84,7 +87,7 @@ class _GitProcess:
         self._selector = selectors.PollSelector()
         self._watch_cancellation(resources)
         self._popen = subprocess.Popen(
-            ["git", *args],
+            command,
             cwd=cwd,
             env=environment,
             stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,

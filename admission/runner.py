@@ -1,19 +1,21 @@
 """Running Git: wait for a slot, set up the environment, run, and classify what went wrong."""
 
 import functools
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from branchworker.admission.actor import shared_admission
 from branchworker.admission.cancellation import Cancellation
+from branchworker.admission.connections import SshConnections, adopt, retire
 from branchworker.admission.endpoint import Endpoint
 from branchworker.admission.environment import git_environment
-from branchworker.admission.failures import GitError
+from branchworker.admission.failures import Failure, GitError
 from branchworker.admission.process import run_process
 from branchworker.admission.redirects import is_unfollowed_redirect, with_new_url
 from branchworker.admission.result import GitResult
-from branchworker.admission.ssh import SshCommands
+from branchworker.admission.ssh import SshCommand, SshCommands
 from branchworker.admission.ticket import Ticket
 from branchworker.admission.work import Budget, WorkClass
 from branchworker.events.errors import BranchworkerError, InvalidInput
@@ -62,19 +64,29 @@ def run_git(
         # Read after the wait, in which a token may have been replaced.
         credentials = endpoint.credential_config() if endpoint else []
         environment = git_environment([*(config or {}).items(), *credentials], env or {})
+        ssh = SshCommand(None)
         if endpoint and endpoint.scheme == "ssh":
 
-            def ask_git(question: Sequence[str]) -> bytes:
-                return run(question, environment=environment, stdin=None).stdout
+            def ask(program: str, question: Sequence[str]) -> str:
+                answer = run(question, program=program, environment=environment, stdin=None)
+                return os.fsdecode(answer.stdout)
 
-            ssh = _ssh_commands.batch_command(args, cwd, environment, endpoint.ssh_key, ask_git)
-            if ssh is not None:
-                environment["GIT_SSH_COMMAND"] = ssh
-        result = run(args, environment=environment, stdin=stdin)
+            connections = SshConnections.of(cancellation)
+            ssh = _ssh_commands.command(args, cwd, environment, endpoint, connections, ask)
+        if ssh.text is not None:
+            environment["GIT_SSH_COMMAND"] = ssh.text
+        try:
+            result = run(args, environment=environment, stdin=stdin)
+        finally:
+            if ssh.socket:
+                adopt(ssh.socket)
         if endpoint and is_unfollowed_redirect(result):
             result = with_new_url(result, endpoint, environment, run)
-        if endpoint and result.returncode != 0:
-            _ssh_commands.forget()  # The user may be about to put the setting right.
+    if endpoint and result.returncode != 0:
+        # The user may be about to put a setting right, or another key into the agent.
+        _ssh_commands.forget()
+        if ssh.socket and result.error().kind in (Failure.AUTHENTICATION, Failure.NETWORK):
+            retire(ssh.socket)
     if check and result.returncode != 0:
         raise result.error()
     return result

@@ -15,7 +15,7 @@ from typing import Literal, Self
 from loguru import logger
 
 from branchworker import resolution
-from branchworker.admission import Cancellation, WorkClass, require_git
+from branchworker.admission import Cancellation, SshConnections, WorkClass, require_git
 from branchworker.clones.setup import open_clone
 from branchworker.events.authors import SERVICE_IDENTITY, parse_author
 from branchworker.events.durations import Duration, seconds
@@ -98,6 +98,7 @@ class Service:
         self.context = Context(
             journal, Receipts(journal), clock, Notifier(), limits, committer, Cancellation()
         )
+        self._ssh_connections = SshConnections(self.context.stopping)
         self.signals = self.context.notifier.signals
         self._registry = Registry(self.context)
         self._folders = FolderSetup(self.context)
@@ -380,6 +381,7 @@ class Service:
         context.stopping.cancel()  # before the lock, whose holder may be waiting for Git
         self._housekeeping.stop()
         with self._lock, ExitStack() as last_to_first:
+            last_to_first.callback(self._ssh_connections.close)
             if self._own_clock is not None:
                 last_to_first.callback(self._own_clock.close)
             last_to_first.callback(context.notifier.close)
