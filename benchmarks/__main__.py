@@ -6,6 +6,7 @@ from pathlib import Path
 from benchmarks import (
     branches,
     commits,
+    distant_ssh,
     first_edit,
     first_publication,
     footprint,
@@ -13,11 +14,14 @@ from benchmarks import (
     merges,
     pull,
     saves,
+    signed,
 )
 from benchmarks.measure import Options, Ratio
 
 ROWS = {
     "commits": commits.run,
+    "signed": signed.run,
+    "distant-ssh": distant_ssh.run,
     "saves": saves.run,
     "branches": branches.run,
     "first-publication": first_publication.run,

@@ -2,46 +2,50 @@
 
     python -m benchmarks.git_admission [--seconds 15] [--json]
 
-Interactive clients run `git log` back to back, lifecycle clients list a tree, and trackers poll a
-branch. Both sides run the same real commands through the same process runner at a cap of 12, so
-only the queueing differs. A wait that times out counts as the timeout, which flatters the pool.
+Interactive clients ask one Git host on loopback for its refs back to back, lifecycle clients do so
+now and then, and the product's trackers poll it. Both sides run that one command through the same
+process runner at a cap of 12. One queues it as the publishers do, and the other in the pool. A
+wait that times out counts as the timeout, which flatters the pool.
 """
 
 import argparse
 import json
-import tempfile
+import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import psutil
 
-from branchworker.admission import Budget, Cancellation, Failure, GitError, WorkClass
-from branchworker.admission.actor import Admission
+from benchmarks.measure import scratch
+from branchworker.admission import Budget, Cancellation, Endpoint, Failure, GitError, WorkClass
+from branchworker.admission.actor import CAPACITY_VARIABLE
 from branchworker.admission.environment import git_environment
 from branchworker.admission.process import run_process
-from branchworker.admission.ticket import Ticket
-from fixtures.git import BareRemote
-from fixtures.trees import fill_remote, sample_path
+from branchworker.workers.clock import SystemClock
+from branchworker.workers.repository import Repository
+from branchworker.workers.tracker import Tracker
+from fixtures.http_server import GitHttpServer
+from fixtures.trees import fill_remote
 
 CAPACITY = 12
-FAILURES_THAT_STALL_A_TRACKER = 5
+POLL_INTERVAL = 0.5
 
-# Given a class and a timeout, holds a slot and yields the seconds that the command may take.
-Gate = Callable[[WorkClass, float], AbstractContextManager[float]]
+# Runs a command, given its class and the seconds that it may take. Calls back on admission.
+Side = Callable[[list[str], WorkClass, float, Callable[[], None]], None]
 
 
 @dataclass(frozen=True)
 class Load:
     work: WorkClass
     clients: int
-    command: tuple[str, ...]
+    command: list[str]
     timeout: float
     pause: float
 
@@ -62,7 +66,7 @@ class FifoPool:
         self._lock = threading.Lock()
 
     @contextmanager
-    def __call__(self, work: WorkClass, timeout: float) -> Iterator[float]:
+    def __call__(self, timeout: float) -> Iterator[float]:
         deadline = time.monotonic() + timeout
         turn = threading.Event()
         with self._lock:
@@ -86,83 +90,100 @@ class FifoPool:
             self._queue.popleft().set()
 
 
-class FairAdmission:
-    def __init__(self) -> None:
-        self._admission = Admission(CAPACITY)
+def through_pool() -> Side:
+    pool = FifoPool()
 
-    @contextmanager
-    def __call__(self, work: WorkClass, timeout: float) -> Iterator[float]:
-        with self._admission.slot(Ticket(work)):
-            yield timeout
-
-
-def call_git(gate: Gate, load: Load, repository: Path) -> Call:
-    asked, wait, timed_out = time.monotonic(), load.timeout, False
-    try:
-        with gate(load.work, load.timeout) as seconds:
-            wait = time.monotonic() - asked
+    def run(args: list[str], work: WorkClass, timeout: float, admitted: Callable[[], None]) -> None:
+        with pool(timeout) as seconds:
+            admitted()
             result = run_process(
-                load.command,
-                cwd=repository,
+                args,
+                cwd=None,
                 environment=git_environment([], {}),
-                stdin=None,
+                stdin=b"",
                 budget=Budget(idle=None, total=seconds),
                 cancellation=Cancellation(),
             )
         if result.returncode != 0:
             raise result.error()
+
+    return run
+
+
+def through_admission(repository: Repository, endpoint: Endpoint) -> Side:
+    def run(args: list[str], work: WorkClass, timeout: float, admitted: Callable[[], None]) -> None:
+        def no_input() -> Iterator[bytes]:
+            admitted()  # it is first read once Git has started
+            yield from ()
+
+        budget = Budget(idle=None, total=timeout)
+        repository.git(args, work, stdin=no_input(), endpoint=endpoint, budget=budget)
+
+    return run
+
+
+def call_git(side: Side, load: Load, calls: list[Call]) -> None:
+    asked, waits, timed_out = time.monotonic(), [load.timeout], False
+    try:
+        side(load.command, load.work, load.timeout, lambda: waits.append(time.monotonic() - asked))
     except GitError as error:
-        if error.kind is not Failure.TIMEOUT:
-            raise
-        timed_out = True
-    return Call(wait, time.monotonic() - asked, timed_out)
+        timed_out = error.kind is Failure.TIMEOUT
+        raise
+    finally:
+        calls.append(Call(waits[-1], time.monotonic() - asked, timed_out))
 
 
-def measure(gate: Gate, loads: list[Load], repository: Path, seconds: float) -> dict[str, Any]:
-    over = threading.Event()
+def measure(side: Side, loads: list[Load], polls: Load, seconds: float) -> dict[str, Any]:
+    over, clock = threading.Event(), SystemClock()
+    calls: dict[WorkClass, list[Call]] = {work: [] for work in WorkClass}
+    stalled: set[int] = set()
 
-    def client(load: Load, number: int) -> list[Call]:
-        calls = []
+    def client(load: Load, number: int) -> None:
         over.wait(load.pause * (1 + number / load.clients))
         while not over.is_set():
-            calls.append(call_git(gate, load, repository))
+            try:
+                call_git(side, load, calls[load.work])
+            except GitError as error:
+                if error.kind is not Failure.TIMEOUT:
+                    raise
             over.wait(load.pause)
-        return calls
 
     started, peak = time.monotonic(), 0
-    with ThreadPoolExecutor(sum(load.clients for load in loads)) as pool:
+    with ThreadPoolExecutor(sum(load.clients for load in (*loads, polls))) as pool:
+        poll = partial(pool.submit, call_git, side, polls, calls[polls.work])
         try:
-            futures = {
-                load.work: [pool.submit(client, load, number) for number in range(load.clients)]
-                for load in loads
-            }
+            clients = [pool.submit(client, it, n) for it in loads for n in range(it.clients)]
+            for number in range(polls.clients):
+                Tracker(clock, polls.pause, poll, partial(stalled.add, number))
+                time.sleep(polls.pause / polls.clients)
             while time.monotonic() < started + seconds:
                 peak = max(peak, count_processes())
                 time.sleep(0.25)
         finally:
+            clock.close()
             over.set()
     elapsed = time.monotonic() - started
-    histories = {work: [it.result() for it in clients] for work, clients in futures.items()}
-    calls = {work: [call for one in many for call in one] for work, many in histories.items()}
+    for finished in clients:
+        finished.result()
     completed = sum(not call.timed_out for some in calls.values() for call in some)
     return {
         "commands_per_second": completed / elapsed,
-        # Polls are cheap, so finishing more of them raises the total by itself.
         "interactive_per_second": len(calls[WorkClass.INTERACTIVE]) / elapsed,
         "peak_processes": peak,
-        "tracker_stalls": sum(map(stalls, histories[WorkClass.BACKGROUND])),
+        "tracker_stalls": len(stalled),
         "classes": {work.value: summarize(some) for work, some in calls.items()},
     }
 
 
 def count_processes() -> int:
+    """Git commands, which lead their own sessions, as the host's own processes do not."""
+    leaders = []
+    for child in psutil.Process().children():
+        with suppress(ProcessLookupError):
+            if os.getsid(child.pid) == child.pid:
+                leaders.append(child)
     # Listing takes time; those still there afterwards really did exist together.
-    return sum(child.is_running() for child in psutil.Process().children())
-
-
-def stalls(history: list[Call]) -> bool:
-    marks = "".join("x" if call.timed_out else "." for call in history)
-    return "x" * FAILURES_THAT_STALL_A_TRACKER in marks
+    return sum(child.is_running() for child in leaders)
 
 
 def summarize(calls: list[Call]) -> dict[str, float]:
@@ -204,23 +225,26 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=15, help="load time for each side")
     parser.add_argument("--clients", type=int, default=240, help="interactive calls outstanding")
     parser.add_argument("--poll-timeout", type=float, default=1, help="seconds that a poll gets")
+    parser.add_argument("--latency", type=float, default=0.05, help="seconds added to a request")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if options.seconds < 2 or options.clients < 1:
         parser.error("give at least 2 seconds and 1 client")
-    loads = [
-        Load(WorkClass.INTERACTIVE, options.clients, ("log", "-100", "--stat", "main"), 30, 0),
-        Load(WorkClass.LIFECYCLE, 4, ("ls-tree", "-r", "main"), 30, 0.5),
-        Load(WorkClass.BACKGROUND, 8, ("for-each-ref", "refs/heads"), options.poll_timeout, 0.5),
-    ]
-    with tempfile.TemporaryDirectory() as folder:
-        remote = fill_remote(BareRemote(Path(folder) / "site.git"), 1000)
-        for number in range(100):
-            remote.commit({sample_path(number): f"Revision {number}\n"})
-        results = {
-            side: measure(gate, loads, remote.path, options.seconds)
-            for side, gate in (("fifo_pool", FifoPool()), ("admission", FairAdmission()))
+    os.environ[CAPACITY_VARIABLE] = str(CAPACITY)
+    with scratch() as root, GitHttpServer(root / "host", latency=options.latency) as host:
+        url = fill_remote(host.create(), 200).url
+        command = ["ls-remote", url]
+        loads = [
+            Load(WorkClass.INTERACTIVE, options.clients, command, 30, 0),
+            Load(WorkClass.LIFECYCLE, 4, command, 30, 0.5),
+        ]
+        polls = Load(WorkClass.BACKGROUND, 8, command, options.poll_timeout, POLL_INTERVAL)
+        anywhere = Repository(root / "none", None, discovered=True)
+        sides = {
+            "fifo_pool": through_pool(),
+            "admission": through_admission(anywhere, Endpoint.parse(url)),
         }
+        results = {name: measure(it, loads, polls, options.seconds) for name, it in sides.items()}
     if options.json:
         print(json.dumps(results, indent=2))
     else:
