@@ -7,13 +7,15 @@ from itertools import count
 import pytest
 
 from branchworker import GitTarget, Service
-from branchworker.admission import WorkClass, snapshot
+from branchworker.admission import Endpoint, GitError, WorkClass, snapshot
 from branchworker.admission.scheduler import Scheduler
 from branchworker.admission.ticket import Ticket
 from branchworker.testing import ManualClock
 from branchworker.workers import patience
 from branchworker.workers.network import network
 from branchworker.workers.patience import Errand, Patience, Route
+from branchworker.workers.repository import Repository
+from fixtures.git import git
 from fixtures.programs import wait_until
 
 INTERACTIVE, LIFECYCLE, BACKGROUND = WorkClass
@@ -161,3 +163,48 @@ def test_a_mirrors_creation_and_first_fetch_are_lifecycle(service, http_server, 
 
     assert classes_while_stalled(site.write("b", "b")) == ["lifecycle"]
     assert classes_while_stalled(site.resync({"c": "c"})) == ["interactive"]
+
+
+@pytest.mark.parametrize("hung", ["reads", "polls"])
+def test_hung_reads_and_polls_leave_slots_to_publish(
+    service, http_server, remote, tmp_path, pool, hung
+):
+    for number in range(14):
+        served = http_server.create(f"r{number}")
+        if hung == "reads":
+            service.add_target(GitTarget(f"t{number}", served.url))
+        else:
+            served.commit({"a": "a"})
+            clone = served.clone(tmp_path / f"clone-{number}")
+            git("remote", "set-url", "origin", served.url, cwd=clone)
+            service.add_clone(clone, watch=False)
+    http_server.stall()
+    try:
+        for target in service.targets:
+            if hung == "reads":
+                pool.submit(target.read, "a", max_age=0)
+            else:
+                target.worker.sync(BACKGROUND)
+        http_server.wait_for_stalled(12)
+        healthy = service.add_target(GitTarget("healthy", remote.url, window=0))
+        assert healthy.write("a", "a").wait(18).status == "committed"
+    finally:
+        service.close(flush=False)
+
+
+def test_a_push_that_was_cut_short_stays_in_doubt_if_its_repetition_is_refused(
+    source, remote, tmp_path, monkeypatch
+):
+    # No place is free for the first try, and the second gets a long one.
+    silences = iter([1, patience.FULL])
+
+    def enter(self, errand, now):
+        errand.silence = next(silences)
+        return [errand]
+
+    monkeypatch.setattr(Patience, "enter", enter)
+    remote.hook("pre-receive", f"mkdir '{tmp_path}/seen' && sleep 20; exit 1")
+    command, endpoint = ["push", remote.url, "main"], Endpoint.parse(remote.url)
+    with pytest.raises(GitError, match="no progress"):
+        Repository(source.path, None).git(command, INTERACTIVE, endpoint=endpoint, check=False)
+    assert next(silences, None) is None
