@@ -282,6 +282,14 @@ class GitError(BranchworkerError):
     def blame(self) -> Blame | None:
         return self._symptom.blame if self._symptom else None
 
+    @property
+    def is_throttling(self) -> bool:
+        return self.kind is Failure.NETWORK and bool(re.search(_HTTP + "429", self.stderr))
+
+    @property
+    def is_server_error(self) -> bool:
+        return self.kind is Failure.NETWORK and bool(re.search(_HTTP + r"5\d\d", self.stderr))
+
     def __str__(self) -> str:
         detail = "; ".join(line.rstrip(".") for line in self.detail.splitlines())
         return f"{_CAUSES[self.kind]}: {detail}. {self.remedy}"

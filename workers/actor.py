@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 import pykka
 
-from branchworker.admission import AdmissionCancelled, GitError, WorkClass, redact
+from branchworker.admission import AdmissionCancelled, Failure, GitError, WorkClass, redact
 from branchworker.events.errors import NotPublished, cause_of
 from branchworker.events.notices import (
     Failed,
@@ -23,12 +23,13 @@ from branchworker.events.notices import (
     WindowClosed,
 )
 from branchworker.events.outcomes import CloseReason, Outcome
-from branchworker.workers.backlog import Backlog
+from branchworker.workers.backlog import Backlog, Outage
 from branchworker.workers.clock import Timer
 from branchworker.workers.journal import catalog, pending, receipts
 from branchworker.workers.journal.catalog import Health
 from branchworker.workers.journal.intake import Recovered
-from branchworker.workers.rules import BranchRules, Closed, Decision
+from branchworker.workers.publishing.landing import never_arrived
+from branchworker.workers.rules import BranchRules, Closed, Decision, Setback
 from branchworker.workers.submissions import Accepted
 
 
@@ -147,6 +148,7 @@ class BranchActor(pykka.ThreadingActor):
         self._stored: Future[None] | None = None
         self._expiring: Future[None] | None = None  # saves that found no window
         self._last_failure = health
+        self._last_error: Exception | None = None
         self._health: Health | None = None  # as stored
         self._now = float("-inf")
         self._timer: Timer | None = None
@@ -169,13 +171,13 @@ class BranchActor(pykka.ThreadingActor):
             case Finished(error, pushed):
                 self._finished(error, pushed)
             case Flush(done, give_up, reason):
-                rules.flush(now, reason)
+                is_tried = rules.flush(now, reason)
                 self._only_polling = False
-                self._waiters.append(_Waiter(done, rules.closed_through, self._attempts, give_up))
+                self._wait(_Waiter(done, rules.closed_through, self._attempts, give_up), is_tried)
             case Sync(done, work_class, at_once):
-                rules.want_sync(at_once=at_once)
+                is_tried = rules.want_sync(now, at_once=at_once)
                 self._only_polling = work_class is WorkClass.BACKGROUND
-                self._waiters.append(_Waiter(done, 0, self._attempts, give_up=True))
+                self._wait(_Waiter(done, 0, self._attempts, give_up=True), is_tried)
             case WhenIdle(done, mailbox_only=True):
                 _resolve(done)
             case WhenIdle(done):
@@ -199,16 +201,29 @@ class BranchActor(pykka.ThreadingActor):
         self._cancel_timer()
         self._supervisor.crashed(self.actor_ref, exception_value)
 
+    def _wait(self, waiter: _Waiter, is_tried: bool) -> None:
+        """One that gets no attempt of its own shares the one under way, or else the last."""
+        if is_tried:
+            self._waiters.append(waiter)
+        elif waiter.give_up and not self._rules.publishing:
+            _resolve(waiter.done, self._last_error)
+        else:
+            self._waiters.append(waiter._replace(after_attempt=self._attempts - 1))
+
     def _finished(self, error: Exception | None, pushed: bool) -> None:
         rules = self._rules
         if isinstance(error, AdmissionCancelled):
             rules.cancelled()
             return
+        self._backlog.outage = None
         if error is None:
             rules.succeeded(self._now, pushed=pushed)
         else:
-            rules.failed(self._now)
+            rules.failed(self._now, setback := _setback_of(error))
+            self._last_error = error
             self._report_failure(error)
+            if isinstance(error, GitError) and setback.flush_cost and rules.retry_at is not None:
+                self._backlog.outage = Outage(error, rules.retry_at)
         served = [w for w in self._waiters if w.after_attempt < self._attempts]
         for waiter in served:
             if error is not None and waiter.give_up:
@@ -336,6 +351,18 @@ class BranchActor(pykka.ThreadingActor):
     @property
     def _origin(self) -> tuple[str, str]:
         return self._backlog.remote, self._backlog.name
+
+
+def _setback_of(error: Exception) -> Setback:
+    if not isinstance(error, GitError):
+        return Setback.OTHER
+    if error.kind is Failure.MOVED:
+        return Setback.LOST_RACE
+    if error.is_throttling:
+        return Setback.THROTTLED
+    # A push that times out or breaks off may be one hook's doing, and leaves reads working.
+    is_outage = error.host_is_failing and (never_arrived(error) or error.is_server_error)
+    return Setback.OUTAGE if is_outage else Setback.OTHER
 
 
 def _resolve(done: Future[None], error: Exception | None = None) -> None:

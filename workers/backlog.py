@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from sqlite3 import Connection
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from branchworker.admission import WorkClass
+from branchworker.admission import GitError, WorkClass
 from branchworker.events.notices import Conflicted, KeptLocally, Published, Refused
 from branchworker.events.outcomes import Commit
 from branchworker.workers.clock import NEVER, Moment
@@ -16,6 +16,16 @@ from branchworker.workers.journal import attempts, overtaken, settlement
 from branchworker.workers.journal.attempts import Attempt, Verdict
 from branchworker.workers.journal.catalog import BranchRecord
 from branchworker.workers.journal.settlement import Settlement
+
+
+class Outage(NamedTuple):
+    error: GitError
+    until: float  # the retry deadline, before which nobody else asks the remote either
+
+
+class Committing(NamedTuple):
+    committer: str
+    signs: bool
 
 
 class Backlog:
@@ -28,6 +38,9 @@ class Backlog:
         self.confirmed_tip = record.tip
         self.confirmed_at = NEVER  # the remote was at that tip then, or later
         self.read_tip: str | None = None  # what a read saw, before the writes that now wait
+        self.outage: Outage | None = None
+        # Of a folder's owner, if their settings apply. It takes whether to read them afresh.
+        self.committing: Callable[[bool], Committing] | None = None
         self.inherited_through = 0  # edits up to here were accepted by an earlier run
         self.generation = record.generation
         self.on_settled: Callable[[Settlement], None] = lambda _: None

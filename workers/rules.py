@@ -5,8 +5,9 @@ Window    Exactly one is open, for one (author, target). It closes on silence, a
           A closed window is a pending write, retained until the remote has confirmed it.
 Cooldown  The first push goes at once; later ones wait from the last successful push and carry
           everything pending. Only a flush skips the wait.
-Retry     A failure arms one deadline, which replaces the cooldown. New edits do not move it;
-          a flush makes one attempt.
+Retry     A failure arms one deadline, which replaces the cooldown. Its delay doubles, except
+          after a lost race. New edits do not move it. A flush makes one attempt, which does not
+          move it either; during an outage, flushes get only a few attempts a minute.
 Suspend   A suspended branch closes windows and publishes nothing.
 Pause     A failing or suspended branch whose backlog passes the budget pauses, until all that it
           had accepted by the end of its trouble is gone.
@@ -17,6 +18,7 @@ call it again. Positions are journal sequence numbers.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple
 
 from branchworker.events.outcomes import CloseReason
@@ -24,6 +26,7 @@ from branchworker.workers.submissions import Accepted, Event, Kind, Policy
 
 SAVE_WAIT = 2.0
 SCAN_WAIT = 120.0  # for the next part of a folder scan, which is one commit however large
+FLUSH_CREDIT = 25.0  # seconds' worth of flushes that may try at once during an outage
 RETRY_JITTER = 0.2  # the share of a retry delay that chance may take off
 
 
@@ -34,6 +37,19 @@ class Limits:
     retry_max: float = 300.0
     buffer_limit: int = 8 * 2**20
     backlog_budget: int = 256 * 2**20
+
+
+class Setback(Enum):
+    """Why an attempt failed, and the seconds of credit that a flush costs after it."""
+
+    LOST_RACE = "lost race", 0
+    OTHER = "other", 0
+    OUTAGE = "outage", 10
+    THROTTLED = "throttled", 30  # the host has asked for fewer requests
+
+    @property
+    def flush_cost(self) -> float:
+        return self.value[1]
 
 
 class Closed(NamedTuple):
@@ -107,6 +123,10 @@ class BranchRules:
         self.suspended = suspended
         self.failures = failures
         self.retry_at = retry_at
+        self._doublings = failures
+        self._setback = Setback.OTHER
+        self._flushes_paid_at = float("-inf")
+        self._is_early = False  # the attempt under way did not wait for the retry deadline
         self._paused_through: int | None = None
         self._cooled_at = float("-inf")
         self._forced = False
@@ -132,17 +152,25 @@ class BranchRules:
         if not work.unfinished and self._save_for_window() is not None:
             self._close(CloseReason.SAVE, work.at)
 
-    def flush(self, now: float, reason: CloseReason = CloseReason.FLUSH) -> None:
+    def flush(self, now: float, reason: CloseReason = CloseReason.FLUSH) -> bool:
+        """False if it gets no attempt of its own, and must make do with the retry deadline."""
         self._expire(now)
         self._close(reason, now)
         self._expired_saves += [save.receipt for save in self._saves]
         self._saves = []
-        self.want_sync(at_once=True)
+        self._forced |= reason is CloseReason.SHUTDOWN
+        return self.want_sync(now, at_once=True)
 
-    def want_sync(self, *, at_once: bool) -> None:
+    def want_sync(self, now: float, *, at_once: bool) -> bool:
         """Only a two-way branch has anything to exchange when nothing is pending."""
         self._sync_wanted = self._two_way
-        self._forced |= at_once
+        if at_once and not self._forced:
+            cost = self._setback.flush_cost if self._is_before_retry(now) else 0
+            if cost and self._flushes_paid_at - now >= FLUSH_CREDIT:
+                return False
+            self._flushes_paid_at = max(self._flushes_paid_at, now) + cost
+            self._forced = True
+        return True
 
     def settled(self, through: int, freed: int) -> None:
         self.settled_through = through
@@ -155,15 +183,22 @@ class BranchRules:
         self.publishing = False
         self.failures = 0
         self.retry_at = None
+        self._flushes_paid_at = now
         if pushed:
             self._cooled_at = now + self._limits.push_cooldown
 
-    def failed(self, now: float) -> None:
+    def failed(self, now: float, setback: Setback = Setback.OTHER) -> None:
         self.publishing = False
         self._sync_wanted = self._two_way
-        doubled = self._limits.retry_initial * 2 ** min(self.failures, 32)
-        delay = min(doubled, self._limits.retry_max) * (1 - RETRY_JITTER * self._chance())
-        self.retry_at = now + delay
+        self._setback = setback
+        is_race = setback is Setback.LOST_RACE
+        if is_race or not self.failures:
+            self._doublings = 0
+        if is_race or not (self._is_early and self._is_before_retry(now)):
+            doubled = self._limits.retry_initial * 2 ** min(self._doublings, 32)
+            delay = min(doubled, self._limits.retry_max) * (1 - RETRY_JITTER * self._chance())
+            self.retry_at = now + delay
+            self._doublings += not is_race and not self._is_early
         self.failures += 1
 
     def cancelled(self) -> None:
@@ -182,6 +217,7 @@ class BranchRules:
                 self.failures, self.retry_at = 0, None
         elif self._may_publish() and (self._forced or now >= self._publish_at()):
             self.publishing = decision.publish = True
+            self._is_early = self._is_before_retry(now)
             self._forced = self._sync_wanted = False
         decision.record = self._two_way and bool(decision.closed) and not decision.publish
         self._decide_pause(decision)
@@ -205,6 +241,9 @@ class BranchRules:
             self.paused, decision.resume = False, True
         elif not self.paused and stuck and self.backlog > self._limits.backlog_budget:
             self.paused = decision.pause = True
+
+    def _is_before_retry(self, now: float) -> bool:
+        return self.retry_at is not None and now < self.retry_at
 
     def _may_publish(self) -> bool:
         return not self.publishing and not self.suspended

@@ -13,13 +13,13 @@ import pygit2
 
 from branchworker.admission import Cancellation, Endpoint, WorkClass, run_git
 from branchworker.clones.commands import Commands
-from branchworker.clones.git_files import outer_attribute_files, user_config_files
 from branchworker.clones.libgit2 import allow_extensions, is_foreign, vouched_for
 from branchworker.clones.routing import RemoteUrls, Settings, Upstream, Url, route
 from branchworker.events.edits import REGULAR
 from branchworker.events.errors import InvalidInput
 from branchworker.events.paths import parents_of, path_problem
 from branchworker.events.text import to_text
+from branchworker.folders.git_files import outer_attribute_files, user_config_files
 from branchworker.folders.reading import stamp_of
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.repository import READ_ERRORS, Repository, has_object, is_true, resolve

@@ -5,12 +5,13 @@ import time
 from sqlite3 import Connection
 
 from branchworker.admission import Failure, GitError, WorkClass
-from branchworker.clones import amending, folding, replay, undoing, untracking
+from branchworker.clones import amending, folding, remaking, replay, undoing, untracking
 from branchworker.clones.clone import FETCH
 from branchworker.clones.conflicts import note_displaced, remember_copies, report_conflicts
 from branchworker.clones.hooks import HookRefused
 from branchworker.clones.ledger import OUR_MOVE, STASH_WARNING, Ledger, Overtaken
 from branchworker.clones.recorder import build_on, builder_for
+from branchworker.clones.remaking import Remaking
 from branchworker.clones.replay import Standing
 from branchworker.clones.routing import Upstream
 from branchworker.clones.worktree import PullBlocked, WorkTree
@@ -63,6 +64,7 @@ class Exchange:
         self._once_seen = {*filter(None, [self.tip, ledger.backlog.confirmed_tip])}
         self._seen_before_fetch: set[str] = set()
         self._redirected = redirected
+        self._remaking: Remaking | None = None
         self._folds: dict[str, str | None] = {}  # by local tip; None if nothing was left of it
 
     def run(
@@ -98,7 +100,11 @@ class Exchange:
                 pushed += state.unpublished
                 break
             lost_race = isinstance(rejection, GitError) and rejection.kind is Failure.MOVED
-            if race == MOST_RACES or not (lost_race or self._fold(state.unpublished, pushed)):
+            if race == MOST_RACES or not (
+                lost_race
+                or self._may_remake(state.unpublished)
+                or self._fold(state.unpublished, pushed)
+            ):
                 raise rejection
         with self._clone.objects() as objects:
             return replay.described(objects, pushed, self._policy.target)
@@ -193,6 +199,14 @@ class Exchange:
                     clone.git(["update-ref", ref, head], self._work)
         return rejection
 
+    def _may_remake(self, unpublished: list[str]) -> bool:
+        """Whether the user's settings have changed since these refused commits were made."""
+        if self._remaking is not None:
+            return False
+        builder = builder_for(self._ledger, self._work)
+        self._remaking = remaking.needed(self._ledger, builder, self._policy, unpublished)
+        return self._remaking is not None
+
     def _fold(self, unpublished: list[str], pushed: list[str]) -> bool:
         """Whether the remote takes these commits as one. The user's own are never folded."""
         with self._ledger.journal.read() as db:
@@ -221,12 +235,13 @@ class Exchange:
                 raise Overtaken("a Git command is changing the clone", passing=True)
             self.covered_through = ledger.recorded_through
             old, state = ledger.head, self._standing(ledger.head)
-            if self.tip is None or not (state.behind or state.withdrawn):
+            remakes = self._remaking is not None and self._remaking.is_due(state.unpublished)
+            if not remakes and (self.tip is None or not (state.behind or state.withdrawn)):
                 return old, state
             if state.withdrawn and self._once_seen - self._seen_before_fetch - {self.tip}:
                 # It may be no rewind, but a push of the user's that overtook our fetch.
                 raise Overtaken("a Git command is changing the clone", passing=True)
-            renamed = self._folded_away(self.tip, state.unpublished)
+            renamed = self._folded_away(self.tip, state.unpublished) if self.tip else {}
             state = self._standing(old) if renamed else state
             head, verdicts = self._replayed(self.tip, state)
             pull = self._work_tree.prepare_pull(head, work)
@@ -242,10 +257,13 @@ class Exchange:
             note_displaced(ledger, old, head, pull.behind)
             self._rename(renamed | {was: verdict.commit for was, verdict in verdicts.items()})
             self._work_tree.update(work)
+            if self._remaking is not None:
+                ledger.journal.write(self._remaking.finish).result()
             if pull.changed:
                 command = self._clone.commands.search()
                 if ledger.has_new_stash() or (command and command.name == "stash"):
                     ledger.tell(STASH_WARNING)
+            if pull.changed and self.tip:
                 self._notify(Pulled(*self._origin, self.tip, pull.changed, pull.deleted))
             return head, self._standing(head)
 
@@ -260,24 +278,25 @@ class Exchange:
                 for commit in replay.history(objects, last, [tip])
             }
 
-    def _replayed(self, tip: str, state: Standing) -> tuple[str | None, dict[str, Verdict]]:
+    def _replayed(self, tip: str | None, state: Standing) -> tuple[str | None, dict[str, Verdict]]:
         if not state.unpublished:
             return tip, {}
         ledger, head = self._ledger, state.unpublished[-1]
         builder = builder_for(ledger, self._work)
         with self._clone.objects() as objects:
             signs = builder.signing is not None
-            merges = not state.withdrawn and (
+            may_merge = tip is not None and not state.withdrawn
+            merges = may_merge and (
                 replay.needs_merge(objects, state.unpublished, signs=signs)
                 or undoing.has_restoration(objects, state.unpublished)
             )
             moves = self._clone.recent_moves(ledger.ref)
             former_heads = {it.old for it in moves if not it.why.startswith(OUR_MOVE)}
-            dropped = amending.taken_back(objects, head, tip, former_heads)
+            dropped = amending.taken_back(objects, head, tip, former_heads) if tip else []
 
         def build(*, as_merge: bool) -> tuple[list[str], Built]:
             with self._clone.objects() as objects:
-                if as_merge:
+                if as_merge and tip:
                     date = git_date(ledger.backlog.context.clock.wall())
                     merge = replay.as_merge(
                         objects, head, tip, self._policy, builder.committer, date
@@ -285,6 +304,8 @@ class Exchange:
                     writes = {"": merge}  # it takes the place of no commit
                 else:
                     writes = replay.as_writes(objects, state.unpublished, self._policy, tip)
+                if self._remaking is not None:
+                    self._remaking.apply(writes)
                 if dropped:
                     amending.supersede(objects, head, dropped, list(writes.values()))
             untracking.drop_edits(self._clone, tip, writes.values(), self._work)
@@ -292,7 +313,7 @@ class Exchange:
 
         replaced, built = build(as_merge=merges)
         # A step on the way may conflict where the end result does not.
-        if len(replaced) > 1 and not state.withdrawn and not dropped and _conflicts(built):
+        if len(replaced) > 1 and may_merge and not dropped and _conflicts(built):
             merged = build(as_merge=True)
             replaced, built = (replaced, built) if _conflicts(merged[1]) else merged
         attempt = built.attempt

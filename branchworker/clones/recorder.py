@@ -35,7 +35,7 @@ def builder_for(ledger: Ledger, work: WorkClass) -> Builder:
         clone.fetch_missing(needed, work)
         clone.fetch_missing(optional, work, check=False)
 
-    committer = users_identity(config)
+    committer = users_identity(config, "committer")
     moves = is_true(config.get("merge.directoryrenames", "conflict"))
     return Builder(
         clone, ledger.journal, committer, work, fetch_blobs, signing, moves_directories=moves
@@ -206,7 +206,7 @@ class Recorder:
             self._made_commits = True
             self._new_commits += filter(None, (it.verdict.commit for it in built.plan.commits))
             self._touched |= changed | altered
-            if not built.plan.rewrites_large_file:
+            if not built.plan.needs_deltas(None):
                 self._ledger.small_commits.update(it.commit for it in attempt.verdicts)
 
     def _yet_to_come(self, paths: set[bytes]) -> dict[bytes, Seen]:

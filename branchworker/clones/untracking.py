@@ -54,7 +54,9 @@ def untracked_at(
     }
 
 
-def drop_edits(clone: Clone, tip: str, writes: Collection[PendingWrite], work: WorkClass) -> None:
+def drop_edits(
+    clone: Clone, tip: str | None, writes: Collection[PendingWrite], work: WorkClass
+) -> None:
     """Replayed on `tip`, an edit would bring such a file back."""
     first_bases = {edit.path: edit.base for write in reversed([*writes]) for edit in write.edits}
     tracked = [path for path, base in first_bases.items() if base != ABSENT]

@@ -1,4 +1,4 @@
-"""Who a folder's edits are attributed to when nobody is named."""
+"""Who a folder's edits are attributed to and committed by when nobody is named."""
 
 import os
 import pwd
@@ -6,7 +6,12 @@ import socket
 from collections.abc import Mapping
 from functools import cache
 
+from branchworker.admission import WorkClass
 from branchworker.events.authors import split_author
+from branchworker.folders.git_files import user_config_files
+from branchworker.folders.reading import stamp_of
+from branchworker.workers.backlog import Committing
+from branchworker.workers.repository import Repository, is_true
 
 
 @cache
@@ -19,16 +24,32 @@ def owner(uid: int) -> str:
     return f"{_cleaned(name) or login} <{login}@{socket.gethostname()}>"
 
 
-def users_identity(settings: Mapping[str, str]) -> str:
+def users_identity(settings: Mapping[str, str], role: str = "author") -> str:
     """The identity that `git commit` would use, or else the account's."""
 
     def configured(key: str) -> str:
-        in_config = settings.get(f"author.{key}") or settings.get(f"user.{key}", "")
-        return _cleaned(os.getenv(f"GIT_AUTHOR_{key.upper()}") or in_config)
+        in_config = settings.get(f"{role}.{key}") or settings.get(f"user.{key}", "")
+        return _cleaned(os.getenv(f"GIT_{role}_{key}".upper()) or in_config)
 
     name, email = split_author(owner(os.getuid()))
     email = configured("email") or _cleaned(os.getenv("EMAIL", "")) or email
     return f"{configured('name') or name} <{email}>"
+
+
+class UsersSettings:
+    """How the user's own `git commit` would commit, read again when their settings change."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._known: tuple[list[bytes], Committing] | None = None
+
+    def committing(self, afresh: bool) -> Committing:
+        stamps = [stamp_of(os.stat(it)) for it in user_config_files() if os.path.exists(it)]
+        if afresh or self._known is None or self._known[0] != stamps:
+            settings = self._repository.settings(WorkClass.INTERACTIVE)
+            signs = is_true(settings.get("commit.gpgsign", ""))
+            self._known = stamps, Committing(users_identity(settings, "committer"), signs)
+        return self._known[1]
 
 
 def _cleaned(text: str) -> str:

@@ -11,7 +11,7 @@ from branchworker.folders.baselines import Baseline, StoredBaseline
 from branchworker.folders.branch_files import BranchFiles
 from branchworker.folders.comparison import Source
 from branchworker.folders.folder import Folder
-from branchworker.folders.identities import users_identity
+from branchworker.folders.identities import UsersSettings, users_identity
 from branchworker.folders.ignores import Ignores
 from branchworker.folders.layout import Layout, existing, layout_of
 from branchworker.folders.options import FolderOptions
@@ -50,6 +50,7 @@ class FolderSetup:
         )
         source = self.source(layout, repository, policy.prefix, options, in_clone=False)
         record = self.register(layout, worker.backlog.id, policy, options)
+        worker.backlog.committing = UsersSettings(self._scratch()).committing
         stored = StoredBaseline(
             self._context.journal, record.id, BranchFiles(worker, policy.prefix)
         )

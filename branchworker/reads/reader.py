@@ -104,7 +104,9 @@ class Reader:
         publisher = worker.publisher if worker else None
         closed = worker and worker.backlog.context.stopping.cancelled  # its mirror runs no more Git
         if isinstance(publisher, MirrorPublisher) and not closed:
-            return MirrorSource(record, publisher.lane.mirror, publisher.lane.remote)
+            outage = worker.backlog.outage if worker else None
+            error = outage.error if outage and self.now().time < outage.until else None
+            return MirrorSource(record, publisher.lane.mirror, publisher.lane.remote, error)
         mirror = Mirror(self._journal.state_dir, record.remote, None, owned=False)
         return MirrorSource(
             record, self._mirrors.setdefault(record.remote, mirror), stored_remote(record)

@@ -40,7 +40,15 @@ class Source(Protocol):
 
 
 class MirrorSource:
-    def __init__(self, record: BranchRecord, mirror: Mirror, remote: Remote | None) -> None:
+    def __init__(
+        self,
+        record: BranchRecord,
+        mirror: Mirror,
+        remote: Remote | None,
+        outage: GitError | None = None,
+    ) -> None:
+        """During an `outage`, whatever needs the remote fails at once."""
+        self._outage = outage
         self._record = record
         self._remote = remote
         self.repository = mirror
@@ -48,7 +56,7 @@ class MirrorSource:
     @contextmanager
     def in_use(self) -> Iterator["MirrorSource"]:
         with self.repository.in_use() as mirror:
-            yield MirrorSource(self._record, mirror, self._remote)
+            yield MirrorSource(self._record, mirror, self._remote, self._outage)
 
     def published(self, *, fresh: bool = False, depth: int = 1) -> str | None:
         known = self.repository.has(list(filter(None, [self._record.tip])))
@@ -98,6 +106,8 @@ class MirrorSource:
     def _reachable(self) -> Remote:
         if self._remote is None:
             raise BranchworkerError("only the running service has this remote's credential")
+        if (outage := self._outage) is not None:
+            raise GitError(outage.kind, outage.detail, outage.stderr, remedy=outage.remedy)
         return self._remote
 
 

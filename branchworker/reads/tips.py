@@ -7,8 +7,9 @@ from contextlib import suppress
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from branchworker.admission import GitError
 from branchworker.reads.sources import Source
-from branchworker.workers.backlog import Backlog
+from branchworker.workers.backlog import Backlog, Outage
 from branchworker.workers.clock import NEVER, Moment
 from branchworker.workers.journal import attempts, catalog, pending
 from branchworker.workers.journal.database import JournalReader
@@ -90,9 +91,17 @@ class Tips:
             try:
                 self._fetched = self._fetch(began)
             except Exception as error:
+                self._note_failure(error, began)
                 done.set_exception(error)
             else:
                 done.set_result(None)
+
+    def _note_failure(self, error: Exception, began: Moment) -> None:
+        """With nothing to publish there is no retry deadline, yet the host has asked for a rest."""
+        if (backlog := self._backlog()) is None or not isinstance(error, GitError):
+            return
+        if error.is_throttling and (backlog.outage is None or backlog.outage.until <= began.time):
+            backlog.outage = Outage(error, self._now().time + backlog.context.limits.retry_initial)
 
     def _fetch(self, began: Moment) -> tuple[Tip, str | None]:
         with self._journal.read() as db:

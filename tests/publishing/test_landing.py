@@ -4,6 +4,7 @@ import pytest
 
 from branchworker import GitTarget, NotPublished, Remote
 from branchworker.admission import WorkClass
+from branchworker.testing import settle
 from branchworker.workers.journal import attempts
 from branchworker.workers.publishing import review
 from branchworker.workers.publishing.landing import landed_part
@@ -35,10 +36,12 @@ def in_doubt(start, http_server, http_remote):
         site = service.add_target(GitTarget("site", http_remote.url, branch, window=0))
         site.delete("absent.md")
         service.flush()
+        site.suspend()  # so that both go in one push
         receipts = [site.write("a.md", text, author=ADA) for text in ("one", "two")]
         http_server.drop_reply(times=1)
-        with pytest.raises(NotPublished):
-            service.flush()
+        site.resume()
+        settle(service)
+        assert service.status()[0].failures == 1
         return service, receipts
 
     return leave_in_doubt

@@ -9,7 +9,7 @@ import pytest
 
 from branchworker import GitTarget, NotPublished, Write, blob_id
 from branchworker.admission import Failure, GitError, WorkClass, require_git
-from branchworker.testing import settle
+from branchworker.testing import advance, settle
 from branchworker.workers.publishing import fetching, repack
 from branchworker.workers.publishing.damage import suggests_damage
 from branchworker.workers.publishing.mirror import Mirror
@@ -91,6 +91,7 @@ def test_a_bad_network_rebuilds_nothing(start, http_server, http_remote, command
             publish(site, "a.md", str(number))
         assert "Could not read" not in str(failure.value)
     http_server.heal()
+    advance(service, "1m")
     service.flush()
     assert len(http_remote.log()) == 8
     assert commands.count("init") == 1

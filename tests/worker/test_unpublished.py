@@ -152,7 +152,7 @@ def test_a_push_that_timed_out_may_yet_land(service, http_server, http_remote, m
 
 def test_a_discard_can_be_forced_past_the_doubt(service, http_server, http_remote):
     a, b = (service.add_target(GitTarget(it, http_remote.url, path=it)) for it in "ab")
-    a.atomic([])
+    a.write("0", "1")
     service.flush()  # its cooldown keeps the next three together
     receipts = [a.write("1", "1"), b.write("1", "1"), a.write("2", "1")]
     http_server.drop_reply(times=1)
@@ -163,7 +163,7 @@ def test_a_discard_can_be_forced_past_the_doubt(service, http_server, http_remot
     http_server.heal()
     service.flush()
     assert [it.outcome.status for it in receipts] == ["discarded", "committed", "discarded"]
-    assert len(http_remote.log()) == 3
+    assert len(http_remote.log()) == 4
 
 
 def test_a_folder_sends_again_what_it_still_holds(site, service, remote, tmp_path):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from branchworker.admission import Endpoint
 from branchworker.workers.commits.crowds import Crowd
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.journal.attempts import Verdict
@@ -28,4 +29,8 @@ class Plan:
     filtered: dict[int, dict[bytes, str]] = field(default_factory=dict)  # by write
     lfs_pointers: list[str] = field(default_factory=list)
     copies: list[Copy] = field(default_factory=list)
-    rewrites_large_file: bool = False
+    largest_rewrite: int = 0  # of the files that take the place of an earlier version
+
+    def needs_deltas(self, endpoint: Endpoint | None) -> bool:
+        """Whether the search for them costs less than the bytes that they save."""
+        return self.largest_rewrite > (32 << 10 if endpoint and endpoint.is_local else 1 << 10)

@@ -35,7 +35,6 @@ from branchworker.workers.commits.tree import Entry
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.submissions import Kind
 
-_WORTH_A_DELTA = 32 * 1024
 _OUTDATED = (
     "may be older than what the branch has now, as after a restored backup, a rewritten push or a"
     " move; retry it to publish it all the same"
@@ -167,8 +166,8 @@ class Planner:
                 return
         if current is None:
             self._conflicts.clear_way(edit, place, on_directory=on_directory)
-        elif edit.size > _WORTH_A_DELTA:
-            draft.plan.rewrites_large_file = True
+        elif edit.size > draft.plan.largest_rewrite:
+            draft.plan.largest_rewrite = edit.size
         if edit.flags & IN_LFS:
             draft.plan.lfs_pointers.append(edit.oid)
         draft.set(place, current, ours)

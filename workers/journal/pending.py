@@ -133,6 +133,19 @@ def load(
     return writes
 
 
+def use_present_templates(db: Connection, branch: int, writes: Sequence[PendingWrite]) -> None:
+    """After a refusal, which may have been over a message that has since been corrected."""
+    names = {write.policy.target for write in writes}
+    present = {it.policy.target: it for name in names for it in catalog.targets(db, name)}
+    for write in writes:
+        if (target := present.get(write.policy.target)) and target.branch == branch:
+            write.policy = write.policy._replace(template=target.policy.template)
+
+
+def set_policy(db: Connection, lasts: Sequence[int], policy: int) -> None:
+    db.executemany("UPDATE pending SET policy = ? WHERE last = ?", [(policy, it) for it in lasts])
+
+
 def stored_edits(db: Connection, first: int, last: int) -> list[StoredEdit]:
     rows = db.execute(
         f"SELECT {_EDIT} FROM edits WHERE seq BETWEEN ? AND ? ORDER BY seq", (first, last)

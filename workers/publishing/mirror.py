@@ -146,7 +146,7 @@ class Mirror(Repository):
         with_deltas: bool,
         budget: Budget | None,
     ) -> dict[str, GitError | None]:
-        """Searching for deltas pays only when a large file was rewritten."""
+        """Searching for deltas pays only when a file of some size was rewritten."""
         config = _addressed(endpoint) | {"advice.graftFileDeprecated": "false"}
         return push(
             self,

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from sqlite3 import Connection
 
 from branchworker.admission import Failure, GitError
+from branchworker.events.edits import FROM_FOLDER
 from branchworker.events.errors import BranchworkerError
-from branchworker.workers.backlog import Backlog, Job
+from branchworker.workers.backlog import Backlog, Committing, Job
 from branchworker.workers.clock import NEVER, moment
 from branchworker.workers.commits.builder import Built, Request
 from branchworker.workers.journal import attempts, pending
@@ -47,6 +48,7 @@ class Publication:
         self.start: str | None = None  # the commit to build on
         self.fresh = False  # fetched in this round
         self.finished = False
+        self.pushed = False  # only that starts the cooldown
         self.open_attempts: list[Attempt] = []
         self._search: RefusalSearch | None = None
         self._began = NEVER  # this round
@@ -82,6 +84,8 @@ class Publication:
         elif self._search is None or self._search.finished:
             through = self.job.through
             writes = pending.load(db, self.backlog.id, through, most=_MOST_COMMITS_PER_PUSH)
+            if any(attempt.answered for attempt in self.open_attempts):
+                pending.use_present_templates(db, self.backlog.id, writes)
             self._search = RefusalSearch(writes, self.job.failures)
             if not writes:
                 self.finish(None)
@@ -105,6 +109,13 @@ class Publication:
         parent = self.position.parent_branch
         if self.start is None and parent not in (None, self.backlog.name):
             raise ParentMissing(f"waiting for the parent branch '{parent}' to exist on the remote")
+
+    def committing(self) -> Committing | None:
+        """A folder's owner commits and signs only what has come from a folder."""
+        edits = (edit for write in self.search.selection() for edit in write.edits)
+        if self.backlog.committing is None or not all(it.flags & FROM_FOLDER for it in edits):
+            return None
+        return self.backlog.committing(self.job.failures > 0)
 
     def request(self) -> Request:
         writes = self.search.selection()
@@ -138,6 +149,7 @@ class Publication:
 
     def landed_earlier(self, attempt: Attempt, mirror: Repository) -> Future[Settlement]:
         self.reload()
+        self.pushed = True
         return self._settle(attempt, mirror)
 
     def reload(self) -> None:
@@ -192,7 +204,7 @@ class Publication:
             self.finished = True
             if error is None:
                 self.position.troublesome = False
-            self.job.finish(error, True)
+            self.job.finish(error, self.pushed)
 
     def _outdated_attempts(self) -> list[Attempt]:
         """An unanswered push may land at any time, so it stays open unless another repeats it."""

@@ -9,10 +9,13 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
 from branchworker.admission import AdmissionCancelled, Budget, Failure, GitError, WorkClass
+from branchworker.events.authors import SERVICE_IDENTITY
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Fetched
+from branchworker.workers.backlog import Committing
 from branchworker.workers.commits.builder import Builder, Built
 from branchworker.workers.commits.history import DEPTHS
+from branchworker.workers.commits.sealing import Signing
 from branchworker.workers.context import Context
 from branchworker.workers.journal.settlement import Settlement
 from branchworker.workers.publishing.damage import suggests_damage
@@ -149,14 +152,15 @@ class Round:
         """Return what has to be pushed."""
         if not self._active:
             return {}
-        context = self._context
-        builder = Builder(
-            self._mirror, context.journal, context.committer, _WORK, self._fetch_blobs,
-            self._remote.signing, deepen=self._deepen,
-        )  # fmt: skip
-        results = builder.build([publication.request() for publication in self._active])
+        groups: dict[Committing | None, list[Publication]] = {}
+        for publication in self._active:
+            groups.setdefault(publication.committing(), []).append(publication)
+        results: dict[Publication, Built] = {}
+        for users, group in groups.items():
+            builds = self._builder(users).build([publication.request() for publication in group])
+            results.update(zip(group, builds, strict=True))
         outgoing = {}
-        for publication, built in list(zip(self._active, results, strict=True)):
+        for publication, built in results.items():
             with self._alone(publication):
                 if not built.plan.commits and not publication.search.may_settle_without_commit():
                     self._release(publication)
@@ -167,6 +171,21 @@ class Round:
         for recorded in [p.record(built) for p, built in outgoing.items() if built.plan.commits]:
             recorded.result()
         return outgoing
+
+    def _builder(self, users: Committing | None) -> Builder:
+        """What the service and the remote were told comes before a folder's owner's settings."""
+        context, signing = self._context, self._remote.signing
+        return Builder(
+            self._mirror,
+            context.journal,
+            users.committer
+            if users and context.committer == SERVICE_IDENTITY
+            else context.committer,
+            _WORK,
+            self._fetch_blobs,
+            signing or (Signing() if users and users.signs else None),
+            deepen=self._deepen,
+        )
 
     def _fetch_blobs(self, needed: set[str], optional: set[str]) -> None:
         self._mirror.fetch_blobs(self._endpoint, needed, optional, _WORK)
@@ -191,7 +210,7 @@ class Round:
                 self._endpoint,
                 updates,
                 _WORK,
-                with_deltas=any(built.plan.rewrites_large_file for built in outgoing.values()),
+                with_deltas=any(it.plan.needs_deltas(self._endpoint) for it in outgoing.values()),
                 budget=SHARED_PUSH_BUDGET if shared else None,
             )
         except GitError as error:
@@ -205,6 +224,7 @@ class Round:
             rejection = results[publication.backlog.name]
             with self._alone(publication):
                 if rejection is None:
+                    publication.pushed = True
                     self._landed(publication, built)
                 elif shared and rejection.kind is Failure.REFUSED:
                     publication.note_refusal(built.attempt)

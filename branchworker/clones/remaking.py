@@ -1,0 +1,59 @@
+"""Gets past a remote that refuses how our commits were made, once the user has put that right.
+
+It may want them signed, by another committer, or with another message. They are then replayed
+under the present settings. The user's own commits are theirs to rewrite.
+"""
+
+from collections.abc import Mapping
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from branchworker.clones.ledger import Ledger
+from branchworker.workers.commits.builder import Builder
+from branchworker.workers.journal import attempts, pending
+from branchworker.workers.journal.pending import PendingWrite
+from branchworker.workers.repository import commit_at, identity_of
+from branchworker.workers.submissions import Policy
+
+
+class Remaking(NamedTuple):
+    head: str
+    policy: Policy
+    misworded: dict[str, int]  # commits whose message is from an earlier template, and their writes
+
+    def is_due(self, unpublished: list[str]) -> bool:
+        return self.head in unpublished
+
+    def apply(self, writes: Mapping[str, PendingWrite]) -> None:
+        for commit in writes.keys() & self.misworded.keys():
+            writes[commit].message = None
+
+    def finish(self, db: Connection) -> None:
+        pending.set_policy(db, list(self.misworded.values()), self.policy.id)
+
+
+def needed(
+    ledger: Ledger, builder: Builder, policy: Policy, unpublished: list[str]
+) -> Remaking | None:
+    with ledger.journal.read() as db:
+        recorded = attempts.load(db, ledger.backlog.id)
+        writes = {
+            it.last: it for it in pending.load(db, ledger.backlog.id, ledger.recorded_through)
+        }
+    ours = {it.commit: writes.get(it.last) for attempt in recorded for it in attempt.verdicts}
+    if not ours.keys() >= set(unpublished):
+        return None
+    misworded = {
+        commit: write.last
+        for commit in unpublished
+        if (write := ours[commit])
+        and not write.message
+        and write.policy.template != policy.template
+    }
+    with ledger.clone.objects() as objects:
+        is_outdated = any(
+            identity_of(it.committer) != builder.committer
+            or (builder.signing is not None and not it.gpg_signature[0])
+            for it in (commit_at(objects, commit) for commit in unpublished)
+        )
+    return Remaking(unpublished[-1], policy, misworded) if misworded or is_outdated else None

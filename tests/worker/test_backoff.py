@@ -1,0 +1,98 @@
+"""The retry deadline governs all traffic to a failing remote, and a lost race is no outage."""
+
+import random
+from contextlib import suppress
+
+import pytest
+
+from branchworker import GitError, GitTarget, NotPublished
+from branchworker.testing import advance, settle
+from branchworker.workers.publishing.mirror import Mirror
+
+
+@pytest.fixture
+def web(service, http_remote):
+    target = service.add_target(GitTarget("web", http_remote.url, window=0))
+    target.write("published", "1")
+    service.flush()
+    advance(service, 5)
+    return target
+
+
+@pytest.mark.parametrize(("status", "tries"), [(429, 1), (503, 3)])
+def test_reads_and_flushes_do_not_hammer_a_failing_host(web, service, http_server, status, tries):
+    http_server.fail(status)
+    receipt = web.write("a", "1")
+    settle(service)
+    before, due = len(http_server.requests), service.status()[0].next_retry_at
+    for _ in range(20):
+        with pytest.raises(GitError, match=str(status)):
+            web.read("published")
+    for _ in range(10):
+        with pytest.raises(NotPublished, match=str(status)):
+            web.flush()
+    assert (len(http_server.requests) - before, service.status()[0].next_retry_at) == (tries, due)
+    assert (web.read("a"), web.read("published", max_age=60)) == (b"1", b"1")
+    advance(service, 2)
+    assert 3.2 <= service.status()[0].next_retry_at - due <= 4
+    http_server.heal()
+    advance(service, 4)
+    assert (receipt.outcome.status, web.read("published")) == ("committed", b"1")
+
+
+def test_a_flush_is_tried_again_long_before_a_long_delay_ends(web, service, http_server):
+    http_server.fail(503)
+    receipt = web.write("a", "1")
+    advance(service, 300)
+    for _ in range(10):
+        with suppress(NotPublished):
+            web.flush()
+    http_server.heal()
+    advance(service, 10)
+    assert receipt.outcome is None
+    web.flush()
+
+
+def test_reads_alone_heed_a_429(web, service, http_server):
+    http_server.fail(429)
+    before = len(http_server.requests)
+    for _ in range(20):
+        with pytest.raises(GitError, match="429"):
+            web.read("published")
+    assert len(http_server.requests) - before == 1
+    http_server.heal()
+    advance(service, 2)
+    assert web.read("published") == b"1"
+
+
+def test_a_resync_that_changes_nothing_starts_no_cooldown(web, service):
+    unchanged = web.resync({"published": "1"})
+    settle(service)
+    receipt = web.write("a", "1")
+    settle(service)
+    assert (unchanged.outcome.status, receipt.outcome.status) == ("unchanged", "committed")
+
+
+def test_lost_races_do_not_lengthen_the_delay(web, service, http_remote, monkeypatch, listen):
+    failures, numbers, push = listen(service.signals.failed), iter(range(16)), Mirror.push
+
+    def after_a_rival(*args, **options):
+        if (number := next(numbers, None)) is not None:
+            http_remote.commit({"theirs": str(number)})
+        return push(*args, **options)
+
+    monkeypatch.setattr(Mirror, "push", after_a_rival)
+    receipt = web.write("a", "1")
+    advance(service, 8)
+    assert [it.retry_in <= 2 for it in failures] == [True] * 4
+    assert receipt.outcome.status == "committed"
+
+
+def test_a_small_change_to_a_file_is_sent_as_a_delta(web, service, http_server):
+    chance = random.Random(1)
+    lines = [f"{chance.getrandbits(200):x}\n" for _ in range(600)]
+    for line in (lines[300], "changed\n"):
+        lines[300] = line
+        web.write("big", "".join(lines))
+        service.flush()
+    assert http_server.requests[-1].size < 1000
