@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
+from urllib.parse import urlsplit
 
 from branchworker.admission.address import parse_address
 from branchworker.admission.failures import Failure, GitError
@@ -19,6 +20,9 @@ _TOKEN_USERNAME = "x-access-token"
 _SURELY_A_TOKEN = re.compile(r"(?=.*\d)[^@]{20,}")
 _PERHAPS_A_TOKEN = re.compile(r"[^@]{8,}")
 _EMPTY_PASSWORD_HELPER = "!f() { echo password=; }; f"
+# It reads the login from Git's settings, so that no secret is among a shell's arguments.
+_LOGIN = "branchworker.login"
+_LOGIN_HELPER = f'!f() {{ test "$1" != get || git config {_LOGIN}; }}; f'
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _LONGEST_TOKEN = 64 * 1024
 
@@ -112,9 +116,17 @@ class Endpoint:
     def _header_config(self, username: str, password: str) -> list[tuple[str, str]]:
         encoded = base64.b64encode(os.fsencode(f"{username}:{password}")).decode()
         remember_secret(encoded)
+        helper = f"credential.{self.scheme}://{urlsplit(self.url).netloc}.helper"
+        lfs_url = f"{self.url.rstrip('/').removesuffix('.git')}.git/info/lfs"
         return [
-            # An empty value clears the list, so no other account is tried.
-            ("credential.helper", ""),
+            # An empty value clears the list, so no other account is tried at this host.
+            (helper, ""),
+            # Git LFS would send our header beside the one that the server gives it for an upload,
+            # and nginx refuses a request with two. So it asks a helper instead.
+            (helper, _LOGIN_HELPER),
+            (_LOGIN, f"username={username}\npassword={password}"),
+            (f"http.{lfs_url}.extraHeader", ""),
+            (f"lfs.{lfs_url}.access", "basic"),
             (f"http.{self.url}.extraHeader", ""),
             # Sent up front, which saves the round trip for a 401.
             (f"http.{self.url}.extraHeader", f"Authorization: Basic {encoded}"),

@@ -107,6 +107,11 @@ _VERDICTS = (
         "The LFS server does not take this file: leave it out, or raise the size limit there.",
     ),
     _refusal(
+        r"unable to find source for object [0-9a-f]{64}|^ *\(missing\) .* \([0-9a-f]{64}\)",
+        Blame.CONTENT,
+        "The file is an LFS pointer whose content is nowhere: put the real file in its place.",
+    ),
+    _refusal(
         r"must have verified signatures|protected from unverified commit",
         Blame.REMOTE,
         "Sign commits with a key that the host knows.",

@@ -24,7 +24,7 @@ from branchworker.workers.journal import attempts
 from branchworker.workers.journal.attempts import Attempt, Verdict
 from branchworker.workers.journal.pending import git_date
 from branchworker.workers.publishing.publication import MOST_RACES
-from branchworker.workers.publishing.push import Update, push
+from branchworker.workers.publishing.push import Update, failure_of, push
 from branchworker.workers.submissions import Policy
 
 _RECURSION = {"push.recursesubmodules", "submodule.recurse"}
@@ -169,10 +169,14 @@ class Exchange:
         if self._ledger.small_commits.issuperset(commits):  # the search costs more than it saves
             options.append("--no-thin")
             config["pack.window"] = "0"
-        if not self._verify and "git lfs" in clone.hook_text("pre-push"):
-            command = ["lfs", "push", link.name, head]  # the skipped hook's other job
-            clone.git(command, self._work, config=config, endpoint=link.endpoint)
         try:
+            if not self._verify and "git lfs" in clone.hook_text("pre-push"):
+                command = ["lfs", "push", link.name, head]  # the skipped hook's other job
+                sent = clone.git(
+                    command, self._work, config=config, endpoint=link.endpoint, check=False
+                )
+                if sent.returncode:
+                    raise failure_of(sent)
             (rejection,) = push(
                 clone, link.name, link.endpoint, [update], self._work,
                 options=options, config=config,

@@ -20,8 +20,9 @@ from branchworker.admission import (
     WorkClass,
     require_git,
 )
+from branchworker.events.edits import ABSENT
 from branchworker.workers.publishing.fetching import private_git_dir, recent_tips, remember_tips
-from branchworker.workers.publishing.lfs import lfs_storage, take_back
+from branchworker.workers.publishing.lfs import lfs_storage
 from branchworker.workers.publishing.push import Update, push
 from branchworker.workers.publishing.upkeep import Upkeep
 from branchworker.workers.repository import READ_ERRORS, Repository, has_object
@@ -41,8 +42,11 @@ _PARTIAL = {
     f"remote.{_REMOTE}.promisor": "true",
     f"remote.{_REMOTE}.partialCloneFilter": "blob:none",
 }
+_LFS = {
+    "lfs.forceProgress": "true",  # or a long upload would pass for a hung one
+    "lfs.transfer.maxRetries": "2",  # the worker retries too; 8 spend 20 s on a plain HTTP 413
+}
 _NO_SUCH_OBJECT = re.compile("not our ref|unadvertised object|did not send all|bad (object|rev)")
-_LFS_OBJECTS_PER_CALL = 500
 
 
 def mirror_path(state_dir: Path, canonical_url: str) -> Path:
@@ -59,7 +63,7 @@ class Mirror(Repository):
         *,
         owned: bool = True,
     ) -> None:
-        self._lfs_storage = lfs_storage(state_dir)
+        self.lfs_storage = lfs_storage(state_dir)
         super().__init__(mirror_path(state_dir, canonical_url), cancel, config=_CONFIG)
         self.upkeep = Upkeep(self.git_dir, cancel, owned=owned)
         self.repacking = threading.Lock()
@@ -164,19 +168,21 @@ class Mirror(Repository):
             budget=budget,
         )
 
-    def upload_lfs(self, endpoint: Endpoint, objects: Sequence[str], work: WorkClass) -> None:
-        if not objects:
-            return
-        with suppress(FileExistsError):
-            (self.git_dir / "lfs").symlink_to(os.path.relpath(self._lfs_storage, self.git_dir))
-        take_back(self._lfs_storage, objects)
-        for start in range(0, len(objects), _LFS_OBJECTS_PER_CALL):
-            some = objects[start : start + _LFS_OBJECTS_PER_CALL]
-            self.git(
-                ["lfs", "push", "--object-id", _REMOTE, *some],
+    def lfs_pre_push(self, endpoint: Endpoint, update: Update, work: WorkClass) -> GitResult:
+        """What the hook of Git LFS does in a clone, for the commits after `update.expected`."""
+        ref = f"refs/heads/{update.branch}"
+        with private_git_dir(self, ()) as own:
+            (own / "HEAD").write_text(f"{update.head}\n")  # where it looks for .lfsconfig
+            (own / "lfs").symlink_to(os.path.relpath(self.lfs_storage, own))
+            self.lfs_storage.mkdir(exist_ok=True)
+            return self.git(
+                ["lfs", "pre-push", _REMOTE],
                 work,
-                config=_addressed(endpoint) | {"lfs.forceProgress": "true"},
+                stdin=f"{ref} {update.head} {ref} {update.expected or ABSENT}\n".encode(),
+                config=_addressed(endpoint) | _LFS,
+                env={"GIT_DIR": str(own)},
                 endpoint=endpoint,
+                check=False,
             )
 
     def _history_ends_as_grafts(self) -> dict[str, str]:

@@ -20,6 +20,7 @@ from branchworker.workers.context import Context
 from branchworker.workers.journal.settlement import Settlement
 from branchworker.workers.publishing.damage import suggests_damage
 from branchworker.workers.publishing.landing import HistoryTooShallow, never_arrived
+from branchworker.workers.publishing.lfs_upload import upload
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.publication import Publication
 from branchworker.workers.publishing.push import Update
@@ -197,8 +198,8 @@ class Round:
         if not outgoing:
             return
         self._pushing = True
-        lfs_objects = [oid for built in outgoing.values() for oid in built.lfs_objects]
-        self._mirror.upload_lfs(self._endpoint, lfs_objects, _WORK)
+        if not (outgoing := {p: it for p, it in outgoing.items() if self._passed_lfs(p, it)}):
+            return
         shared = len(outgoing) > 1
         updates = []
         for publication, built in outgoing.items():
@@ -232,6 +233,14 @@ class Round:
                 else:
                     publication.rejected(built.attempt, rejection)
         _split(refused_together)
+
+    def _passed_lfs(self, publication: Publication, built: Built) -> bool:
+        branch = publication.backlog.name
+        refusal = upload(self._mirror, self._endpoint, branch, built, _WORK, self._fetch_blobs)
+        if refusal is not None:
+            with self._alone(publication):
+                publication.rejected(built.attempt, refusal)
+        return refusal is None
 
     def _landed(self, publication: Publication, built: Built) -> None:
         self._settling.append((publication, publication.landed(built.attempt, self._mirror)))

@@ -1,0 +1,74 @@
+"""Git LFS's part of a push from a mirror: it uploads objects, and verifies locks."""
+
+import shutil
+from collections.abc import Callable
+
+from branchworker.admission import Endpoint, Failure, GitError, WorkClass
+from branchworker.events.paths import ATTRIBUTES
+from branchworker.events.text import to_text
+from branchworker.workers.commits.builder import Built
+from branchworker.workers.commits.tree import Tree
+from branchworker.workers.publishing.lfs import object_named_by, take_back
+from branchworker.workers.publishing.mirror import Mirror
+from branchworker.workers.publishing.push import Update, failure_of
+from branchworker.workers.repository import has_object, is_true
+
+_SETTINGS = b".lfsconfig"
+
+
+def upload(
+    mirror: Mirror,
+    endpoint: Endpoint,
+    branch: str,
+    built: Built,
+    work: WorkClass,
+    fetch_blobs: Callable[[set[str], set[str]], None],
+) -> GitError | None:
+    """Return a refusal, and raise any other failure. A branch without LFS costs no process."""
+    head = built.attempt.head
+    if head is None or not built.plan.commits:
+        return None
+    with mirror.objects() as objects:
+        tree = Tree(objects, head)
+        settings, rules = tree.file(_SETTINGS), tree.file(ATTRIBUTES)
+        is_here = rules is not None and has_object(objects, rules.oid)
+        said = objects[rules.oid].read_raw() if rules and is_here else b""
+    may_have_locks = settings is not None or b"filter=lfs" in said or b"lockable" in said
+    if not built.lfs_objects and not (may_have_locks and shutil.which("git-lfs")):
+        return None
+    if settings is not None and not mirror.has({settings.oid}):
+        fetch_blobs({settings.oid}, set())
+        if not mirror.has({settings.oid}):  # the objects would go to the wrong store
+            raise GitError(Failure.OTHER, "the remote did not send .lfsconfig")
+    if not built.lfs_objects and not _mentions_locks(mirror, settings and settings.oid, work):
+        return None
+    take_back(mirror.lfs_storage, built.lfs_objects)
+    result = mirror.lfs_pre_push(endpoint, Update(branch, built.attempt.parent, head), work)
+    if result.returncode == 0:
+        return None
+    if (error := failure_of(result)).kind is not Failure.REFUSED:
+        raise error
+    named = "".join(f"\npath: {it}" for it in _paths_of_objects(mirror, built, error.detail))
+    return GitError(error.kind, error.detail + named, error.stderr)
+
+
+def _paths_of_objects(mirror: Mirror, built: Built, words: str) -> list[str]:
+    """The server speaks of a file by its object's id."""
+    pointers = set(built.plan.lfs_pointers)
+    changes = (change for commit in built.plan.commits for change in commit.changes)
+    with mirror.objects() as objects:
+        return [
+            to_text(path)
+            for path, entry in changes
+            if entry and entry.oid in pointers and has_object(objects, entry.oid)
+            if (oid := object_named_by(objects[entry.oid].read_raw())) and oid in words
+        ]
+
+
+def _mentions_locks(mirror: Mirror, settings: str | None, work: WorkClass) -> bool:
+    """Git LFS decides whether the setting applies. Any file can be locked, not only its own."""
+    with mirror.objects() as objects:
+        if settings is not None and b"locksverify" in objects[settings].read_raw().lower():
+            return True
+    users = mirror.settings(work).items()
+    return any(key.endswith(".locksverify") and is_true(value) for key, value in users)
