@@ -116,7 +116,8 @@ class Endpoint:
     def _header_config(self, username: str, password: str) -> list[tuple[str, str]]:
         encoded = base64.b64encode(os.fsencode(f"{username}:{password}")).decode()
         remember_secret(encoded)
-        helper = f"credential.{self.scheme}://{urlsplit(self.url).netloc}.helper"
+        parts = urlsplit(self.url)
+        helper = f"credential.{parts.scheme}://{parts.netloc}.helper"
         lfs_url = f"{self.url.rstrip('/').removesuffix('.git')}.git/info/lfs"
         return [
             # An empty value clears the list, so no other account is tried at this host.
@@ -126,6 +127,9 @@ class Endpoint:
             (helper, _LOGIN_HELPER),
             (_LOGIN, f"username={username}\npassword={password}"),
             (f"http.{lfs_url}.extraHeader", ""),
+            # Git would repeat a failed login. It asks with the path, and Git LFS without.
+            *([(f"credential.{self.url}.helper", "")] if parts.path.strip("/") else []),
+            (f"credential.{self.url}.useHttpPath", "false"),
             (f"lfs.{lfs_url}.access", "basic"),
             (f"http.{self.url}.extraHeader", ""),
             # Sent up front, which saves the round trip for a 401.

@@ -169,7 +169,9 @@ _SYMPTOMS = (
         "Publish to a bare repository, or to a branch that is not checked out there.",
     ),
     _refusal(_HTTP + r"413\b|exceeds maximum allowed size", Blame.CONTENT, _SEND_LESS),
-    _refusal(r"fsck error", Blame.CONTENT, "Leave out what the remote's fsck objects to."),
+    _refusal(
+        r"^remote: .*fsck error", Blame.CONTENT, "Leave out what the remote's fsck objects to."
+    ),
     # Neither says anything about a write: the pack was damaged, or the remote could not store it.
     _Symptom(
         r"\((unpacker error|missing necessary objects|unable to migrate objects)", Failure.OTHER

@@ -88,6 +88,7 @@ def test_a_private_authority_must_be_named(project):
 
 @pytest.mark.parametrize("kind", ["folder", "clone"])
 def test_a_token_uploads_through_the_proxy(project, kind):
+    git("config", "--global", "credential.useHttpPath", "true")
     project.start(kind)
     project.publish(TRACKED | {"a.bin": b"\0one"})
     assert project.remote.files()["a.bin"].startswith(b"version https://git-lfs")

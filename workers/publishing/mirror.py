@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -23,19 +24,12 @@ from branchworker.admission import (
 from branchworker.events.edits import ABSENT
 from branchworker.workers.publishing.fetching import private_git_dir, recent_tips, remember_tips
 from branchworker.workers.publishing.lfs import lfs_storage
+from branchworker.workers.publishing.mirror_config import MIRROR_CONFIG
 from branchworker.workers.publishing.push import Update, push
 from branchworker.workers.publishing.upkeep import Upkeep
 from branchworker.workers.repository import READ_ERRORS, Repository, has_object
 
 _REMOTE = "branchworker"
-_CONFIG = {
-    "core.fsync": "none",  # the journal is the truth, and a damaged mirror is rebuilt
-    "fastimport.unpackLimit": "0",  # unpacking costs another process
-    "fetch.unpackLimit": "1",
-    "core.compression": "1",
-    # A link to the store. An absolute path would apply to a local remote too, and send it nothing.
-    "lfs.storage": "lfs",
-}
 # Only fetches are told that the mirror is partial. Any other command would then fetch missing
 # objects behind our back, one process at a time and outside admission.
 _PARTIAL = {
@@ -46,6 +40,7 @@ _LFS = {
     "lfs.forceProgress": "true",  # or a long upload would pass for a hung one
     "lfs.transfer.maxRetries": "2",  # the worker retries too; 8 spend 20 s on a plain HTTP 413
 }
+_NO_SIGNED_PUSH = "does not support --signed push"
 _NO_SUCH_OBJECT = re.compile("not our ref|unadvertised object|did not send all|bad (object|rev)")
 
 
@@ -64,10 +59,11 @@ class Mirror(Repository):
         owned: bool = True,
     ) -> None:
         self.lfs_storage = lfs_storage(state_dir)
-        super().__init__(mirror_path(state_dir, canonical_url), cancel, config=_CONFIG)
+        super().__init__(mirror_path(state_dir, canonical_url), cancel, config=MIRROR_CONFIG)
         self.upkeep = Upkeep(self.git_dir, cancel, owned=owned)
         self.repacking = threading.Lock()
         self._unfiltered = threading.Event()
+        self._unsigned = threading.Event()  # the remote takes no signed pushes
         self._pinned = False
 
     @contextmanager
@@ -78,7 +74,7 @@ class Mirror(Repository):
             return
         with self.upkeep.in_use() as git_dir:
             pinned = copy.copy(self)
-            Repository.__init__(pinned, git_dir, self.cancel, config=_CONFIG)
+            Repository.__init__(pinned, git_dir, self.cancel, config=MIRROR_CONFIG)
             pinned._pinned = True
             yield pinned
 
@@ -152,21 +148,30 @@ class Mirror(Repository):
     ) -> dict[str, GitError | None]:
         """Searching for deltas pays only when a file of some size was rewritten."""
         config = _addressed(endpoint) | {"advice.graftFileDeprecated": "false"}
-        return push(
+        options = [
+            "--no-verify",
+            "--recurse-submodules=no",
+            "--thin" if with_deltas else "--no-thin",
+        ]
+        send = partial(
+            push,
             self,
             _REMOTE,
             endpoint,
             updates,
             work,
-            options=[
-                "--no-verify",
-                "--recurse-submodules=no",
-                "--thin" if with_deltas else "--no-thin",
-            ],
             config=config if with_deltas else config | {"pack.window": "0"},
             env=self._history_ends_as_grafts(),
             budget=budget,
         )
+        if not self._unsigned.is_set():
+            try:
+                return send(options=options)
+            except GitError as error:  # the user's push.gpgSign holds only where it can
+                if _NO_SIGNED_PUSH not in error.stderr:
+                    raise
+                self._unsigned.set()
+        return send(options=[*options, "--no-signed"])
 
     def lfs_pre_push(self, endpoint: Endpoint, update: Update, work: WorkClass) -> GitResult:
         """What the hook of Git LFS does in a clone, for the commits after `update.expected`."""
@@ -254,7 +259,7 @@ class Mirror(Repository):
             ["fetch", "--progress", blobs, "--no-prune", *quiet, *options, "--stdin", _REMOTE],
             work,
             stdin="".join(f"{item}\n" for item in wanted).encode(),
-            config=_addressed(endpoint) | _PARTIAL | {"fetch.pruneTags": "false"} | (config or {}),
+            config=_addressed(endpoint) | _PARTIAL | (config or {}),
             # Even a fetch would start more fetches of its own.
             env={"GIT_DIR": str(git_dir), "GIT_NO_LAZY_FETCH": "1"},
             endpoint=endpoint,
