@@ -108,6 +108,21 @@ def test_the_branchs_lfsconfig_names_the_store(project, make_remote):
     assert (project.clone("fresh") / "a.bin").read_bytes() == b"\0one"
 
 
+def test_a_store_on_another_host_gets_the_users_login_and_no_token(project, http_server):
+    http_server.token = "unknown-to-both"
+    asked = project.root / "asked"
+    git("config", "--global", "credential.helper", f"!f() {{ cat >>'{asked}'; }}; f")
+    project.start("folder")
+    settings = {".lfsconfig": f"[lfs]\n\turl = {http_server.url}/store\n"}
+    write(project.folder, settings)
+    project.service.flush()
+    with pytest.raises(NotPublished, match="authentication failed"):
+        project.publish(TRACKED | {"a.bin": b"\0one"})
+    assert {it.has_credential for it in http_server.requests} == {False}
+    hosts = {it for it in asked.read_text().split() if it.startswith("host=")}
+    assert hosts == {f"host={http_server.url.removeprefix('http://')}"}
+
+
 @pytest.mark.parametrize("status", REFUSED_SIZES)
 def test_an_object_that_the_host_refuses_is_set_aside(project, status):
     project.start("folder")

@@ -178,6 +178,16 @@ def test_url_rewriting_is_honoured(service, make_remote):
     assert (fetched.files(), pushed.files()) == ({}, {"b.md": b"b"})
 
 
+def test_a_token_goes_to_no_other_host_that_a_rule_names(service, http_server, http_remote):
+    git("config", "--global", f"url.{http_server.url}/.insteadOf", "http://forge.invalid/")
+    http_server.token = "a-token-for-one-host"
+    remote = Remote("http://forge.invalid/site.git", token=http_server.token)
+    service.add_target(GitTarget("site", remote)).write("a.md", "a")
+    with pytest.raises(NotPublished, match="authentication failed"):
+        service.flush()
+    assert {it.has_credential for it in http_server.requests} == {False}
+
+
 def test_a_proxy_is_honoured(service, http_server, http_remote):
     git("config", "--global", "http.proxy", http_server.url)
     http_server.token = "a-token-behind-a-proxy"

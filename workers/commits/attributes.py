@@ -116,6 +116,7 @@ def attributes_of(
         ["check-attr", "-z", "--stdin", "--all"],
         work,
         stdin=nul_separated(paths),
+        config={"core.fsmonitor": "false"},
         # The files on disk decide, and a large index takes long to read.
         env={"GIT_INDEX_FILE": str(repository.git_dir / "no-index"), "GIT_FLUSH": "0"},
     )
