@@ -90,16 +90,35 @@ def test_a_neighbours_shallow_fetch_does_not_hide_it(in_doubt, http_remote, monk
     assert len(ours(http_remote)) == 2
 
 
-@pytest.mark.parametrize(("squashed", "rebuilt"), [(False, False), (True, False), (False, True)])
-def test_a_push_that_was_rewritten_is_not_sent_again(in_doubt, http_remote, squashed, rebuilt):
+@pytest.mark.parametrize("rebuilt", [False, True])
+@pytest.mark.parametrize(
+    ("rewound", "commits", "status"),
+    [
+        (2, [{"a.md": "two"}], "unchanged"),
+        (2, [{"a.md": "two"}, {"a.md": "newer"}], "refused"),
+        (3, [{"theirs.md": "1"}], "refused"),
+    ],
+)
+def test_a_push_that_was_rewritten_is_not_sent_again(
+    in_doubt, http_remote, rebuilt, rewound, commits, status
+):
     service, receipts = in_doubt()
     if rebuilt:
         damage(mirror_of(service), "all removed")
-    http_remote.rewind(2)
-    tip = http_remote.commit({"a.md": "two"} if squashed else {"theirs.md": "1"})
+    http_remote.rewind(rewound)
+    tips = [http_remote.commit(files) for files in commits]
     service.flush()
-    assert http_remote.tip() == tip
-    assert {it.outcome.status for it in receipts} == {"unchanged" if squashed else "refused"}
+    assert http_remote.tip() == tips[-1]
+    assert {it.outcome.status for it in receipts} == {status}
+
+
+def test_a_push_that_arrived_and_lost_a_race_is_sent_again(in_doubt, http_remote):
+    service, receipts = in_doubt()
+    http_remote.rewind(2)  # the commits stay behind, as when the lease fails after the hooks
+    http_remote.commit({"theirs.md": "1"})
+    service.flush()
+    assert [receipt.outcome.commit for receipt in receipts] == ours(http_remote)
+    assert http_remote.files()["a.md"] == b"two"
 
 
 def test_the_part_that_was_removed_is_set_aside(in_doubt, http_remote):

@@ -50,15 +50,15 @@ def _history(
     objects: pygit2.Repository, tip: str | None, attempt: Attempt, true_ends: set[str]
 ) -> set[str]:
     """Enough of the history of `tip` to show which of the attempt's commits it holds."""
-    history, ends = _ancestry(objects, tip, {attempt.parent, attempt.head})
+    history, ends = ancestry(objects, tip, {attempt.parent, attempt.head})
     if attempt.head not in history and (ends := ends - true_ends):
-        older, _ = _ancestry(objects, attempt.parent, set())
+        older, _ = ancestry(objects, attempt.parent, set())
         if ends - older:  # what lies behind the attempt's parent cannot be its child
             raise HistoryTooShallow
     return history
 
 
-def _ancestry(
+def ancestry(
     objects: pygit2.Repository, start: str | None, stops: set[str | None]
 ) -> tuple[set[str], set[str]]:
     """The commits from `start` back to `stops`, and those of them whose parents are not here."""

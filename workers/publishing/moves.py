@@ -44,9 +44,10 @@ def commits_since(
     return commits
 
 
-def changed_by(objects: pygit2.Repository, commit: str) -> set[bytes]:
+def changed_by(objects: pygit2.Repository, commit: str) -> dict[bytes, str]:
+    """The blob that it left at each path that it changed."""
     parent = next((it for it in parents_of(objects, commit)[:1] if it in objects), None)
-    return {path for path, _, _ in differences(objects, parent, commit)}
+    return {path: it.oid if it else ABSENT for path, _, it in differences(objects, parent, commit)}
 
 
 def last_changes(

@@ -13,10 +13,12 @@ import pygit2
 
 from branchworker.events.edits import ABSENT, FROM_FOLDER, LANDED, OUTDATED
 from branchworker.workers.backlog import Backlog
+from branchworker.workers.commits.history import Version
 from branchworker.workers.commits.tree import Tree
 from branchworker.workers.journal import catalog, intake, pending
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.publishing import moves
+from branchworker.workers.publishing.landing import ancestry
 from branchworker.workers.repository import identity_of
 
 
@@ -38,14 +40,35 @@ class Repeats(NamedTuple):
 
 
 def after_rewrite(
-    attempts: Sequence[Attempt], tip: str | None, after: int, has_arrived: Callable[[str], bool]
+    db: Connection,
+    objects: pygit2.Repository,
+    attempts: Sequence[Attempt],
+    tip: str,
+    after: int,
+    has_arrived: Callable[[str], bool],
 ) -> int:
-    """The end of a push that reached the remote, and is not in the branch that has moved since."""
+    """The end of a push that reached the remote, and that somebody has rewritten since."""
     for attempt in sorted(attempts, key=lambda it: it.verdicts[-1].last, reverse=True):
-        missing = attempt.verdicts[-1].last > after and tip not in (None, attempt.parent)
-        if missing and not attempt.answered and attempt.head and has_arrived(attempt.head):
-            return attempt.verdicts[-1].last
+        through = attempt.verdicts[-1].last
+        if attempt.answered or through <= after or tip == attempt.parent or not attempt.head:
+            continue
+        versions = {(it.path, it.oid) for it in pending.stored_edits(db, after + 1, through)}
+        if _shows_rewrite(objects, tip, attempt, versions) and has_arrived(attempt.head):
+            return through
     return 0
+
+
+def _shows_rewrite(
+    objects: pygit2.Repository, tip: str, attempt: Attempt, versions: set[Version]
+) -> bool:
+    """Arrival is not enough: the remote also keeps the commits of a push that lost a race."""
+    history, _ = ancestry(objects, tip, {attempt.parent})
+    if attempt.parent is not None and attempt.parent not in history:
+        return True
+    return any(it.commit in history for it in attempt.verdicts) or any(
+        not versions.isdisjoint(moves.changed_by(objects, commit).items())
+        for commit in history - {attempt.parent}
+    )
 
 
 def after_restore(
@@ -86,7 +109,7 @@ def after_restore(
     authors = {author or committer for author in pending.authors(db, first, through)}
     paths = {edit.path for edit in pending.stored_edits(db, first, through)}
     theirs = (str(it.id) for it in unknown if identity_of(it.author) in authors)
-    return through if any(paths & moves.changed_by(objects, it) for it in theirs) else 0
+    return through if any(paths & moves.changed_by(objects, it).keys() for it in theirs) else 0
 
 
 def sorted_out(db: Connection, tree: Tree, branch: int, after: int, through: int) -> Repeats:
