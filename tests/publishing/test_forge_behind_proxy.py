@@ -1,6 +1,7 @@
 """Gitea with LFS, behind nginx with TLS from a private authority. Plain Git is the witness."""
 
 import json
+import random
 from itertools import count
 
 import pytest
@@ -186,3 +187,34 @@ def test_anothers_lock_holds_a_clones_push(project, kind):
     with pytest.raises(NotPublished, match=r"a\.bin.*holds the Git LFS lock"):
         project.publish({"a.bin": b"\0two"})
     assert project.remote.tip() == tip
+
+
+def test_giteas_own_verdicts(project):
+    forge, service, site = project.forge, project.service, project.target("site")
+    path = f"/repos/{forge.user}/{project.name}"
+    rule = {"rule_name": "main", "enable_push": True, "protected_file_patterns": "license"}
+    forge.api("POST", f"{path}/branch_protections", rule)
+    receipt = site.write("LICENSE", "mine")
+    service.flush()
+    assert receipt.outcome.status == "refused"
+    forge.api("PATCH", f"{path}/branch_protections/main", {"enable_push": False})
+    site.write("a.md", "a")
+    with pytest.raises(NotPublished, match="The branch is protected"):
+        service.flush()
+    forge.unprotect(project.name)
+    forge.api("PATCH", path, {"archived": True})
+    with pytest.raises(NotPublished, match="unarchive it"):
+        service.flush()
+    forge.api("PATCH", path, {"archived": False})
+    service.flush()
+    assert sorted(project.remote.files()) == ["README.md", "a.md"]
+
+
+def test_a_pack_that_the_proxy_turns_away_does_not_jam_the_branch(project):
+    site = project.target("site")
+    big = site.write("big.dat", random.Random(0).randbytes(LARGEST_BODY + 1))
+    with pytest.raises(NotPublished, match=r"413.*big\.dat"):
+        project.service.flush()
+    site.write("a.md", "a")
+    project.service.flush()
+    assert big.outcome.status == "refused" and "a.md" in project.remote.files()

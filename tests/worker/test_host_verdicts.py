@@ -2,11 +2,12 @@
 
 import pytest
 
-from branchworker import GitTarget, NotPublished, Remote
+from branchworker import GitTarget, NotPublished, Remote, Write
 from branchworker.admission import diagnose
 from fixtures.git import git
 from fixtures.http_server import GitHttpServer
 from fixtures.verdicts import PATH, VERDICTS, ScriptedHost
+from fixtures.workloads import ADA, BO
 
 
 def failure(service):
@@ -62,3 +63,25 @@ def test_a_redirect_names_the_new_url(service, http_server, http_remote, tmp_pat
         service.add_target(GitTarget("site", remote)).write("a.md", "a")
         assert f"redirects to {elsewhere.url}/site.git. " in failure(service).last_error
         assert elsewhere.requests == []
+
+
+@pytest.mark.parametrize("words", ["fatal error in commit_refs", "would cause it to exceed"])
+def test_a_known_outage_that_spares_a_later_write_sets_nothing_aside(site, service, remote, words):
+    [verdict] = [it for it in VERDICTS if words in it.words]
+    has_first = "read old new ref; git cat-file -e $new:first.md 2>/dev/null || exit 0"
+    remote.hook("pre-receive", f"{has_first}; echo '{verdict.words}'; exit 1")
+    site.submit([Write("first.md", "1", author=ADA), Write("second.md", "2", author=BO)])
+    failure(service)
+    remote.hook("pre-receive", None)
+    service.flush()
+    assert [it.paths for it in remote.log()] == [("first.md",), ("second.md",)]
+
+
+def test_a_race_that_azure_reports_is_run_again(site, service, remote, tmp_path):
+    [verdict] = [it for it in VERDICTS if "TF401028" in it.words]
+    ScriptedHost(remote, tmp_path).answer(verdict)
+    with (remote.path / "hooks/proc-receive").open("a") as hook:
+        hook.write("git config --unset receive.procReceiveRefs\n")
+    site.write("a.md", "a")
+    service.flush()
+    assert remote.files() == {"a.md": b"a"}
