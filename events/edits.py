@@ -15,6 +15,7 @@ from branchworker.events.text import printable
 MAX_FILE_BYTES = 100 * 2**20
 MAX_REQUEST_BYTES = 256 * 2**20
 
+EMPTY = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"  # the blob of an empty file
 ABSENT = "0" * 40
 """As `base` or `expect`: there is no file."""
 UNSEEN = "unseen"

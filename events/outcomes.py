@@ -44,7 +44,9 @@ class Conflict:
             else "merged with a change on the branch",
             "kept_both": f"changed on both sides; yours stays in the file, and the one"
             f" that was published first is in {self.copy}",
-            "kept_edit": "edited on one side and deleted on the other; the edit was kept",
+            "kept_edit": f"deleted here, and renamed on the other side; {self.copy} was kept"
+            if self.copy
+            else "edited or renamed on one side and deleted on the other; the file was kept",
             "kept_newer": "is an older version than the branch's, so it was not published",
             "overwritten": "replaced a different version, which stays in the history",
             "refused": "changed on the branch since this edit was made",

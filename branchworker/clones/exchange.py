@@ -302,8 +302,9 @@ class Exchange:
             with self._clone.objects() as objects:
                 if as_merge and tip:
                     date = git_date(ledger.backlog.context.clock.wall())
+                    base = replay.merge_base(self._clone, head, tip, self._work)
                     merge = replay.as_merge(
-                        objects, head, tip, self._policy, builder.committer, date
+                        objects, head, base, self._policy, builder.committer, date
                     )
                     writes = {"": merge}  # it takes the place of no commit
                 else:

@@ -6,13 +6,16 @@ from typing import NamedTuple
 import pygit2
 from pygit2.enums import SortMode
 
+from branchworker.admission import WorkClass
 from branchworker.events.edits import ABSENT, DELETED, FILTERED, FROM_FOLDER, KEEP_MODE, REGULAR
 from branchworker.events.outcomes import Commit
 from branchworker.events.text import to_text
 from branchworker.workers.commits.tree import Entry, differences
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
-from branchworker.workers.repository import commit_at, contains, identity_of
+from branchworker.workers.repository import Repository, commit_at, contains, identity_of
 from branchworker.workers.submissions import Kind, Policy
+
+_NOBODY = {"user.name": "branchworker", "user.email": "branchworker@localhost"}
 
 
 class Standing(NamedTuple):
@@ -50,11 +53,30 @@ def needs_merge(objects: pygit2.Repository, unpublished: list[str], *, signs: bo
     return any(len(it.parent_ids) > 1 or (it.gpg_signature[0] and not signs) for it in commits)
 
 
+def merge_base(repository: Repository, head: str, upstream: str, work: WorkClass) -> str | None:
+    """After merges that crossed there are several, and Git's own merge of them is the base."""
+
+    def git(*args: str) -> list[str]:
+        result = repository.git(args, work, config=_NOBODY, check=False)
+        if result.returncode > 1:
+            raise result.error()
+        return to_text(result.stdout).split()
+
+    base, *others = git("merge-base", "--all", head, upstream) or [""]
+    for other in others:
+        tree = git("merge-tree", "--write-tree", "--allow-unrelated-histories", base, other)[0]
+        (base,) = git("commit-tree", "--no-gpg-sign", "-m", "Base", "-p", base, "-p", other, tree)
+    return base or None
+
+
 def as_merge(
-    objects: pygit2.Repository, head: str, upstream: str, policy: Policy, author: str, date: str
+    objects: pygit2.Repository,
+    head: str,
+    origin: str | None,
+    policy: Policy,
+    author: str,
+    date: str,
 ) -> PendingWrite:
-    shared: pygit2.Oid | None = objects.merge_base(head, upstream)
-    origin = None if shared is None else str(shared)
     edits = edits_between(objects, origin, head)
     message = "Merge local commits"
     return PendingWrite(

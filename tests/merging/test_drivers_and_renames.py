@@ -4,61 +4,11 @@ from itertools import pairwise
 
 import pytest
 
-from branchworker import Conflict, Delete, GitTarget, Service, Write, blob_id
+from branchworker import Conflict, Delete, Write, blob_id
 from fixtures.clones import LINES, User, changed
 from fixtures.git import git
+from fixtures.merging import BASE, ROT13, Plain, copies
 from fixtures.programs import write_script
-
-ROT13 = "tr a-zA-Z n-za-mN-ZA-M"
-BASE = blob_id(LINES.encode())
-
-
-class Plain(User):
-    """A folder with the files of a clone and no repository."""
-
-    def __init__(self, remote, folder):
-        super().__init__(remote.clone(folder))
-        (folder / ".git").rename(folder.with_name("away"))
-        self.service = Service(self.state_dir)
-        self.service.add_target(GitTarget("site", remote.url)).attach(folder)
-        self.sync()
-
-
-@pytest.fixture(params=["clone", "folder"])
-def join(request, remote, tmp_path):
-    users = []
-
-    def join(files):
-        remote.commit(files)
-        folder = tmp_path / "work"
-        users.append(
-            User.cloning(remote, folder) if request.param == "clone" else Plain(remote, folder)
-        )
-        return users[-1]
-
-    yield join
-    for user in users:
-        user.stop()
-
-
-@pytest.fixture
-def call(remote, tmp_path):
-    """`call(edits, **settings)` publishes them and gives the outcome."""
-    with Service(tmp_path / "state") as service:
-
-        def call(edits, **settings):
-            target = service.targets or [
-                service.add_target(GitTarget("site", remote.url, **settings))
-            ]
-            receipt = target[0].submit(edits)
-            service.flush()
-            return receipt.outcome
-
-        yield call
-
-
-def copies(remote):
-    return {path: it for path, it in remote.files().items() if ".conflict-" in path}
 
 
 def test_union(join, remote):

@@ -149,3 +149,10 @@ def test_clones_that_keep_appending_converge_with_each_line_once():
         assert clones[0][1] == clones[1][1] == remote
         assert all(remote.count(it) == 1 for it in written), seed
         assert len(remote) == len(b"# Day\n" + b"".join(written)), seed
+
+
+def test_two_new_notes_from_a_template_with_sections():
+    template = "# Monday\n\n## Tasks\n- [ ] walk\n{}\n## Log\n{}"
+    published, ours = template.format("- a\n", "one\n"), template.format("- b\n", "two\n")
+    merged = resolve(b"a.md", None, published.encode(), ours.encode())
+    assert merged.decode() == template.format("- a\n- b\n", "one\ntwo\n")

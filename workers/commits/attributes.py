@@ -32,7 +32,7 @@ def is_attribute_file(path: bytes) -> bool:
 class Attributes:
     """Collects questions while commits are planned, so that Git answers them in batches.
 
-    In a clone, the attribute files on disk decide, as they do for the user's own commands.
+    In a clone, a scope without rules goes by the files on disk, as the user's own commands do.
     """
 
     def __init__(self, repository: Repository, blobs: Blobs, work: WorkClass) -> None:
@@ -43,12 +43,11 @@ class Attributes:
         self._mentions_filter: dict[str, bool] = {}
         self._checkouts: dict[Scope, Repository] = {}
         self._answers: dict[tuple[Scope, bytes], dict[bytes, bytes]] = {}
+        self._settings: dict[str, str] | None = None
         self.questions: dict[Scope, set[bytes]] = {}
 
     def rules_for(self, entry_at: Callable[[bytes], Entry | None], path: bytes) -> Rules:
         """Raises Later."""
-        if self.on_disk:
-            return ()
         files = [ATTRIBUTES, *(parent + b"/" + ATTRIBUTES for parent in parents_of(path))]
         entries = ((file, entry_at(file)) for file in files)
         rules = tuple((file, e.oid) for file, e in entries if e and e.mode in REGULAR)
@@ -80,14 +79,21 @@ class Attributes:
     def answer(self) -> None:
         for scope, paths in self.questions.items():
             found = {}
-            if any(scope) and self._repository.may_have_attributes(paths):
+            if scope.rules or (scope.is_users and self._repository.may_have_attributes(paths)):
                 found = attributes_of(self.checkout(scope), paths, None, self._work)
             self._answers |= {(scope, path): found.get(path, {}) for path in paths}
         self.questions = {}
 
+    def default_driver(self, scope: Scope) -> bytes | None:
+        if not scope.is_users:
+            return None
+        if self._settings is None:
+            self._settings = self.checkout(scope).settings(self._work)
+        return self._settings.get("merge.default", "").encode() or None
+
     def checkout(self, scope: Scope) -> Repository:
         """The repository, with a work tree in which Git finds these attributes."""
-        if self.on_disk:
+        if self.on_disk and not scope.rules:
             return self._repository
         if scope not in self._checkouts:
             work_tree = Path(mkdtemp(dir=self._blobs.scratch))

@@ -88,8 +88,7 @@ class Builder:
             blobs.missing, blobs.missing_bases = set(), set()
             if not needed and None not in plans:
                 return [plan for plan in plans if plan is not None]
-            if tools.history.questions:  # first, since the answers decide which blobs are needed
-                tools.history.answer()
+            if tools.history.answer():  # first, since the answers decide which blobs are needed
                 continue
             if withheld := needed & asked:
                 raise GitError(Failure.OTHER, f"the remote did not send the blob {min(withheld)}")

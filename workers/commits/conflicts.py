@@ -47,7 +47,9 @@ class Conflicts:
                 return current
             if current is not None:
                 draft.report(path, "overwritten")
-        elif base not in (None, found):
+        elif base not in (None, found) or (
+            ours is None and place != path and place not in draft.sent_along
+        ):
             return self._reconciled(edit, place, ours, current)
         elif place != path:
             draft.report(path, "merged", place)
@@ -98,6 +100,13 @@ class Conflicts:
         )
         return bool(is_own) and tools.blobs.require_base(draft.branch, edit.path, base)
 
+    def can_reconcile(self, edit: StoredEdit, place: bytes, theirs: Entry) -> bool:
+        if self._keeps_both(edit) or edit.base in (edit.oid, theirs.oid):
+            return True
+        return {edit.mode, theirs.mode} <= {*REGULAR} and bool(
+            self._merged(edit, place, theirs.oid)
+        )
+
     def _reconciled(
         self, edit: StoredEdit, place: bytes, ours: Entry | None, theirs: Entry | None
     ) -> Entry | None:
@@ -115,8 +124,10 @@ class Conflicts:
         if ours is None or theirs is None:
             from_snapshot = draft.write.kind is Kind.RESYNC or edit.flags & PRUNED
             if not from_snapshot and not self._keeps_both(edit):
-                raise draft.conflict(path, CHANGED if theirs else "was deleted on the branch")
-            draft.report(path, "kept_edit")
+                fate = "deleted" if theirs is None else f"renamed to {to_text(place)}"
+                reason = CHANGED if theirs and place == path else f"was {fate} on the branch"
+                raise draft.conflict(path, reason)
+            draft.report(path, "kept_edit", None if place == path else place)
             return ours or theirs
         if both_files and (oid := self._merged(edit, place, theirs.oid)):
             draft.report(path, "merged", None if place == path else place)

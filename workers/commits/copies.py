@@ -83,12 +83,15 @@ class Copies:
                 pattern = _WILDCARD.sub(rb"\\\g<0>", name + place[len(copy) :])
                 pattern = re.sub(rb"(?<=\.conflict-)[0-9a-f]{7,40}", b"*", pattern)
                 line = b" ".join([quote(b"/" + pattern), *settings])
-                self._rules.setdefault(posixpath.join(directory, ATTRIBUTES), {})[line] = None
+                rules = posixpath.join(directory, ATTRIBUTES)
+                if (taken := draft.tree.entry(rules)) and taken.mode not in REGULAR:
+                    raise Refusal("needs a conflict copy, whose .gitattributes is not a file")
+                self._rules.setdefault(rules, {})[line] = None
 
     def _append(self, file: bytes, lines: list[bytes]) -> None:
         draft, blobs = self._draft, self._draft.tools.blobs
         old = draft.tree.file(file)
-        text = blobs.read(old.oid) if old and old.mode in REGULAR else b""
+        text = blobs.read(old.oid) if old else b""
         if new := [line for line in lines if line not in text.splitlines()]:
             text += b"\n" if text and not text.endswith(b"\n") else b""
             draft.set(file, old, Entry(FILE, blobs.add(text + b"\n".join(new) + b"\n")))

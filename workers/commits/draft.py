@@ -5,11 +5,11 @@ from sqlite3 import Connection
 
 import pygit2
 
-from branchworker.events.edits import ABSENT, FROM_FOLDER
+from branchworker.events.edits import ABSENT, DELETED, FROM_FOLDER
 from branchworker.events.outcomes import Conflict, Resolution
 from branchworker.events.paths import ATTRIBUTES
 from branchworker.events.text import to_text
-from branchworker.workers.commits.attributes import Attributes, Rules, Scope
+from branchworker.workers.commits.attributes import Attributes, Rules, Scope, is_attribute_file
 from branchworker.workers.commits.blobs import Blobs
 from branchworker.workers.commits.history import History
 from branchworker.workers.commits.plan import Plan
@@ -19,6 +19,8 @@ from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.journal.refused import Detours
 from branchworker.workers.merging.contents import Merges
 from branchworker.workers.merging.renames import Renames
+
+_LONGEST_ATTRIBUTE_PATH = 800  # Git has to open it by name, below a scratch directory
 
 
 class Refusal(Exception):
@@ -52,13 +54,15 @@ class Draft:
     before: dict[bytes, Entry | None] = field(init=False)  # what this write has replaced
     changes_attributes: bool = False
     replaced: set[tuple[bytes, str]] = field(default_factory=set)  # versions, by any write
+    sent_along: set[bytes] = field(default_factory=set)  # new files in a renamed directory
+    _own_attribute_files: dict[bytes, Entry | None] | None = None
     _trees: dict[str | None, Tree] = field(default_factory=dict)
     _rules: dict[bytes, Rules] = field(default_factory=dict)
 
     def begin(self, write: PendingWrite) -> None:
         only = list({to_text(edit.path) for edit in write.edits}) if write.partial else None
         self.write, self.verdict, self.before = write, Verdict(write.last, only=only), {}
-        self.changes_attributes = False
+        self.changes_attributes, self._own_attribute_files = False, None
         self.plan.verdicts.append(self.verdict)
 
     def set(self, path: bytes, old: Entry | None, new: Entry | None) -> None:
@@ -108,12 +112,28 @@ class Draft:
     def entry_before(self, path: bytes) -> Entry | None:
         return self.before[path] if path in self.before else self.tree.entry(path)
 
+    def own_attribute_files(self) -> dict[bytes, Entry | None]:
+        """As the present write has them, before any merge."""
+        if self._own_attribute_files is None:
+            self._own_attribute_files = {
+                it.path: None if it.mode == DELETED else Entry(it.mode, it.oid)
+                for it in self.write.edits
+                if is_attribute_file(it.path)
+            }
+        return self._own_attribute_files
+
     def rules_for(self, path: bytes) -> Rules:
         directory = path.rpartition(b"/")[0]
         if (rules := self._rules.get(directory)) is None:
-            rules = self._rules[directory] = self.tools.attributes.rules_for(self.tree.entry, path)
+            rules = self.tools.attributes.rules_for(self.tree.entry, path)
+            if rules and len(rules[-1][0]) > _LONGEST_ATTRIBUTE_PATH:
+                raise Refusal(
+                    f"is under a .gitattributes whose path is over {_LONGEST_ATTRIBUTE_PATH} bytes"
+                )
+            self._rules[directory] = rules
         return rules
 
     def scope_for(self, edit: StoredEdit, path: bytes) -> Scope:
         """A caller's edit sets off no driver, whatever attributes it has written."""
-        return Scope(self.rules_for(path), is_users=bool(edit.flags & FROM_FOLDER))
+        rules = () if self.tools.attributes.on_disk else self.rules_for(path)
+        return Scope(rules, is_users=bool(edit.flags & FROM_FOLDER))

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection
 
-from branchworker.events.edits import ABSENT, DELETED, DIRECTORY, KEEP_MODE, OUTDATED, UNSEEN
+from branchworker.events.edits import ABSENT, DELETED, DIRECTORY, EMPTY, KEEP_MODE, OUTDATED, UNSEEN
 from branchworker.events.paths import parents_of
+from branchworker.workers.commits import filters
 from branchworker.workers.commits.conflicts import Conflicts
 from branchworker.workers.commits.draft import Draft
+from branchworker.workers.commits.history import Stop
 from branchworker.workers.commits.tree import Entry, Tree, differences
 from branchworker.workers.journal.pending import StoredEdit
 from branchworker.workers.publishing.fetching import parents_of as parent_commits
@@ -43,22 +45,26 @@ class Following:
         deleted = {
             path: it for path, it in first.items() if it.mode == DELETED and it.base != ABSENT
         }
-        gone = [
-            path
-            for path, it in first.items()
-            if it.base != ABSENT and (added or it.mode != DELETED) and not draft.tree.file(path)
-        ]
+        gone = [p for p, it in first.items() if it.base != ABSENT and not draft.tree.file(p)]
         places = self._theirs(gone, [path for path in added if self._lost_its_directory(path)])
         moves = self._ours(deleted, added) if deleted and added else {}
         rebased: Edits = {}
         for source, destination in moves.items():
             place = places.get(destination, destination)
-            if self._move(source, place) and source in deleted:
-                rebased[destination] = self._as_change_of(deleted[source], added[destination])
-        for source in deleted.keys() & places.keys():  # they renamed what we deleted or renamed
-            destination = places.pop(source)
-            if destination in added and self._conflicts.has_base(deleted[source]):
-                rebased[destination] = self._as_change_of(deleted[source], added[destination])
+            change = None
+            if source in deleted:
+                change = self._as_change_of(deleted[source], added[destination])
+            if self._move(source, place, change) and change is not None:
+                rebased[destination] = change
+        for source in deleted.keys() & places.keys():
+            if (destination := places[source]) in added:  # both sides made one rename
+                del places[source]
+                if self._conflicts.has_base(deleted[source]):
+                    rebased[destination] = self._as_change_of(deleted[source], added[destination])
+        dropped = {deleted[path].base for path in deleted.keys() & gone - self._known.keys()}
+        for path, it in added.items():  # we renamed what they deleted
+            if it.oid in dropped and it.oid != EMPTY and not draft.tree.file(path):
+                draft.report(path, "kept_edit")
         edits = [
             rebased[it.path] if it == added.get(it.path) and it.path in rebased else it
             for it in edits
@@ -73,34 +79,39 @@ class Following:
             lost = [path for path, place in places.items() if not draft.tree.file(place)]
             places |= self._renamed(write.origin, [*lost, *homeless]) if lost or homeless else {}
         else:
+            stops: dict[bytes, Stop] = {path: Stop(place) for path, place in places.items()}
             for _ in range(_MOST_RENAMES):
-                lost = [place for place in places.values() if not draft.tree.file(place)]
-                if not (steps := self._next_names(lost)):
+                if not (steps := self._next_stops(set(stops.values()))):
                     break
-                places = {path: steps.get(place, place) for path, place in places.items()}
+                stops = {path: now for path, it in stops.items() if (now := steps.get(it, it))}
+            places = {path: stop.path for path, stop in stops.items()}
         found = {
             p: it for p, it in places.items() if it != p and (p in homeless or draft.tree.file(it))
         }
         self._known |= found
+        draft.sent_along.update(found[path] for path in homeless if path in found)
         return found
 
-    def _next_names(self, lost: list[bytes]) -> dict[bytes, bytes]:
-        """Judged from the newest commit that is known to have had each file."""
-        draft, names = self._draft, dict[bytes, bytes]()
-        for origin in (draft.plan.parent, draft.last_seen):
-            if held := [path for path in lost if draft.tree_at(origin).file(path)]:
-                names |= self._renamed(origin, held)
-                lost = [path for path in lost if not draft.tree_at(origin).file(path)]
-        if lost and draft.plan.parent is not None:
-            by_commit: dict[str, list[bytes]] = {}
-            departures = draft.tools.history.departures(draft.branch, draft.plan.parent, lost)
-            for path, commit in departures.items():
-                by_commit.setdefault(commit, []).append(path)
-            for commit, paths in by_commit.items():
-                names |= self._renamed(
-                    parent_commits(draft.tools.objects, commit)[0], paths, commit
-                )
-        return names
+    def _next_stops(self, stops: set[Stop]) -> dict[Stop, Stop | None]:
+        """Of those files that have left their name, which another may have taken since."""
+        draft, tip = self._draft, self._draft.plan.parent
+        recent = {it: draft.tree_at(it) for it in (tip, draft.last_seen)}
+        trees = [draft.tree, *recent.values()]
+        old = [it for it in stops if it.since or not any(tree.file(it.path) for tree in trees)]
+        departures = draft.tools.history.departures(draft.branch, tip, old) if tip else {}
+        spans: dict[tuple[str | None, str | None], list[Stop]] = {}
+        for stop in stops:
+            if commit := departures.get(stop):
+                before = parent_commits(draft.tools.objects, commit)[0]
+                spans.setdefault((before, commit), []).append(stop)
+            elif not draft.tree.file(stop.path):
+                origin = next((it for it, tree in recent.items() if tree.file(stop.path)), None)
+                spans.setdefault((origin, None), []).append(stop)
+        steps: dict[Stop, Stop | None] = {}
+        for (origin, until), group in spans.items():
+            names = self._renamed(origin, [it.path for it in group], until) if origin else {}
+            steps |= {it: Stop(names[it.path], until) if it.path in names else None for it in group}
+        return steps
 
     def _renamed(
         self, origin: str | None, paths: Collection[bytes], until: str | None = None
@@ -171,7 +182,8 @@ class Following:
 
     def _base_of(self, deletion: StoredEdit) -> Entry:
         draft, path = self._draft, deletion.path
-        known = draft.tree_at(draft.write.origin).file(path) or draft.tree.file(path)
+        earlier = draft.tree_at(draft.write.origin or draft.last_seen)
+        known = earlier.file(path) or draft.tree.file(path)
         return Entry(known.mode if known else DELETED, deletion.base or ABSENT)
 
     def _as_change_of(self, deletion: StoredEdit, addition: StoredEdit) -> StoredEdit:
@@ -179,11 +191,17 @@ class Following:
         self._draft.replaced.add((addition.path, deletion.base or ABSENT))
         return addition._replace(base=deletion.base, flags=addition.flags | keeps_mode)
 
-    def _move(self, source: bytes, destination: bytes) -> bool:
-        draft = self._draft
-        if draft.tree.entry(destination) or draft.tree.file_above(destination):
+    def _move(self, source: bytes, destination: bytes, change: StoredEdit | None) -> bool:
+        """Unless it would need another filter there, or our `change` to it would be refused."""
+        draft, entry = self._draft, self._draft.tree.file(source)
+        if (
+            entry is None
+            or draft.tree.entry(destination)
+            or draft.tree.file_above(destination)
+            or filters.on_branch(draft, destination) != filters.on_branch(draft, source)
+            or (change and not self._conflicts.can_reconcile(change, destination, entry))
+        ):
             return False
-        entry = draft.tree.file(source)
         draft.set(source, entry, None)
         draft.set(destination, None, entry)
         draft.report(source, "merged", destination)

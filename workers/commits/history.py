@@ -8,6 +8,7 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator, Sized
+from typing import NamedTuple
 
 from branchworker.admission import WorkClass
 from branchworker.workers.commits.blobs import Later
@@ -28,6 +29,13 @@ _LOG = (
 Version = tuple[bytes, str]
 
 
+class Stop(NamedTuple):
+    """A name that a file has had."""
+
+    path: bytes
+    since: str | None = None  # the commit that gave it this name, if that is known
+
+
 class History:
     """Collects questions while commits are planned, so that Git answers them in batches."""
 
@@ -39,41 +47,58 @@ class History:
         self._work = work
         self._deepen = deepen
         self._answers: dict[tuple[str, bytes, str], bool] = {}
-        self._departures: dict[tuple[str, bytes], str | None] = {}
-        self.questions: dict[tuple[int, str], set[Version]] = {}
+        self._departures: dict[tuple[str, Stop], str | None] = {}
+        self._sought: dict[tuple[int, str, str | None], set[bytes]] = {}
+        self._questions: dict[tuple[int, str], set[Version]] = {}
 
     def has_held(self, branch: int, tip: str | None, path: bytes, oid: str) -> bool:
         """Raises Later."""
         if tip is None:
             return False
         if (tip, path, oid) not in self._answers:
-            self.questions.setdefault((branch, tip), set()).add((path, oid))
+            self._questions.setdefault((branch, tip), set()).add((path, oid))
             raise Later
         return self._answers[tip, path, oid]
 
-    def departures(self, branch: int, tip: str, paths: Collection[bytes]) -> dict[bytes, str]:
-        """The commit that last deleted each of these paths, if any did."""
-        unseen = {path for path in paths if (tip, path) not in self._departures}
-        for _ in self._ever_deeper(branch, tip, unseen):
-            command = [*_LOG, "--diff-filter=D", "--first-parent", "--format=%H", tip]
-            listing = self._repository.git([*command, "--", *pathspecs(unseen)], self._work).stdout
-            commit = None
-            for found in _COMMIT_OR_CHANGE.finditer(listing):
-                if found[1]:
-                    commit = found[1].decode()
-                elif found[4] in unseen:
-                    self._departures[tip, found[4]] = commit
-                    unseen.remove(found[4])
-        self._departures |= {(tip, path): None for path in unseen}
-        return {path: commit for path in paths if (commit := self._departures[tip, path])}
+    def departures(self, branch: int, tip: str, stops: Collection[Stop]) -> dict[Stop, str]:
+        """The commit that deleted each: the first after its `since`, or the last. Raises Later."""
+        for path, since in (unknown := [it for it in stops if (tip, it) not in self._departures]):
+            self._sought.setdefault((branch, tip, since), set()).add(path)
+        if unknown:
+            raise Later
+        return {stop: commit for stop in stops if (commit := self._departures[tip, stop])}
 
-    def answer(self) -> None:
-        for (branch, tip), wanted in self.questions.items():
+    def answer(self) -> bool:
+        """Whether there were any questions."""
+        questions, sought, self._questions, self._sought = self._questions, self._sought, {}, {}
+        for (branch, tip), wanted in questions.items():
             unseen = set(wanted)
             for _ in self._ever_deeper(branch, tip, unseen):
                 unseen -= self._versions(tip, unseen)
             self._answers |= {(tip, *version): version not in unseen for version in wanted}
-        self.questions = {}
+        for (branch, tip, since), paths in sought.items():
+            found = self._deletions(branch, tip, since, set(paths))
+            self._departures |= {(tip, Stop(path, since)): found.get(path) for path in paths}
+        return bool(questions or sought)
+
+    def _deletions(
+        self, branch: int, tip: str, since: str | None, unseen: set[bytes]
+    ) -> dict[bytes, str]:
+        span = [tip] if since is None else ["--reverse", f"{since}..{tip}"]
+        command = [*_LOG, "--diff-filter=D", "--first-parent", "--format=%H", *span, "--"]
+        deletions: dict[bytes, str] = {}
+        for _ in self._ever_deeper(branch, tip, unseen):
+            listing = self._repository.git([*command, *pathspecs(unseen)], self._work).stdout
+            commit = ""
+            for found in _COMMIT_OR_CHANGE.finditer(listing):
+                if found[1]:
+                    commit = found[1].decode()
+                elif found[4] in unseen:
+                    deletions[found[4]] = commit
+                    unseen.remove(found[4])
+            if since is not None:  # all that follows it is here
+                break
+        return deletions
 
     def _ever_deeper(self, branch: int, tip: str, unseen: Sized) -> Iterator[None]:
         """Yields for each look at the history, for as long as anything is `unseen`."""

@@ -9,7 +9,6 @@ from branchworker.events.edits import (
     ABSENT,
     DELETED,
     DIRECTORY,
-    FILTERED,
     FROM_FOLDER,
     IN_LFS,
     KEEP_MODE,
@@ -17,11 +16,11 @@ from branchworker.events.edits import (
     OUTDATED,
     REGULAR,
     SUBMODULE,
-    UNSEEN,
     meets,
 )
 from branchworker.events.messages import Touched, render
 from branchworker.events.text import to_text
+from branchworker.workers.commits import filters
 from branchworker.workers.commits.attributes import is_attribute_file
 from branchworker.workers.commits.blobs import Later
 from branchworker.workers.commits.changes import coalesce
@@ -73,6 +72,8 @@ class Planner:
         except Later:
             self.is_void = True
             self._unknown.update(edit.path for edit in edits)
+        except Refusal as refusal:
+            self._refuse_all(f"a renamed file {refusal}")
 
     def _apply_all(self, edits: list[StoredEdit], places: dict[bytes, bytes]) -> None:
         refused: set[int | None] = set()
@@ -160,8 +161,8 @@ class Planner:
         if edit.flags & OUTDATED or draft.write.outdated:
             raise Refusal(_OUTDATED)
         if edit.oid != found:
-            if edit.mode in REGULAR and not edit.flags & FILTERED:
-                self._check_filter(edit, place)
+            if edit.mode in REGULAR:
+                filters.check(draft, edit, place)
             if (ours := self._conflicts.resolved(edit, place, ours, current)) == current:
                 return
         if current is None:
@@ -183,25 +184,6 @@ class Planner:
             and self._draft.write.kind is not Kind.RESYNC  # whose bases are ours, not its caller's
         ):
             raise self._draft.conflict(edit.path, CHANGED)
-
-    def _check_filter(self, edit: StoredEdit, path: bytes) -> None:
-        """fast-import knows no filters, so a write that skipped git-crypt would be plaintext.
-
-        The attributes before this write count too, unless a folder's owner has changed them.
-        """
-        draft, write, attributes = self._draft, self._draft.write, self._draft.tools.attributes
-        name = attributes.filter_of(rules, path) if (rules := draft.rules_for(path)) else None
-        if name is None and (edit.base == UNSEEN or not edit.flags & FROM_FOLDER):
-            if draft.changes_attributes:
-                name = attributes.filter_of(attributes.rules_for(draft.entry_before, path), path)
-            elif write.filtered:
-                name = write.filtered.get(path)
-        if name is not None:
-            draft.plan.filtered.setdefault(write.last, {})[path] = name
-            raise Refusal(
-                f"must go through the filter '{name}', as the branch's .gitattributes says;"
-                " publish it from a folder or a clone that has this filter"
-            )
 
     def _refuse(self, edit: StoredEdit, reason: str) -> None:
         current = self._draft.tree.file(edit.path)

@@ -6,7 +6,12 @@ from typing import NamedTuple
 from branchworker.admission import Failure, GitError, WorkClass
 from branchworker.events.edits import ABSENT, FILE
 from branchworker.events.paths import parents_of
-from branchworker.workers.commits.attributes import Attributes, Scope, filter_name
+from branchworker.workers.commits.attributes import (
+    Attributes,
+    Scope,
+    filter_name,
+    is_attribute_file,
+)
 from branchworker.workers.commits.blobs import Blobs, Later
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.merging import formats, trial
@@ -54,7 +59,10 @@ class Merges:
         groups: dict[tuple[Scope, bytes | None], list[Merge]] = {}
         for merge in questions:
             self._results[merge] = None
-            if (name := self._attributes_of(merge).get(b"merge")) not in _FORBIDDING:
+            attributes = self._attributes_of(merge)
+            name = attributes.get(b"merge") or self._attributes.default_driver(merge.scope)
+            # Git would write out a marker of any size, for each conflict.
+            if name not in _FORBIDDING and len(attributes.get(b"conflict-marker-size", b"")) < 4:
                 driver = None if name in _BUILT_IN else name
                 groups.setdefault((merge.scope, driver), []).append(merge)
         for (scope, driver), merges in groups.items():
@@ -64,6 +72,15 @@ class Merges:
                 except GitError as error:  # a driver that dies or hangs has not merged its files
                     if driver is None or error.kind not in (Failure.OTHER, Failure.TIMEOUT):
                         raise
+        for merge in questions:
+            if self._results[merge] is None and is_attribute_file(merge.path):
+                self._results[merge] = self._with_all_rules(merge)
+
+    def _with_all_rules(self, merge: Merge) -> str | None:
+        """A rule that went into a conflict copy would stop applying, and it may encrypt."""
+        sides = (merge.base, merge.published, merge.ours)
+        merged = formats.union(*(b"" if it == ABSENT else self._blobs.read(it) for it in sides))
+        return None if merged is None else self._blobs.add(merged)
 
     def _run(self, scope: Scope, merges: list[Merge], *, has_driver: bool) -> None:
         base = {it.path: Entry(FILE, it.base) for it in merges if it.base != ABSENT}

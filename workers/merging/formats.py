@@ -5,8 +5,8 @@ from importlib import import_module
 from typing import Any
 
 from branchworker.workers.merging import keywise, notes
-from branchworker.workers.merging.framing import Versions
-from branchworker.workers.merging.threeway import Conflict
+from branchworker.workers.merging.framing import Versions, merge_framed, split_lines
+from branchworker.workers.merging.threeway import Change, Conflict, merge_sequences
 
 MAX_STRUCTURED_BYTES = 1 << 20
 MAX_NOTE_BYTES = 8 << 20
@@ -43,6 +43,23 @@ def resolve(path: bytes, base: bytes | None, published: bytes, ours: bytes) -> b
     except (Conflict, ValueError, RecursionError):
         return None
     return merged if is_sound(path, merged, published, ours) else None
+
+
+def union(base: bytes, published: bytes, ours: bytes) -> bytes | None:
+    """Where lines conflict, all that either side has put there, the published ones first."""
+
+    def both(_: list[str], first: list[Change[str]], second: list[Change[str]]) -> list[str]:
+        return list(dict.fromkeys(line for change in first + second for line in change.new))
+
+    def merge(versions: Versions) -> str:
+        old, first, second = map(split_lines, versions)
+        return "".join(merge_sequences(old, first, second, both))
+
+    try:
+        versions = Versions(*(it.decode("latin-1") for it in (base, published, ours)))
+        return merge_framed(versions, merge).encode("latin-1")
+    except Conflict:
+        return None
 
 
 def is_sound(path: bytes, merged: bytes, published: bytes, ours: bytes) -> bool:

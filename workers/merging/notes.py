@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 from branchworker.workers.merging.framing import Versions, merge_framed, split_lines
 from branchworker.workers.merging.threeway import (
@@ -20,6 +21,7 @@ _FENCED_FRONT = re.compile(
 )
 _ORG_FRONT = re.compile(r"(?::PROPERTIES:.*\n(?::.*\n)*+)?(?:#\+\w+:.*\n)*+", re.IGNORECASE)
 _BLOCK_EDGE = re.compile(r"[ \t]*(?:```|~~~|\$\$\s*$|#\+(?:begin|end)_)", re.IGNORECASE)
+_HEADING = re.compile(r"(?:#+|\*+) +\S")
 
 # Merges front matter by key, given the file suffix of its syntax.
 MergeKeys = Callable[[bytes, Versions], str]
@@ -38,10 +40,11 @@ def _merge(versions: Versions, *, both_new: bool, merge_keys: MergeKeys) -> str:
     )
     front = _merge_front_matter(fronts, merge_keys)
     if both_new:
-        base = _template(published, ours)
-        alike = (fronts.published and fronts.ours) or "".join(base).strip()
+        start = _shared_start(published, ours)
+        alike = (fronts.published and fronts.ours) or "".join(start).strip()
         if published and ours and not alike:
             raise Conflict
+        base = _template(published, ours)
     return front + "".join(merge_sequences(base, published, ours, _insertions))
 
 
@@ -65,7 +68,34 @@ def _merge_front_matter(fronts: Versions, merge_keys: MergeKeys) -> str:
 
 
 def _template(published: list[str], ours: list[str]) -> list[str]:
-    """The start that two new notes share, short of a code block that each of them closes."""
+    """What two new notes share at the edges of the sections that both have."""
+    first, second = _headings(published), _headings(ours)
+    shared = [heading for heading in first if heading in second]
+    if shared != [heading for heading in second if heading in first]:
+        shared = []
+    cuts = [(first[heading], second[heading]) for heading in shared]
+    template: list[str] = []
+    for start, end in pairwise([(0, 0), *cuts, (len(published), len(ours))]):
+        one, other = published[start[0] : end[0]], ours[start[1] : end[1]]
+        template += (opening := _shared_start(one, other))
+        if len(opening) < min(len(one), len(other)) and one[-1] == other[-1] == "\n":
+            template.append("\n")
+    return template
+
+
+def _headings(lines: list[str]) -> dict[str, int]:
+    """Where each first occurs, outside code blocks."""
+    found: dict[str, int] = {}
+    in_block = False
+    for at, line in enumerate(lines):
+        in_block ^= bool(_BLOCK_EDGE.match(line))
+        if not in_block and _HEADING.match(line):
+            found.setdefault(line, at)
+    return found
+
+
+def _shared_start(published: list[str], ours: list[str]) -> list[str]:
+    """The start that two texts share, short of a code block that each of them closes."""
     start = published[: common_start(published, ours)]
     edges = [at for at, line in enumerate(start) if _BLOCK_EDGE.match(line)]
     return start[: edges[-1]] if len(edges) % 2 else start

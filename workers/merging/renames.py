@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 
 from branchworker.admission import WorkClass
-from branchworker.events.edits import FILE, SUBMODULE, blob_id
+from branchworker.events.edits import EMPTY, FILE, SUBMODULE
 from branchworker.events.paths import parents_of
 from branchworker.workers.commits.blobs import Blobs, Later
 from branchworker.workers.commits.tree import Entry
@@ -16,7 +16,6 @@ from branchworker.workers.merging import trial
 from branchworker.workers.merging.trial import Files
 
 _MOST_CANDIDATES = 7000  # Git's own default for merge.renameLimit
-_EMPTY = blob_id(b"")
 _KEEP = b"/\x01keep"
 
 
@@ -59,7 +58,7 @@ class Renames:
     ) -> tuple[dict[bytes, Entry], dict[bytes, Entry]]:
         """What Git would compare. A blob that merely moved has a stand-in, and is never fetched."""
         before, after = (Counter(it.oid for it in side.values()) for side in (deleted, added))
-        moved = {oid for oid, count in before.items() if after[oid] == count and oid != _EMPTY}
+        moved = {oid for oid, count in before.items() if after[oid] == count and oid != EMPTY}
         compares = any(deleted[path].oid not in moved for path in sources)
         compares &= len(added) - len(moved) <= _MOST_CANDIDATES
         old = {path: it for path, it in deleted.items() if path in sources or it.oid in after}
