@@ -43,7 +43,9 @@ def check_template(template: str) -> str:
         render(template, [("Add", b"a", "")], "A <a>", "target", 0)
     except ValueError as error:
         known = ", ".join(f"{{{field}}}" for field in _FIELDS)
-        raise InvalidInput(f"message template {template!r}: {error}; use {known}") from None
+        raise InvalidInput(
+            f"message template {template!r}: {error}; use {known}, or {{{{ and }}}} for braces"
+        ) from None
     return template
 
 

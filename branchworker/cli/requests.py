@@ -42,8 +42,8 @@ def save(
         outcome = ask(state_dir, "save", targets=targets, author=author, message=message)
     except NotRunning as error:
         raise BranchworkerError(
-            f"{error}, so nothing was saved; `branchworker sync FOLDER -m MESSAGE` commits a folder"
-            " that is not watched"
+            f"{_idle(folder, error)}, so nothing was saved; `branchworker sync FOLDER -m MESSAGE`"
+            " commits a folder that is not watched"
         ) from None
     if message is not None and outcome["status"] in _UNUSED_MESSAGE:
         typer.echo(f"Your message was not used: {_UNUSED_MESSAGE[outcome['status']]}", err=True)
@@ -77,8 +77,8 @@ def flush(
     except NotRunning as error:
         option = " --confirm-deletions" * confirm_deletions
         raise BranchworkerError(
-            f"{error}; `branchworker sync{option}` publishes a folder, and `serve` publishes"
-            " what a service left"
+            f"{_idle(folder, error)}; `branchworker sync{option}` publishes a folder, and"
+            " `serve` publishes what a service left"
         ) from None
     for problem in problems:
         typer.echo(printable(problem), err=True)
@@ -109,6 +109,10 @@ def refused(
         typer.echo(f"Discarded {discard}")
     else:
         _list_refused(state_dir, as_json)
+
+
+def _idle(folder: Path | None, error: Exception) -> str:
+    return str(error) if folder is None else f"no `watch` is running for {folder}"
 
 
 def _list_refused(state_dir: Path, as_json: bool) -> None:

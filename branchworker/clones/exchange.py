@@ -313,7 +313,7 @@ class Exchange:
                     self._remaking.apply(writes)
                 if dropped:
                     amending.supersede(objects, head, dropped, list(writes.values()))
-            untracking.drop_edits(self._clone, tip, writes.values(), self._work)
+            untracking.drop_edits(self._clone, tip, list(writes.values()), self._work)
             return list(writes), build_on(ledger, tip, list(writes.values()), self._work)
 
         replaced, built = build(as_merge=merges)

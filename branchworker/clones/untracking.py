@@ -1,7 +1,7 @@
 """Files that somebody has ignored and untracked. They leave the branch, and stay on every disk."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -55,11 +55,15 @@ def untracked_at(
 
 
 def drop_edits(
-    clone: Clone, tip: str | None, writes: Collection[PendingWrite], work: WorkClass
+    clone: Clone, tip: str | None, writes: Sequence[PendingWrite], work: WorkClass
 ) -> None:
-    """Replayed on `tip`, an edit would bring such a file back."""
-    first_bases = {edit.path: edit.base for write in reversed([*writes]) for edit in write.edits}
-    tracked = [path for path, base in first_bases.items() if base != ABSENT]
-    if untracked := untracked_at(clone, tip, tracked, work):
+    """Replayed on `tip`, an edit would bring such a file back, or add one that is now ignored."""
+    first_bases = {edit.path: edit.base for write in reversed(writes) for edit in write.edits}
+    untracked = untracked_at(clone, tip, first_bases, work)
+    if new := {path for path in untracked if first_bases[path] == ABSENT}:
+        # Added by force, or wanted by rules of their owner's own.
+        has_own_rules = any(path.endswith(IGNORE_FILE) for path in first_bases)
+        untracked -= new if has_own_rules else untracked_at(clone, writes[0].origin, new, work)
+    if untracked:
         for write in writes:
             write.edits = [edit for edit in write.edits if edit.path not in untracked]

@@ -82,14 +82,20 @@ class WorkTree:
         return changed | left_out(self._source, files, untracked, work).keys()
 
     def let_go(self, edits: Iterable[StoredEdit], work: WorkClass) -> set[bytes]:
-        """The files that these edits write, although they have been untracked and ignored."""
-        ledger = self._ledger
+        """The files that these edits write, although they are ignored and not tracked."""
+        ledger, edits = self._ledger, list(edits)
         written = [it for it in edits if it.mode != DELETED and not it.is_void]
         dropped = self._disk.reachable(it.path for it in written if it.path in ledger.dropped)
         found = self._source.ignores.ignored(dropped, work)
         new = [it.path for it in written if it.base == ABSENT]
         if new and any(path.endswith(IGNORE_FILE) for path in ledger.lagging()):
             found |= untracked_at(self._clone, ledger.head, new, work)  # by rules yet to arrive
+        has_new_rules = any(it.path.endswith(IGNORE_FILE) for it in edits)
+        if has_new_rules and (
+            late := self._source.ignores.ignored(self._disk.reachable(new), work)
+        ):
+            forced = self._clone.git(["ls-files", "-z", "-ci", "--exclude-standard"], work).stdout
+            found |= late - {*forced.split(b"\0"), self._source.layout.scope}
         return found
 
     def stage(self, new: Collection[bytes], commit: str | None, work: WorkClass) -> None:

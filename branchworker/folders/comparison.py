@@ -71,6 +71,7 @@ class Comparison:
     notes: dict[bytes, str] = field(default_factory=dict)  # worth saying, but nothing is held
     unsettled: set[bytes] = field(default_factory=set)  # to be looked at again in a moment
     waiting: set[bytes] = field(default_factory=set)  # those of them that are held until then
+    withdrawn: set[bytes] = field(default_factory=set)  # ignored before the branch had them
     _links: list[Version] = field(default_factory=list)
     _written: dict[bytes, tuple[str, str]] = field(default_factory=dict)  # blob and author
 
@@ -228,7 +229,8 @@ class Comparison:
         if not found.ignored:
             return
         if (on_branch := self.view.on_branch(found.ignored)) is not None:
-            for path in found.ignored - on_branch:
+            self.withdrawn = found.ignored - on_branch
+            for path in self.withdrawn:
                 found.suspects.pop(path, None)
             found.ignored = on_branch
         if unchanged := found.ignored - found.suspects.keys():

@@ -127,6 +127,7 @@ class Scanner:
         """
         found, record = comparison.found, self.record
         obstacles = comparison.obstacles()
+        self._send(comparison, sender, comparison.deletions(comparison.withdrawn, {}, {}))
         self._send(comparison, sender, comparison.updates(leaving_out=obstacles))
         if self._guard.identify_root(confirmed=confirmed) != root:
             raise NotNow("the folder was replaced while it was read", passing=True)

@@ -152,3 +152,28 @@ def test_where_everything_is_ignored_a_deletion_deletes(user, remote):
     user.sync()
     assert user.files() == remote.files()
     assert git("status", "--porcelain", "--ignored", cwd=user.folder) == ""
+
+
+def test_a_new_file_that_is_ignored_before_its_commit_stays_here(user, remote):
+    for name in ("tax.txt", "forced.txt"):
+        user.write(name, name)
+    user.scan()
+    user.write(".gitignore", "*.txt\n")
+    user.git("add", "--force", "forced.txt")
+    user.sync()
+    assert "tax.txt" not in remote.git("log", "--stat") and "forced.txt" in remote.files()
+    assert user.read("tax.txt") == "tax.txt"
+    user.assert_level(remote)
+
+
+def test_a_new_file_that_the_remote_has_come_to_ignore_stays_here(user, remote):
+    remote.commit({".gitignore": "*.log\n"})
+    user.sync()
+    remote.commit({".gitignore": "*.log\nprivate/\n"})
+    user.write("private/diary.md", "mine")
+    user.write("forced.log", "1")
+    user.git("add", "--force", "forced.log")
+    user.sync()
+    assert "diary" not in remote.git("log", "--stat") and "forced.log" in remote.files()
+    assert user.read("private/diary.md") == "mine"
+    user.assert_level(remote)

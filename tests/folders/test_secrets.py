@@ -170,6 +170,16 @@ def test_a_plain_folder_stops_sending_what_is_ignored_later(site, home, rules):
     assert site.folder.problems == [] and ".env" not in site.remote.files()
 
 
+def test_new_files_that_are_ignored_before_their_commit_stay_here(site):
+    site.write({"a.md": "a"})
+    site.start(window=3600)
+    site.write({f"tax/{number}": "private" for number in range(200)})
+    site.folder.scan()
+    site.write({".gitignore": "tax/\n"})
+    assert site.flush().keys() == {"a.md", ".gitignore"}
+    assert "tax/0" not in site.remote.git("log", "--stat") and site.folder.problems == []
+
+
 def test_ignoring_published_files_is_told_and_holds_nothing_until_they_change(site):
     site.write({"build/a": "a", "build/b": "b"})
     site.start()
