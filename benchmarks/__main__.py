@@ -5,6 +5,7 @@ from pathlib import Path
 
 from benchmarks import (
     branches,
+    bytes_sent,
     commits,
     distant_ssh,
     first_edit,
@@ -22,6 +23,7 @@ ROWS = {
     "commits": commits.run,
     "signed": signed.run,
     "distant-ssh": distant_ssh.run,
+    "bytes": bytes_sent.run,
     "saves": saves.run,
     "branches": branches.run,
     "first-publication": first_publication.run,

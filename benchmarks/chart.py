@@ -26,7 +26,7 @@ def draw(ratios: list[Ratio], file: Path) -> None:
     axes.scatter(*zip(*targets, strict=True), marker="|", s=300, color="black", label="target")
     axes.set_yticks(rows, [it.work for it in ratios])
     axes.set_xscale("log")
-    axes.set_xlim(1, max(it.times for it in ratios) * 2.5)
+    axes.set_xlim(min(1, *(it.times / 2 for it in ratios)), max(it.times for it in ratios) * 2.5)
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.set_xlabel("Times better than the baseline")
     axes.invert_yaxis()
