@@ -82,20 +82,22 @@ class Commands:
         names = targets or [target.name for target in self._service.targets]
         return [asdict(it) for name in names for it in self._service.conflicts(name)]
 
-    def resolve(self, targets: list[str] | None, name: str, place: str, mine: bool) -> Any:
+    def resolve(
+        self, targets: list[str] | None, name: str, place: str, mine: bool | None, keep: str | None
+    ) -> Any:
         """Return what to tell the user. `name` is as they typed it, and `place` its full path."""
-        from branchworker.resolution import path_on_branch
+        from branchworker.resolution import home_of, summary
 
         service, target = self._service, self._one_name(targets)
         with service.context.journal.read() as db:
-            path, is_clone = path_on_branch(db, target, Path(place))
+            home = home_of(db, target)
+        path, is_clone = (home.on_branch(Path(place)), home.is_clone) if home else (None, False)
         running = [it for it in service.targets if it.name == target]
         for it in running if is_clone else ():  # so that history has the version that goes
             with suppress(BranchworkerError):
                 it.flush()
-        choice = service.resolve(target, path or name, mine=mine)
-        whose = "your" if mine else "their"
-        lines = [f"{choice.path} has {whose} version; removed {listed(choice.copies)}"]
+        choice = service.resolve(target, path or name, mine=mine, keep=keep)
+        lines = [summary(choice, mine=mine)]
         if is_clone and not running:
             return [*lines, "The next `sync` or `watch` publishes this"]
         if not is_clone and path and choice.kept != choice.path:

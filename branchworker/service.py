@@ -28,13 +28,14 @@ from branchworker.events.errors import (
 )
 from branchworker.events.messages import DEFAULT_TEMPLATE
 from branchworker.events.outcomes import CloseReason, OnConflict, RefusedWrite
-from branchworker.events.text import counted, listed, printable
+from branchworker.events.text import counted, listed, printable, to_bytes, to_text
 from branchworker.flushing import Flushing
 from branchworker.folders.layout import existing
 from branchworker.folders.options import FolderOptions
 from branchworker.folders.setup import FolderSetup
 from branchworker.housekeeping import Housekeeping
 from branchworker.locations import name_for
+from branchworker.reads.sources import CloneSource
 from branchworker.registry import Registry
 from branchworker.reports.inspector import Inspector
 from branchworker.reports.shapes import ConflictCopy, TargetDiff, TargetLog, TargetStatus
@@ -45,7 +46,7 @@ from branchworker.withdrawal import Withdrawals
 from branchworker.workers.branch import Branch
 from branchworker.workers.clock import Clock, SystemClock
 from branchworker.workers.context import Context
-from branchworker.workers.journal import catalog, refused
+from branchworker.workers.journal import catalog, copies, refused
 from branchworker.workers.journal.database import Journal
 from branchworker.workers.journal.receipts import Receipt, Receipts
 from branchworker.workers.notifier import Notifier
@@ -293,21 +294,31 @@ class Service:
         """The files of a target that are kept twice, each with the side whose version it has."""
         return self._inspector.conflicts(self._inspector.records([name])[0])
 
-    def resolve(self, name: str, path: str, *, mine: bool) -> Choice:
+    def resolve(
+        self, name: str, path: str, *, mine: bool | None = None, keep: str | None = None
+    ) -> Choice:
         """Keep one version of such a file, and remove its copies. `path` may also name one copy.
 
-        It is relative to the repository. The change is published like any other edit.
+        It is relative to the repository. Give `mine`, or as `keep` the file or copy whose content
+        is to stay. The change is published like any other edit.
         """
         self._check_is_open()
         (record,) = self._inspector.records([name])
-        choice = resolution.choose(self._inspector.conflicts(record), path, mine=mine)
+        with self.context.journal.read() as db:
+            noted = [to_text(it.copy) for it in copies.of_path(db, record.branch, to_bytes(path))]
+        found = self._inspector.conflicts(record)
+        choice = resolution.choose(found, path, mine=mine, keep=keep, noted=noted)
         folder = self._targets[name].folder if name in self._targets else None
         reader = self._inspector.reader
-        if (repository := reader.source(record.branch).repository).work_tree is not None:
-            resolution.apply_in_clone(repository, choice)
+        if isinstance(source := reader.source(record.branch), CloneSource):
+            resolution.apply_in_clone(source.repository, choice)
+            dropped = [(to_bytes(choice.path), to_bytes(it)) for it in choice.copies]
+            self.context.journal.write(lambda db: copies.note(db, record.branch, dropped)).result()
             return choice
         author = folder.author if folder else ""
         edits = reader.look(record.branch, lambda view: resolution.edits_for(view, choice, author))
+        if isinstance(edits, InvalidInput):
+            raise edits
         message = f"Resolve the conflict in {printable(choice.path)}"
         with self._lock, self.context.journal.read() as db:
             worker = self._running(db, record.branch, name)

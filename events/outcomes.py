@@ -10,6 +10,8 @@ OnConflict = Literal["merge", "keep_both", "overwrite", "refuse"]
 Status = Literal["committed", "unchanged", "refused", "discarded", "no_window"]
 Resolution = Literal["merged", "kept_both", "kept_edit", "kept_newer", "overwritten", "refused"]
 
+HOW_TO_END = "See `branchworker conflicts`, and choose with `branchworker resolve`"
+
 
 class CloseReason(StrEnum):
     """Why a window closed, and so why a commit ends where it does."""
@@ -43,7 +45,7 @@ class Conflict:
             if self.copy
             else "merged with a change on the branch",
             "kept_both": f"changed on both sides; yours stays in the file, and the one"
-            f" that was published first is in {self.copy}",
+            f" that was published first is in {self.copy}. {HOW_TO_END}",
             "kept_edit": f"deleted here, and renamed on the other side; {self.copy} was kept"
             if self.copy
             else "edited or renamed on one side and deleted on the other; the file was kept",

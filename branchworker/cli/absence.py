@@ -4,11 +4,14 @@ A folder sends only its own changes, and cannot tell a branch that was replaced 
 somebody deleted its files. So this is reported, and nothing is brought back.
 """
 
+import posixpath
+from sqlite3 import Connection
+
 from branchworker.admission import WorkClass
 from branchworker.events.text import counted, printable
 from branchworker.target import Target
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.journal import baseline
+from branchworker.workers.journal import baseline, refused
 from branchworker.workers.publishing.lane import MirrorPublisher
 
 _SAMPLE = 100  # so that the usual case costs nothing that grows with the folder
@@ -26,11 +29,34 @@ def explanation(target: Target) -> str | None:
         tree = Tree(objects, tip)
         for most in (_SAMPLE, -1):
             paths = baseline.paths(db, target.folder.baseline_id, most)
-            absent = sum(tree.file(target.policy.prefix + path) is None for path in paths)
-            if absent <= len(paths) / 2:
+            missing = [path for path in paths if tree.file(target.policy.prefix + path) is None]
+            if len(missing) <= len(paths) / 2:
                 return None
+        absent = len(missing) - _renamed(db, target, tree, missing)
+        if absent <= len(paths) / 2:
+            return None
     return (
         f"{printable(backlog.name)} lacks {absent:,} of the folder's {counted(len(paths), 'file')}:"
         " they were deleted there, or the branch was. Delete them here too, or publish them again"
         " with a new --state-dir"
     )
+
+
+def _renamed(db: Connection, target: Target, tree: Tree, missing: list[bytes]) -> int:
+    """How many the branch has elsewhere: with their content or name, or with a merged edit."""
+    assert target.folder is not None
+    prefix, files = target.policy.prefix, baseline.below(db, target.folder.baseline_id, b"")
+    others = {
+        path: entry.oid
+        for path, entry in tree.files_below(prefix.removesuffix(b"/"))
+        if path.removeprefix(prefix) not in files
+    }
+    contents, names = set(others.values()), set(map(posixpath.basename, others))
+    detours = refused.detours(db, target.worker.backlog.id)
+    found = sum(
+        files[path].oid in contents
+        or posixpath.basename(path) in names
+        or detours.get((prefix + path, files[path].oid), "") is None
+        for path in missing
+    )
+    return min(found, len(others))

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,6 +14,12 @@ from branchworker.cli.performing import perform
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import printable
 
+if TYPE_CHECKING:
+    from branchworker.clones.clone import Clone
+    from branchworker.resolution import Home
+
+_PATHS = ("path", "copy")
+
 
 def conflicts(
     folder: Where = None,
@@ -23,41 +29,96 @@ def conflicts(
     as_json: AsJson = False,
 ) -> None:
     """List files that were changed on both sides, and where each version is."""
-    from branchworker.control import NotRunning, ask
+    source = _locate(folder, state_dir, config)
+    if isinstance(source, Path):
+        found = _listed(source, targets)
+    else:
+        from branchworker.reports.conflicts import copies_in
+        from branchworker.resolution import Home
 
-    state_dir = locate(folder, state_dir, config)
-    try:
-        found: list[dict[str, Any]] = ask(state_dir, "conflicts", targets=targets)
-    except NotRunning:
-        from branchworker.reports.inspector import Inspector
-        from branchworker.workers.journal.database import JournalReader
-
-        inspector = Inspector(JournalReader(state_dir))
-        records = inspector.records(targets or None)
-        found = [asdict(it) for record in records for it in inspector.conflicts(record)]
+        home = Home(source.work_tree, "", is_clone=True)
+        found = [(asdict(it), home) for it in copies_in(source)]
     if as_json:
-        print(json.dumps(found, indent=2))
+        print(json.dumps([conflict for conflict, _ in found], indent=2))
         return
-    for conflict in found:
-        typer.echo(printable(rendering.conflict(conflict)))
-    hint = "Settle one with `branchworker resolve FILE --mine` or `--theirs`"
-    typer.echo(hint if found else "No conflicts")
+    for conflict, place in found:
+        names = {key: _from_here(place.on_disk(conflict[key])) for key in _PATHS if place}
+        typer.echo(printable(rendering.conflict(conflict | names)))
+    ways = "--keep FILE_OR_COPY`"
+    if any(conflict["mine_is_in"] for conflict, _ in found):
+        ways = f"--mine`, `--theirs` or `{ways}"
+    typer.echo(f"Settle one with `branchworker resolve FILE {ways}" if found else "No conflicts")
 
 
 def resolve(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The file, or one of its copies.")],
     mine: Annotated[bool, typer.Option("--mine", help="Keep your version.")] = False,
     theirs: Annotated[bool, typer.Option("--theirs", help="Keep the other version.")] = False,
+    keep: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Keep what this file or copy holds.")
+    ] = None,
     state_dir: StateDir = None,
     config: Config = None,
     targets: Targets = None,
 ) -> None:
     """Settle a conflict: keep one version, and remove the copy. History keeps the other."""
-    if mine == theirs:
-        raise InvalidInput("give --mine or --theirs")
+    if mine + theirs + (keep is not None) != 1:
+        raise InvalidInput("give one of --mine, --theirs and --keep")
+    side = mine if keep is None else None
     place = file.expanduser().absolute()
     place = place.parent.resolve() / place.name  # the file may be a link
-    state_dir = locate(None if state_dir or config else place, state_dir, config)
-    arguments = {"targets": targets, "name": str(file), "place": str(place), "mine": mine}
-    for line in perform(state_dir, config, "resolve", **arguments):
+    source = _locate(None if state_dir or config else place, state_dir, config)
+    if isinstance(source, Path):
+        arguments = {"name": str(file), "place": str(place), "mine": side, "keep": keep}
+        lines = perform(source, config, "resolve", targets=targets, **arguments)
+    else:
+        from branchworker import resolution
+        from branchworker.reports.conflicts import copies_in
+
+        name = resolution.Home(source.work_tree, "", is_clone=True).on_branch(place) or str(file)
+        choice = resolution.choose(copies_in(source), name, mine=side, keep=keep)
+        resolution.apply_in_clone(source, choice)
+        lines = [resolution.summary(choice, mine=side), "Commit this, or run `branchworker sync`"]
+    for line in lines:
         typer.echo(printable(line))
+
+
+def _locate(folder: Path | None, state_dir: Path | None, config: Path | None) -> "Path | Clone":
+    """A clone that has never been synced may have pulled copies all the same."""
+    try:
+        return locate(folder, state_dir, config)
+    except InvalidInput:
+        from branchworker.clones.clone import Clone
+
+        start = (folder or Path()).expanduser().absolute()
+        if state_dir or config or not start.parent.is_dir():
+            raise
+        if (clone := Clone.containing(start)) is None:
+            raise
+        clone.check_supported()
+        return clone
+
+
+def _listed(
+    state_dir: Path, targets: list[str] | None
+) -> "list[tuple[dict[str, Any], Home | None]]":
+    from branchworker.control import NotRunning, ask
+    from branchworker.reports.inspector import Inspector
+    from branchworker.resolution import home_of
+    from branchworker.workers.journal.database import JournalReader
+
+    inspector, found = Inspector(journal := JournalReader(state_dir)), []
+    for record in inspector.records(targets or None):
+        with journal.read() as db:
+            home = home_of(db, record.policy.target)
+        try:
+            listing = ask(state_dir, "conflicts", targets=[record.policy.target])
+        except NotRunning:
+            listing = map(asdict, inspector.conflicts(record))
+        found += [(it, home) for it in listing]
+    return found
+
+
+def _from_here(file: Path) -> str:
+    """So that `resolve` takes it as it is printed."""
+    return str(file.relative_to(here) if file.is_relative_to(here := Path.cwd()) else file)

@@ -16,6 +16,7 @@ from branchworker.clones.setup import check_is_part_of, own_remote
 from branchworker.control import ControlServer
 from branchworker.events.durations import seconds
 from branchworker.events.errors import InvalidInput, NotPublished, StateError
+from branchworker.events.outcomes import HOW_TO_END
 from branchworker.events.paths import parse_branch
 from branchworker.events.text import counted, listed, printable, to_text
 from branchworker.folders.layout import existing, layout_of
@@ -121,6 +122,9 @@ def _sync(service: Service, target: Target, narrator: Narrator, confirm_deletion
     if refused or target.folder.problems:
         held = len(refused) + len(target.folder.problems)
         warn(f"Not all of the folder is published: {counted(held, 'problem')}, named above")
+        return 1
+    if conflicts := sorted({it.path for it in service.status([target.name])[0].conflicts}):
+        warn(f"Held by a conflict, with both versions kept: {listed(conflicts)}. {HOW_TO_END}")
         return 1
     if (lost := absence.explanation(target)) is not None:
         warn(lost)

@@ -84,7 +84,7 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
     for old in report["elsewhere"]:
         yield "elsewhere", f"{elsewhere(old)}; see `branchworker pending`"
     for it in report["conflicts"]:
-        yield "conflict", f"{conflict(it)}; see `branchworker resolve`"
+        yield "conflict", f"{conflict(it)}; see `branchworker conflicts`"
     if report["refused"]:
         yield "refused", f"{counted(report['refused'], 'write')}; see `branchworker refused`"
     for problem in report["problems"]:
@@ -94,9 +94,16 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
 
 
 def conflict(found: _Report) -> str:
-    if found["mine_is_in"] == "path":
-        return f"{found['path']} has your version, and {found['copy']} has theirs"
-    return f"{found['path']} has their version, and {found['copy']} has yours"
+    def version(side: str) -> str:
+        if found["mine_is_in"] == side:
+            return "your version"
+        if (commit := found[f"{side}_from"]) is None:
+            return "another version" if found["mine_is_in"] or side == "copy" else "one version"
+        moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(commit["date"]))
+        return f"the version by {commit['author']} of {moment}"
+
+    file = f"has {version('path')}" if found["path_exists"] else "was renamed or deleted"
+    return f"{found['path']} {file}, and {found['copy']} has {version('copy')}"
 
 
 def elsewhere(old: _Report) -> str:

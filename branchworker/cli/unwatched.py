@@ -47,7 +47,11 @@ def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
         unpublished_bytes=status.unpublished_bytes,
     )
     if report["state"] in ("healthy", "waiting", "held"):
-        report["state"] = "waiting" if status.state == "healthy" and changed else status.state
+        state = status.state
+        # The rehearsal has not asked the remote, where a conflict may have been ended.
+        if state == "held" and status.conflicts and not report["conflicts"]:
+            state = "held" if problems or status.refused else "healthy"
+        report["state"] = "waiting" if state == "healthy" and changed else state
 
 
 def _reopened(service: Service, state_dir: Path, report: dict[str, Any]) -> Target:

@@ -1,9 +1,12 @@
-"""Tells a clone's user of conflicts, and notes whose version each copy holds."""
+"""Tells a clone's user of conflicts, and notes the copies that it has met."""
 
-from collections.abc import Iterable
+import os
+import shlex
+from collections.abc import Collection, Iterable
 
 from branchworker.clones.ledger import Ledger
 from branchworker.events.notices import Conflicted
+from branchworker.events.outcomes import HOW_TO_END
 from branchworker.events.paths import copy_parts
 from branchworker.events.text import to_text
 from branchworker.workers.commits.builder import Built
@@ -29,7 +32,39 @@ def report_conflicts(ledger: Ledger, policy: Policy, verdicts: Iterable[Verdict]
             )
 
 
-def note_displaced(
+def note_pulled(ledger: Ledger, old: str | None, new: str | None, paths: Collection[bytes]) -> None:
+    """Before the files are updated."""
+    _note_displaced(ledger, old, new, paths)
+    _note_overruled(ledger, old, new)
+
+
+def _note_overruled(ledger: Ledger, old: str | None, new: str | None) -> None:
+    """To keep the file is only to delete the copy, which merges cleanly with the other choice."""
+    with ledger.journal.read() as db:
+        rows = copies.below(db, ledger.backlog.id, b"")
+    root = os.fsencode(ledger.clone.work_tree) + b"/"
+    if old is None or not (gone := [it for it in rows if not os.path.lexists(root + it.copy)]):
+        return
+    ended = []
+    with ledger.clone.objects() as objects:
+        before, after = Tree(objects, old), Tree(objects, new)
+        for it in gone:
+            now, parts = after.file(it.path), copy_parts(it.copy)
+            if now is None or now == before.file(it.path) or after.entry(it.copy):
+                continue
+            ended.append(it)
+            if parts and now.oid.startswith(parts.short_id):
+                ledger.tell(
+                    f"{to_text(it.path)}: its conflict was also resolved elsewhere, the other way,"
+                    " so it now has the version that you dropped. To get yours back, run"
+                    f" `git restore --source {old[:12]} -- {shlex.quote(to_text(it.path))}`"
+                    f" in {ledger.clone.work_tree}"
+                )
+    if ended:
+        ledger.journal.write(lambda db: copies.forget(db, ledger.backlog.id, ended)).result()
+
+
+def _note_displaced(
     ledger: Ledger, old: str | None, new: str | None, paths: Iterable[bytes]
 ) -> None:
     """A pull may bring somebody else's conflict, whose copy holds the version that was here."""
@@ -46,5 +81,5 @@ def note_displaced(
     for path, copy, _ in displaced:
         ledger.tell(
             f"{to_text(path)}: changed on both sides; the other version is now in the file, and the"
-            f" one that you had is in {to_text(copy)}. See `branchworker conflicts`"
+            f" one that you had is in {to_text(copy)}. {HOW_TO_END}"
         )

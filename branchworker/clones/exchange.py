@@ -7,7 +7,7 @@ from sqlite3 import Connection
 from branchworker.admission import Failure, GitError, WorkClass
 from branchworker.clones import amending, folding, remaking, replay, undoing, untracking
 from branchworker.clones.clone import FETCH
-from branchworker.clones.conflicts import note_displaced, remember_copies, report_conflicts
+from branchworker.clones.conflicts import note_pulled, remember_copies, report_conflicts
 from branchworker.clones.hooks import HookRefused
 from branchworker.clones.ledger import OUR_MOVE, STASH_WARNING, Ledger, Overtaken
 from branchworker.clones.recorder import build_on, builder_for
@@ -258,7 +258,7 @@ class Exchange:
             ledger.move(attempt, "pull", work, behind=pull.behind, released=pull.untracked)
             if names := listed([to_text(path) for path in sorted(pull.untracked)]):
                 ledger.tell(f"The remote now ignores {names}: kept here, and no longer synced")
-            note_displaced(ledger, old, head, pull.behind)
+            note_pulled(ledger, old, head, pull.behind)
             self._rename(renamed | {was: verdict.commit for was, verdict in verdicts.items()})
             self._work_tree.update(work)
             if self._remaking is not None:

@@ -97,7 +97,10 @@ def aside_of(new: bytes) -> bytes:
 
 def put_back(taken: bytes, path: bytes) -> None:
     """If another version has the place by now, this one stays beside it."""
-    if not _move_unless_taken(taken, path):
+    # By the id of its content, `conflicts` knows a copy from a file that is only named like one.
+    if not _move_unless_taken(taken, path) and not _move_unless_taken(
+        taken, conflict_copy(path, fingerprint(taken).oid[:8])
+    ):
         os.rename(taken, conflict_copy(path, os.urandom(4).hex()))
 
 

@@ -44,14 +44,23 @@ class Inspector:
         with self._journal.read() as db:
             statuses = Statuses(db, registry.worker if registry else lambda _: None, owned, now)
             reports = [statuses.of(it, 0 if former else it.since) for it in records]
-            for record, report in zip(records, reports, strict=True):
-                if copies.may_exist(db, record.branch, record.policy.prefix):
-                    self._add_conflicts(record, report)
+            conflictable = {
+                it.policy.target
+                for it in records
+                if copies.may_exist(db, it.branch, it.policy.prefix)
+            }
 
         def ask_remote(record: TargetRecord, report: TargetStatus) -> None:
             report.remote_head = self.reader.source(record.branch).remote_head()
+            if record.policy.target in conflictable:
+                self._catch_up(record)
 
-        return _filled(ask_remote, records, reports) if fresh else reports
+        if fresh:
+            _filled(ask_remote, records, reports)
+        for record, report in zip(records, reports, strict=True):
+            if record.policy.target in conflictable:
+                self._add_conflicts(record, report)
+        return reports
 
     def log(self, names: Sequence[str] | None, *, limit: int) -> list[TargetLog]:
         def fill(record: TargetRecord, report: TargetLog) -> None:
@@ -73,7 +82,14 @@ class Inspector:
         return _filled(fill, records, [TargetDiff(it.policy.target) for it in records])
 
     def conflicts(self, record: TargetRecord) -> list[ConflictCopy]:
+        with suppress(BranchworkerError):  # offline, the last known tip has to do
+            self._catch_up(record)
         return self.reader.look(record.branch, lambda view: copies_of(view, record, thorough=True))
+
+    def _catch_up(self, record: TargetRecord) -> None:
+        """A mirror does not hear of a conflict that was ended elsewhere. A clone pulls that."""
+        if self.reader.source(record.branch).repository.work_tree is None:
+            self.reader.refresh(record.branch, self.reader.now()).result()
 
     def _add_conflicts(self, record: TargetRecord, report: TargetStatus) -> None:
         """A status never waits for the remote, and a lost repository shows in other ways."""

@@ -32,7 +32,10 @@ class ConflictCopy:
 
     path: str
     copy: str
-    mine_is_in: Literal["path", "copy"]
+    mine_is_in: Literal["path", "copy"] | None  # None unless our own records prove it
+    path_exists: bool = True  # the file may have been renamed or deleted without its copy
+    path_from: Commit | None = None  # the commit that wrote each version; not in a status
+    copy_from: Commit | None = None
 
 
 @dataclass(slots=True)

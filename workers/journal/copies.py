@@ -1,4 +1,4 @@
-"""Conflict copies that were made here, or of a clone's version. The branch says which remain."""
+"""Conflict copies that were made here, or that a clone has met. The branch says which remain."""
 
 from collections.abc import Iterable
 from sqlite3 import Connection
@@ -10,7 +10,7 @@ _MOST_PER_FILE = 16  # for one writer; older ones were replaced, unless somebody
 class Copy(NamedTuple):
     path: bytes
     copy: bytes
-    writer: str | None  # a caller's author; empty for a folder; None if it holds our version
+    writer: str | None  # a caller's author; empty for a folder; None if it was made elsewhere
 
 
 def remember(db: Connection, branch: int, made: Iterable[Copy]) -> None:
@@ -21,6 +21,18 @@ def remember(db: Connection, branch: int, made: Iterable[Copy]) -> None:
             " WHERE branch = ? AND path = ? AND writer IS ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
             (branch, it.path, it.writer, _MOST_PER_FILE),
         )
+
+
+def note(db: Connection, branch: int, met: Iterable[tuple[bytes, bytes]]) -> None:
+    """Files with their copies, which were made elsewhere unless they are known already."""
+    for path, copy in met:
+        if all(it.copy != copy for it in of_path(db, branch, path)):
+            remember(db, branch, [Copy(path, copy, None)])
+
+
+def forget(db: Connection, branch: int, ended: Iterable[Copy]) -> None:
+    query = "DELETE FROM copies WHERE branch = ? AND path = ? AND copy = ?"
+    db.executemany(query, ((branch, it.path, it.copy) for it in ended))
 
 
 def of_path(db: Connection, branch: int, path: bytes) -> list[Copy]:
