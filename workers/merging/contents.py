@@ -83,22 +83,24 @@ class Merges:
         return None if merged is None else self._blobs.add(merged)
 
     def _run(self, scope: Scope, merges: list[Merge], *, has_driver: bool) -> None:
-        base = {it.path: Entry(FILE, it.base) for it in merges if it.base != ABSENT}
-        published = {it.path: Entry(FILE, it.published) for it in merges}
-        ours = {it.path: Entry(FILE, it.ours) for it in merges}
+        # Where no attribute can depend on a path, one directory spares Git a tree for each.
+        named = {it.path if any(scope) else b"%d" % n: it for n, it in enumerate(merges)}
+        base = {name: Entry(FILE, it.base) for name, it in named.items() if it.base != ABSENT}
+        published = {name: Entry(FILE, it.published) for name, it in named.items()}
+        ours = {name: Entry(FILE, it.ours) for name, it in named.items()}
         # A union keeps the order of publication. A driver may keep only the side that it calls
         # ours, which must be the one that is in no published commit.
         first, second = (ours, published) if has_driver else (published, ours)
         within = self._attributes.checkout(scope)
         with trial.merged(base, first, second, self._blobs, self._work, within) as result:
-            for merge in merges:
-                entry = None if merge.path in result.conflicts else result.tree.file(merge.path)
+            for name, merge in named.items():
+                entry = None if name in result.conflicts else result.tree.file(name)
                 content = self._checked(merge, entry and result.objects[entry.oid].read_raw())
                 self._results[merge] = None if content is None else self._blobs.add(content)
 
     def _checked(self, merge: Merge, by_git: bytes | None) -> bytes | None:
         path, read = merge.path, self._blobs.read
-        if not formats.is_known(path):
+        if not formats.is_known(path) or (by_git is not None and not formats.is_checked(path)):
             return by_git
         published, ours = read(merge.published), read(merge.ours)
         if by_git is not None and formats.is_sound(path, by_git, published, ours):

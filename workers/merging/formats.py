@@ -25,6 +25,10 @@ def is_known(path: bytes) -> bool:
     return _suffix(path) in _NOTES or _suffix(path) in _SYNTAXES
 
 
+def is_checked(path: bytes) -> bool:
+    return _suffix(path) in _SYNTAXES
+
+
 def resolve(path: bytes, base: bytes | None, published: bytes, ours: bytes) -> bytes | None:
     """Merges where Git's line merge conflicts. None is a conflict; `base` is None for new files."""
     suffix = _suffix(path)
