@@ -49,7 +49,7 @@ _TrackedOnly = Annotated[
     typer.Option(
         "--tracked-only/--no-tracked-only",
         help="Publish only files that the branch has, or that you `git add`."
-        " [default: on where Git's status.showUntrackedFiles is no]",
+        " [default: on in a clone whose status.showUntrackedFiles is no]",
         show_default=False,
     ),
 ]

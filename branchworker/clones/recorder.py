@@ -198,7 +198,8 @@ class Recorder:
         behind = self._yet_to_come(changed - {edit.path for edit in edits})
         self._keep_merged(attempt, edits, work)
         remember_copies(self._ledger, built)
-        self._work_tree.stage({it.path for it in edits if it.base == ABSENT}, attempt.head, work)
+        new = {it.path for it in edits if it.base == ABSENT and not it.is_void}
+        self._work_tree.stage(new, attempt.head, work)
         released = altered | refused
         behind = {path: row for path, row in behind.items() if path not in released}
         self._ledger.move(attempt, "commit", work, behind=behind, released=released)

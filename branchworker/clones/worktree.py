@@ -86,7 +86,8 @@ class WorkTree:
         ledger, edits = self._ledger, list(edits)
         written = [it for it in edits if it.mode != DELETED and not it.is_void]
         dropped = self._disk.reachable(it.path for it in written if it.path in ledger.dropped)
-        found = self._source.ignores.ignored(dropped, work)
+        source = self._source
+        found = set(dropped) if source.tracked_only else source.ignores.ignored(dropped, work)
         new = [it.path for it in written if it.base == ABSENT]
         if new and any(path.endswith(IGNORE_FILE) for path in ledger.lagging()):
             found |= untracked_at(self._clone, ledger.head, new, work)  # by rules yet to arrive

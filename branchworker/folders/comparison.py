@@ -20,14 +20,14 @@ from branchworker.events.edits import (
     Edit,
 )
 from branchworker.events.paths import ATTRIBUTES, parents_of
-from branchworker.events.text import counted
+from branchworker.events.text import counted, listed, to_text
 from branchworker.folders.baselines import View
 from branchworker.folders.descriptors import is_open_for_writing
 from branchworker.folders.holds import Holds, allow_option
 from branchworker.folders.identities import owner
 from branchworker.folders.ignores import IGNORE_FILE, Ignores
 from branchworker.folders.layout import Layout
-from branchworker.folders.nested import Nested, Unusable, with_edits
+from branchworker.folders.nested import Nested, Unusable, not_checked_out, with_edits
 from branchworker.folders.reading import Held, Reader, Version
 from branchworker.folders.survey import Findings, Survey
 from branchworker.folders.unfinished import Writers
@@ -79,7 +79,8 @@ class Comparison:
         source = self.source
         self.was_full = b"" in paths
         wanted = self.view.suspects(self.work) if self.was_full else None
-        paths = paths if wanted is None else wanted
+        if wanted is not None:
+            paths = wanted | set(filter(self.view.at, not_checked_out(source.layout.root)))
         plain: set[bytes] = set()
         distrust = False
         while True:
@@ -89,6 +90,7 @@ class Comparison:
                 self.view,
                 source.prefix,
                 self.work,
+                in_clone=source.in_clone,
                 tracked_only=source.tracked_only,
             )
             self.found = survey.run(
@@ -248,6 +250,11 @@ class Comparison:
             "is a database's working file, so it is left out. The branch has an old one, which"
             " can damage the database in a checkout: delete it there",
         )
+        for path, names in found.strays.items():
+            self.notes[path] = (
+                "is a submodule that is not checked out, so what is in it is left out:"
+                f" {listed(list(map(to_text, names)))}"
+            )
         for path in found.unfinished:  # one that is being written needs no word
             file = layout.root / os.fsdecode(path)
             if not (is_open_for_writing(file) or os.path.lexists(f"{file}.part")):

@@ -1,12 +1,16 @@
 """Repositories inside a folder. Git records the commit that each is at, not its files."""
 
 import os
+import re
 from collections.abc import Collection
 from enum import Enum, auto
 from pathlib import Path
 
 from branchworker.admission import Cancellation, WorkClass
+from branchworker.folders.descriptors import excerpt
 from branchworker.workers.repository import Repository
+
+_DECLARED = re.compile(rb'(?m)^[ \t]*path[ \t]*=[ \t]*"?([^"\r\n]*[^"\s])')
 
 
 class Unusable(Enum):
@@ -34,6 +38,12 @@ class Nested(Repository):
         if not self.git(["for-each-ref", "--count=1", "refs/remotes"], work).stdout:
             return False
         return bool(self.git(["rev-list", "-1", "HEAD", "--not", "--remotes"], work).stdout)
+
+
+def not_checked_out(root: Path) -> set[bytes]:
+    """Of the submodules that `.gitmodules` names. `git status` says nothing of files in them."""
+    declared = _DECLARED.findall(excerpt(root / ".gitmodules", 2**20))
+    return {it for it in declared if not os.path.lexists(root / os.fsdecode(it) / ".git")}
 
 
 def with_edits(clone: Repository, paths: Collection[bytes], work: WorkClass) -> set[bytes]:

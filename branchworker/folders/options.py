@@ -16,7 +16,7 @@ class FolderOptions(NamedTuple):
     exclude: Sequence[str]
     author_from_owner: bool
     allow: Sequence[str]
-    tracked_only: bool | None  # None leaves it to `status.showUntrackedFiles`
+    tracked_only: bool | None  # None leaves it to a clone's `status.showUntrackedFiles`
 
     @classmethod
     def checked(

@@ -78,7 +78,10 @@ class FolderSetup:
         settings = repository.settings(WorkClass.LIFECYCLE)
         author = options.author or users_identity(settings)
         if (tracked_only := options.tracked_only) is None:
-            tracked_only = not is_true(settings.get("status.showuntrackedfiles", "normal"))
+            # A plain folder has no `git add`, so there this default would let nothing out.
+            tracked_only = in_clone and not is_true(
+                settings.get("status.showuntrackedfiles", "all")
+            )
         return Source(
             layout,
             repository,

@@ -33,6 +33,7 @@ class Findings:
     ignored: set[bytes] = field(default_factory=set)  # since a plain folder published them
     side_files: set[bytes] = field(default_factory=set)  # of databases, that the branch has
     unfinished: set[bytes] = field(default_factory=set)  # left out for their names
+    strays: dict[bytes, list[bytes]] = field(default_factory=dict)  # in submodules not checked out
     branch_is_unknown: bool = False  # so it is not known which files are tracked
 
 
@@ -47,8 +48,10 @@ class Survey:
         prefix: bytes,
         work: WorkClass,
         *,
+        in_clone: bool,
         tracked_only: bool,
     ) -> None:
+        self._in_clone = in_clone
         self._tracked_only = tracked_only
         self._layout = layout
         self._root = os.fsencode(layout.root).rstrip(b"/") + b"/"
@@ -60,6 +63,7 @@ class Survey:
         self._unvisited: set[bytes] = set()
         self._tracked_directories: set[bytes] = set()
         self._walkable: dict[bytes, bool] = {}
+        self._reachable: dict[bytes, bool] = {b"": True}
         self._plain_directories: set[bytes] = set()
         self._wanted: set[bytes] = set()
         self._distrust_stamps = False
@@ -103,7 +107,8 @@ class Survey:
         present = found.known.keys() - found.gone if everything else found.suspects
         paths = [it for it in present if it in found.known and it != self._layout.scope]
         if paths and self._ignores.may_be_ignored(paths, self._work):
-            found.ignored = self._ignored(paths)
+            # An excluded file is never gone, so it may lie beyond a link, where Git will not look.
+            found.ignored = self._ignored(list(filter(self._is_reachable, paths)))
             found.ignored -= self._ignores.excluded(found.ignored, self._work)
 
     def _scopes(self, paths: Iterable[bytes]) -> list[bytes]:
@@ -167,11 +172,21 @@ class Survey:
                     self._found.repositories.add(directory)
                 self._unvisited.discard(directory)
                 return []
-        elif (seen := self._found.known.get(directory)) and seen.mode == SUBMODULE and not names:
-            self._unvisited.discard(directory)  # a submodule that is not checked out
+        elif self._is_vacant_submodule(directory, names):
+            self._unvisited.discard(directory)
+            if names:
+                self._found.strays[directory] = sorted(names)
+            return []
         for name in names:
             entries += self._stat(prefix + name)
         return entries
+
+    def _is_vacant_submodule(self, directory: bytes, names: list[bytes]) -> bool:
+        """It is not checked out. In a clone, as in Git, only `git rm` makes it a directory."""
+        seen = self._found.known.get(directory)
+        if seen is None or seen.mode != SUBMODULE:
+            return False
+        return not names or (self._in_clone and directory not in self._view.dropped())
 
     def _is_repository(self, directory: bytes) -> bool:
         """Like Git, keep publishing a directory's files if it became a repository later."""
@@ -224,7 +239,8 @@ class Survey:
             return set()
         on_branch = self._view.on_branch(asked)
         self._found.branch_is_unknown |= on_branch is None
-        return asked - (on_branch or set()) - self._view.staged(self._work)
+        tracked = (on_branch or set()) - self._view.dropped()
+        return asked - tracked - self._view.staged(self._work)
 
     def _ignored(self, paths: list[bytes]) -> set[bytes]:
         try:
@@ -247,19 +263,20 @@ class Survey:
     def _look_for_unvisited(self) -> None:
         """Tracked files that the walk did not meet are gone, or in a directory it left shut."""
         found = self._found
-        reachable: dict[bytes, bool] = {b"": True}
         for path in self._unvisited:
-            parent = path.rpartition(b"/")[0]
-            if parent not in reachable:
-                steps = (*parents_of(parent), parent)
-                reachable[parent] = all(_is_directory(self._root + step) for step in steps)
             if found.problems and not found.problems.keys().isdisjoint((b"", *parents_of(path))):
                 continue
-            entries = self._stat(path) if reachable[parent] else []
+            entries = self._stat(path) if self._is_reachable(path) else []
             if entries and not stat.S_ISDIR(entries[0][1].st_mode):
                 self._compare(*entries[0])
             elif path not in found.problems:
                 found.gone.add(path)
+
+    def _is_reachable(self, path: bytes) -> bool:
+        parent = path.rpartition(b"/")[0]
+        if parent not in self._reachable:
+            self._reachable[parent] = all(_is_directory(self._root + it) for it in parents_of(path))
+        return self._reachable[parent]
 
     def _suspect_databases(self) -> None:
         """One whose own file is unchanged may have new rows in its log."""
@@ -280,10 +297,10 @@ class Survey:
             del found.suspects[path]
 
     def _let_go(self) -> None:
-        """A file that is dropped and ignored leaves the branch, although it stays on disk."""
+        """A dropped file that would not go out as a new one leaves the branch, but not the disk."""
         found = self._found
         dropped = [it for it in self._view.dropped() if it in found.known and it not in found.gone]
-        for path in self._ignored(dropped):
+        for path in dropped if self._tracked_only else self._ignored(dropped):
             found.gone.add(path)
             found.suspects.pop(path, None)
             found.problems.pop(path, None)

@@ -64,12 +64,15 @@ def test_holds_show_in_a_dry_run_a_sync_and_the_status(notes, remote):
     assert set(remote.files()) == {"a.md", ".ssh/id_ed25519"}
 
 
-def test_tracked_only_by_gits_setting_is_announced(notes, remote):
+def test_tracked_only_by_gits_setting_is_for_clones_and_is_announced(notes, remote, tmp_path):
     git("config", "--global", "status.showUntrackedFiles", "no")
-    assert "--no-tracked-only" in said("sync", notes, "--remote", remote.url)
-    assert remote.tip() is None
-    said("sync", notes, "--remote", remote.url, "--no-tracked-only")
+    assert "tracked" not in said("sync", notes, "--remote", remote.url).replace(str(tmp_path), "")
+    git("clone", remote.url, clone := tmp_path / "clone")
+    (clone / "b.md").write_text("b")
+    assert "--no-tracked-only" in said("sync", clone)
     assert set(remote.files()) == {"a.md"}
+    said("sync", clone, "--no-tracked-only")
+    assert set(remote.files()) == {"a.md", "b.md"}
 
 
 @pytest.mark.parametrize("is_clone", [False, True])
