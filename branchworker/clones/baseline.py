@@ -138,7 +138,7 @@ class CloneView:
         return {it for path in listing.split(b"\0")[:-1] for it in (path, *parents_of(path))}
 
     def is_local_only(self) -> bool:
-        return not self._ledger.clone.remotes()
+        return self._ledger.clone.is_local_only()
 
     def dropped(self) -> frozenset[bytes]:
         return self._facts.dropped | self._ignorable

@@ -14,7 +14,7 @@ import pygit2
 from branchworker.admission import Cancellation, Endpoint, WorkClass, run_git
 from branchworker.clones.commands import Commands
 from branchworker.clones.libgit2 import allow_extensions, is_foreign, vouched_for
-from branchworker.clones.routing import RemoteUrls, Settings, Upstream, Url, route
+from branchworker.clones.routing import RemoteUrls, Settings, Upstream, Url, pushes_to_url, route
 from branchworker.events.edits import REGULAR
 from branchworker.events.errors import InvalidInput
 from branchworker.events.paths import parents_of, path_problem
@@ -214,6 +214,9 @@ class Clone(Repository):
 
     def remotes(self) -> dict[str, Endpoint]:
         return {name: urls.fetch.endpoint for name, urls in self._remote_urls().items()}
+
+    def is_local_only(self) -> bool:
+        return not self.remotes() and not pushes_to_url(self._all_settings)
 
     def addresses(self) -> list[tuple[str, Endpoint]]:
         """Each URL of each remote, as it is written and as Git rewrites it."""

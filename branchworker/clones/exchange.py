@@ -8,6 +8,7 @@ from branchworker.admission import Failure, GitError, WorkClass
 from branchworker.clones import amending, folding, remaking, replay, undoing, untracking
 from branchworker.clones.clone import FETCH
 from branchworker.clones.conflicts import note_pulled, remember_copies, report_conflicts
+from branchworker.clones.destination import Destination
 from branchworker.clones.hooks import HookRefused
 from branchworker.clones.ledger import OUR_MOVE, STASH_WARNING, Ledger, Overtaken
 from branchworker.clones.recorder import build_on, builder_for
@@ -18,7 +19,7 @@ from branchworker.clones.worktree import PullBlocked, WorkTree
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Fetched, Pulled
 from branchworker.events.outcomes import Commit
-from branchworker.events.text import listed, to_text
+from branchworker.events.text import counted, listed, to_text
 from branchworker.workers.commits.builder import Built
 from branchworker.workers.journal import attempts
 from branchworker.workers.journal.attempts import Attempt, Verdict
@@ -43,17 +44,17 @@ class Exchange:
         ledger: Ledger,
         work_tree: WorkTree,
         upstream: Upstream,
+        destination: Destination,
         policy: Policy,
         work: WorkClass,
         *,
         verify: bool,
-        redirected: bool,
     ) -> None:
-        """A `redirected` branch has a new upstream, of whose past nothing is known."""
         self._ledger = ledger
         self._clone = ledger.clone
         self._work_tree = work_tree
         self._upstream = upstream
+        self._destination = destination
         self._policy = policy._replace(prefix=b"")
         self._work = work
         self._verify = verify
@@ -61,9 +62,9 @@ class Exchange:
         self._notify = ledger.backlog.context.notifier.send
         self.tip = self._clone.tip(upstream.tracking_ref)
         self.covered_through = 0  # the pending writes whose commits the upstream now has
-        self._once_seen = {*filter(None, [self.tip, ledger.backlog.confirmed_tip])}
+        self._once_seen = {*filter(None, [ledger.backlog.confirmed_tip])}
         self._seen_before_fetch: set[str] = set()
-        self._redirected = redirected
+        self._redirected = destination.has_changed(upstream)  # nothing is known of its past
         self._remaking: Remaking | None = None
         self._folds: dict[str, str | None] = {}  # by local tip; None if nothing was left of it
 
@@ -82,12 +83,12 @@ class Exchange:
             state = Standing(made, withdrawn=False, behind=False)
         else:
             state = self._standing(head)
-        unheard_of = self.tip is None and not self._upstream.may_create
-        doubtful = unheard_of or fetch_first or self._redirected or state.behind or state.withdrawn
+        unknown = self.tip is None or self._destination.has_new_ref(self._upstream)
+        doubtful = unknown or fetch_first or self._redirected or state.behind or state.withdrawn
         pushed: list[str] = []
         for race in range(MOST_RACES + 1):
             if race or doubtful or not state.unpublished:
-                may_have_pushed = fetch_first or self.tip is not None
+                may_have_pushed = fetch_first or race or not unknown
                 self._fetch()
                 if may_have_pushed and not self._redirected:
                     pushed += self._landed(state.unpublished)
@@ -110,7 +111,7 @@ class Exchange:
             return replay.described(objects, pushed, self._policy.target)
 
     def _standing(self, head: str | None) -> Standing:
-        self._once_seen |= self._clone.recent_tips(self._upstream.tracking_ref)
+        self._once_seen |= self._destination.former_tips(self._upstream)
         seen = {*self._folds, *(() if self._redirected else self._once_seen)}
         with self._clone.objects() as objects:
             return replay.standing(objects, head, self.tip, seen)
@@ -135,9 +136,24 @@ class Exchange:
         self._redirected = True
         self._ledger.tell(f"The remote is empty, so all of {branch} is pushed again")
 
+    def _check_nothing_dropped(self, head: str | None, tip: str) -> None:
+        """A rewind and a new URL look alike. A wrong guess deletes files, or republishes them."""
+        with self._clone.objects() as objects:
+            ours = set(replay.standing(objects, head, tip, self._once_seen).unpublished)
+            dropped = [it for it in replay.history(objects, head, [tip]) if it not in ours]
+        if dropped:
+            remote, branch = self._upstream.remote, self._upstream.branch
+            raise UpstreamGone(
+                f"{branch} on {remote} lacks {counted(len(dropped), 'commit')} that Git once saw"
+                " there, so it has a new URL or was rewound. To publish what it lacks, run"
+                f" `git merge --allow-unrelated-histories {tip[:12]} &&"
+                f" git push {remote} HEAD:{branch}`; to drop that here too,"
+                f" `git rebase --onto {tip[:12]} {dropped[-1][:12]}`"
+            )
+
     def _fetch(self) -> None:
         upstream = self._upstream
-        self._once_seen |= self._clone.recent_tips(upstream.tracking_ref)
+        self._once_seen |= self._destination.former_tips(upstream)
         self._seen_before_fetch = set(self._once_seen)
         refspec = f"+refs/heads/{upstream.branch}:{upstream.tracking_ref}"
         result = self._clone.git(
@@ -245,6 +261,8 @@ class Exchange:
             if state.withdrawn and self._once_seen - self._seen_before_fetch - {self.tip}:
                 # It may be no rewind, but a push of the user's that overtook our fetch.
                 raise Overtaken("a Git command is changing the clone", passing=True)
+            if state.withdrawn and self.tip and self._destination.is_first:
+                self._check_nothing_dropped(old, self.tip)
             renamed = self._folded_away(self.tip, state.unpublished) if self.tip else {}
             state = self._standing(old) if renamed else state
             head, verdicts = self._replayed(self.tip, state)

@@ -157,8 +157,8 @@ class ClonePublisher:
             ledger.backlog.remote, ledger.backlog.remote_branch = place["url"], place["branch"]
             if upstream is not None:
                 exchange = Exchange(
-                    ledger, self._work_tree, upstream, self._policy, work, verify=self._verify,
-                    redirected=self._destination.has_changed(upstream),
+                    ledger, self._work_tree, upstream, self._destination, self._policy, work,
+                    verify=self._verify,
                 )  # fmt: skip
                 commits = exchange.run(
                     head, recorded, built_on=built_on, made=made, fetch_first=job.failures > 0

@@ -1,7 +1,7 @@
 """Where `git push` would send a branch, from Git's settings alone. That is where it is synced."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from branchworker.admission import Endpoint, redact
@@ -14,6 +14,7 @@ Settings = Mapping[str, Sequence[str]]
 _HEADS = "refs/heads/"
 _ALIAS = "branchworker-single-url"
 _TRANSPORT_SETTINGS = ("receivepack", "uploadpack", "proxy", "proxyauthmethod", "vcs")
+_REMOTE_KEY = re.compile(r"branch\..+\.(push)?remote|remote\.pushdefault")
 _LOGIN = re.compile(r"(?<=://)[^/@]*@")
 _WAY_IN = re.compile(r"\A\w+://(?:[^/@]*@)?([^/]*?)(?::\d+)?/")
 
@@ -58,12 +59,22 @@ class Upstream(NamedTuple):
     def endpoint(self) -> Endpoint:
         return self.fetch.endpoint
 
+    @property
+    def is_fetched(self) -> bool:
+        """Whether the user's `git fetch` reads this repository too."""
+        return self.fetch.name == self.remote
+
 
 def route(
     settings: Settings, remotes: Mapping[str, RemoteUrls], branch: str, chosen: str | None
 ) -> Upstream | None:
     """None: commit only. Raises InvalidInput if Git would push the branch to no other branch."""
     if not remotes:
+        if url := _bare_url(settings, _remote_keys(branch)):
+            raise InvalidInput(
+                f"Git is set to push {branch} to {redact(url)}, which is no remote here; make it"
+                f" one with `git remote add origin URL && git push --set-upstream origin {branch}`"
+            )
         return None
     remote = chosen or _push_remote(settings, remotes, branch)
     if remote not in remotes:
@@ -97,8 +108,26 @@ def route(
     )
 
 
+def pushes_to_url(settings: Settings) -> bool:
+    """Whether any branch is pushed with no named remote, as after `git push -u URL`."""
+    return _bare_url(settings, filter(_REMOTE_KEY.fullmatch, settings)) is not None
+
+
+def _bare_url(settings: Settings, keys: Iterable[str]) -> str | None:
+    """In a clone with no remotes. A default such as `origin` may be meant for other clones."""
+    for key in keys:
+        value = _last(settings, key)
+        if value not in ("", ".") and (key.startswith("branch.") or re.search("[/:]", value)):
+            return value
+    return None
+
+
+def _remote_keys(branch: str) -> tuple[str, ...]:
+    return f"branch.{branch}.pushremote", "remote.pushdefault", f"branch.{branch}.remote"
+
+
 def _push_remote(settings: Settings, remotes: Mapping[str, RemoteUrls], branch: str) -> str:
-    for key in (f"branch.{branch}.pushremote", "remote.pushdefault", f"branch.{branch}.remote"):
+    for key in _remote_keys(branch):
         if name := _last(settings, key):
             return name
     if len(remotes) > 1 and "origin" not in remotes:

@@ -88,7 +88,7 @@ def open_clone(
     private = [path for path in local_remotes if not watched.is_relative_to(path)]
     layout = folders.layout(watched, private, clone.work_tree)
     source = folders.source(layout, clone, b"", options, in_clone=True)
-    destination = Destination(clone, registry.context.journal, name)
+    destination = Destination(clone, registry.context.journal, name, remote)
     settings = destination.settings(upstream)
     backlog, policy, recovered = registry.open_backlog(clone.work_tree, name, settings, draft)
     record = folders.register(layout, backlog.id, policy, options)

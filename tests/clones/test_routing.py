@@ -1,5 +1,7 @@
 """A clone is synced where `git push` would send its branch, or else nowhere."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from branchworker import InvalidInput, NotPublished
@@ -131,6 +133,57 @@ def test_with_two_push_urls_landed_means_on_the_fetched_one(
         user.git("push", "--force", fork.url, "main")
         user.sync()
     assert fork.tip() == remote.tip() and not user.running.status()[0].problems
+
+
+@pytest.fixture
+def two_urls(user, remote, fork):
+    for each in (remote, fork):
+        user.git("remote", "set-url", "--add", "--push", "origin", each.url)
+    user.sync()
+
+
+def test_what_both_push_urls_had_is_not_called_pushed(user, two_urls):
+    assert not user.said("Pushed")
+
+
+def test_a_push_that_only_a_former_push_url_took_is_no_rewind(user, remote, two_urls):
+    remote.commit({"theirs.md": "t"})
+    user.commit({"mine.md": "m"}, "Mine")
+    user.git("push", check=False)
+    user.git("config", "--unset-all", "remote.origin.pushurl")
+    user.start()
+    user.sync()
+    assert {"mine.md", "theirs.md"} <= remote.files().keys() and not user.said("rewound")
+    user.assert_level(remote)
+
+
+@pytest.mark.parametrize("unset", [False, True])
+def test_with_two_push_urls_a_dropped_commit_that_was_pulled_by_hand_stays_out(
+    user, remote, fork, two_urls, unset
+):
+    remote.commit({"leak": "l"})
+    user.git("pull")
+    remote.rewind()
+    if unset:
+        user.git("config", "--unset-all", "remote.origin.pushurl")
+    user.sync()
+    assert "leak" not in {*remote.files(), *fork.files(), *user.files()} and user.said("rewound")
+
+
+@pytest.mark.parametrize(
+    "key", ["branch.main.remote", "branch.main.pushRemote", "remote.pushDefault", "branch.x.remote"]
+)
+def test_a_clone_that_pushes_to_a_bare_url_is_no_local_history(user, remote, key):
+    user.git("remote", "remove", "origin")
+    user.git("config", "--global", "remote.pushDefault", "origin")
+    user.sync()
+    user.git("config", key, remote.url)
+    user.write(".env", "KEY=1")
+    user.write("new.md", "n")
+    stops = pytest.raises(NotPublished, match="git remote add")
+    with nullcontext() if key == "branch.x.remote" else stops:
+        user.sync()
+    assert user.status() == "?? .env" and user.held(".env", "--allow")
 
 
 def test_a_fetch_url_that_lags_behind_the_push_url_is_no_rewind(user, remote, fork):

@@ -1,5 +1,7 @@
 """Outages, polling, and upstreams that are rewound, deleted or exchanged."""
 
+import re
+import subprocess
 import time
 
 import pytest
@@ -204,6 +206,50 @@ def test_another_remote_that_lacks_our_commits_is_no_rewind(user, make_remote, r
     user.sync()
     assert set(new.files()) == set(user.files()) == {"README", "a.md", "docs/b.md"}
     assert user.running.status()[0].remote == new.url
+
+
+@pytest.mark.parametrize("case", ["unrelated URL", "lagging URL", "rewound", "two push URLs"])
+def test_a_first_sync_does_not_guess_between_a_rewind_and_a_new_url(
+    user, remote, make_remote, case
+):
+    other, keeps = make_remote("other"), case.endswith("URL")
+    if case == "unrelated URL":
+        other.commit({"README": "r"})
+    else:
+        user.git("push", other.url, "main")
+    user.commit({"pushed.md": "p"}, "Pushed")
+    user.git("push")
+    if keeps:
+        user.git("remote", "set-url", "origin", (remote := other).url)
+    else:
+        remote.rewind()
+    for each in (remote, other) if case == "two push URLs" else ():
+        user.git("remote", "set-url", "--add", "--push", "origin", each.url)
+    user.write("new.md", "n")
+    tip = remote.tip()
+    for _ in range(2):
+        user.start()
+        with pytest.raises(NotPublished, match="new URL or was rewound") as stopped:
+            user.sync()
+    assert remote.tip() == tip and {"a.md", "pushed.md"} <= user.files().keys()
+    publish, drop = re.findall("`(.*?)`", str(stopped.value))[:2]
+    subprocess.run(publish if keeps else drop, shell=True, cwd=user.folder, check=True)
+    user.sync()
+    assert "new.md" in remote.files() and ("pushed.md" in remote.files()) == keeps
+    user.assert_level(remote)
+
+
+def test_what_only_the_former_url_had_is_published_when_it_comes_back(user, make_remote):
+    user.git("push", (new := make_remote("new")).url, "main")
+    aside = user.commit({"mine.md": "m"}, "Mine")
+    user.sync()
+    user.git("reset", "--hard", "HEAD~")
+    user.git("remote", "set-url", "origin", new.url)
+    user.sync()
+    user.git("merge", aside)
+    user.start()
+    user.sync()
+    assert "mine.md" in new.files() and not user.said("rewound")
 
 
 def test_a_backlog_over_the_budget_does_not_jam_the_clone(user, remote):
