@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from itertools import count
 
 from branchworker.admission import Budget, WorkClass
 from branchworker.clones import index
@@ -12,7 +13,7 @@ from branchworker.events.paths import ATTRIBUTES
 from branchworker.events.text import to_bytes
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.publishing.lfs import object_named_by
-from branchworker.workers.repository import is_true
+from branchworker.workers.repository import is_true, nul_separated
 
 _DOWNLOAD_BUDGET = Budget()
 _FILTER_FAILED = re.compile(
@@ -33,16 +34,21 @@ def check_out(
     if _any_in_lfs(clone, entries.values()):
         env["GIT_LFS_PROGRESS"] = "/dev/stderr"  # which tells a slow download from a hung one
         budget = _DOWNLOAD_BUDGET
-    for tries_left in reversed(range(_MOST_TRIES)):
+    for tries in count(1):
         staging.begin()
-        rest = index.index_info({path: it for path, it in entries.items() if path not in failed})
-        clone.git(index.SET_ENTRIES, work, stdin=rest, env=env, config=config)
+        rest = {path: it for path, it in entries.items() if path not in failed}
+        clone.git(index.SET_ENTRIES, work, stdin=index.index_info(rest), env=env, config=config)
         command = ["checkout-index", "--all", f"--prefix={staging.new}/"]
         result = clone.git(command, work, env=env, config=config, budget=budget, check=False)
         if result.returncode == 0:
             break
         named = {to_bytes("".join(it)) for it in _FILTER_FAILED.findall(result.stderr)}
-        if not tries_left or not (culprits := named & entries.keys()):
+        culprits = named & rest.keys()
+        if tries >= _MOST_TRIES or not culprits:  # a filter that cannot start names no file
+            filters = _filters(clone, rest, env, work)
+            broken = {filters.get(path) for path in culprits or filters}
+            culprits |= {path for path, name in filters.items() if name in broken}
+        if not culprits:
             raise result.error()
         failed |= dict.fromkeys(culprits, " ".join(result.error().detail.split())[:_LONGEST_REASON])
     return failed
@@ -59,6 +65,18 @@ def unconverted(clone: Clone, entries: Mapping[bytes, Entry]) -> dict[bytes, Ent
     ):
         return {}
     return {path: entry for path, entry in entries.items() if entry.mode in REGULAR}
+
+
+def _filters(
+    clone: Clone, paths: Collection[bytes], env: dict[str, str], work: WorkClass
+) -> dict[bytes, bytes]:
+    """The name of the filter, for those that have one."""
+    command = ["check-attr", "-z", "--stdin", "filter"]
+    listing = clone.git(
+        command, work, stdin=nul_separated(paths), env=env, config=index.PRIVATE_INDEX
+    ).stdout.split(b"\0")
+    found = zip(listing[::3], listing[2::3], strict=False)
+    return {path: name for path, name in found if name not in (b"unspecified", b"unset", b"set")}
 
 
 def _any_in_lfs(clone: Clone, entries: Collection[Entry]) -> bool:
