@@ -16,6 +16,8 @@ from branchworker.target import Target
 from branchworker.workers.journal import catalog
 from branchworker.workers.publishing.remote import Remote
 
+_UNTROUBLED = ("healthy", "waiting")
+
 
 def add_changes(state_dir: Path, reports: list[dict[str, Any]]) -> None:
     """Each folder's report also gets `changed`: the files that a `sync` would publish."""
@@ -26,7 +28,9 @@ def add_changes(state_dir: Path, reports: list[dict[str, Any]]) -> None:
             try:
                 _look(service, state_dir, report)
             except BranchworkerError as error:
-                report["error"] = report["error"] or str(error)
+                report["error"] = str(error)
+                if report["state"] in _UNTROUBLED:
+                    report["state"] = "held"
 
 
 def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
@@ -36,8 +40,14 @@ def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
     (status,), (diff,) = service.status([target.name]), service.diff([target.name], patches=False)
     changed = [file.path for file in diff.files]
     problems = [it.replace(str(service.state_dir), str(state_dir)) for it in status.problems]
-    if (branch := target.worker.backlog.name) != report["branch"]:
-        problems.append(f"The clone is on {branch} now, and the next run publishes that")
+    if moved := (status.remote, status.branch) != (report["remote"], report["branch"]):
+        problems.append(
+            f"The last run used {report['branch']} of {report['remote']}; Git's settings or the"
+            " checked-out branch have changed since"
+        )
+        (there,) = service.status([target.name], fresh=True)
+        report.update(remote=there.remote, branch=there.branch, last_push_at=None, head=None)
+        report.update(remote_head=there.remote_head, error=there.error)
     if status.unpublished_edits > report["unpublished_edits"]:
         report["unpublished_age"] = max(report["unpublished_age"] or 0, _age(target, changed))
     report.update(
@@ -46,12 +56,12 @@ def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
         unpublished_edits=status.unpublished_edits,
         unpublished_bytes=status.unpublished_bytes,
     )
-    if report["state"] in ("healthy", "waiting", "held"):
+    if report["state"] in (*_UNTROUBLED, "held"):
         state = status.state
         # The rehearsal has not asked the remote, where a conflict may have been ended.
         if state == "held" and status.conflicts and not report["conflicts"]:
             state = "held" if problems or status.refused else "healthy"
-        report["state"] = "waiting" if state == "healthy" and changed else state
+        report["state"] = "waiting" if state == "healthy" and (changed or moved) else state
 
 
 def _reopened(service: Service, state_dir: Path, report: dict[str, Any]) -> Target:
@@ -62,7 +72,7 @@ def _reopened(service: Service, state_dir: Path, report: dict[str, Any]) -> Targ
     assert record.folder is not None
     selection = noted_selection(state_dir, record.folder)
     if branch.is_clone:
-        chosen = branch.settings.get("remote")
+        chosen = branch.settings.get("chosen_remote")
         return service.add_clone(folder, name=name, watch=False, remote=chosen, **selection)
     remote, parent = stored_remote(branch) or Remote(report["remote"]), branch.settings["parent"]
     target = service.add_target(

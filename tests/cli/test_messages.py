@@ -94,6 +94,23 @@ def test_a_fresh_status_sees_what_changed_while_nothing_ran(tmp_path, remote, is
     assert remote.tip() == tip
 
 
+@pytest.mark.parametrize("chosen", [(), ("--remote", "origin")])
+def test_a_fresh_status_follows_gits_settings_as_sync_would(tmp_path, remote, make_remote, chosen):
+    remote.commit({"README": "theirs"})
+    user, fork = User.cloning(remote, tmp_path / "notes"), make_remote("fork")
+    said("sync", user.folder, *chosen)
+    user.git("config", "push.default", "nothing")
+    output = said("status", user.folder, "--fresh", exits=0 if chosen else 1)
+    assert ("healthy" in output) == ("push.default" not in output) == bool(chosen)
+    user.git("config", "push.default", "current")
+    user.git("remote", "add", "fork", fork.url)
+    user.git("config", "remote.pushDefault", "fork")
+    (report,) = json.loads(said("status", user.folder, "--fresh", "--json"))
+    there, state = (remote, "healthy") if chosen else (fork, "waiting")
+    assert report["remote"].endswith(there.url) and report["remote_head"] == there.tip()
+    assert report["state"] == state
+
+
 def test_a_renamed_folder_continues_its_local_history(notes, tmp_path):
     write(notes, {"b.md": "b", ".env": "KEY=1"})
     output = said("sync", notes, "--branch", "drafts")
