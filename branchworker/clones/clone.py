@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pygit2
 
 from branchworker.admission import Cancellation, Endpoint, WorkClass, run_git
+from branchworker.clones import shields
 from branchworker.clones.commands import Commands
 from branchworker.clones.libgit2 import allow_extensions, is_foreign, vouched_for
 from branchworker.clones.routing import RemoteUrls, Settings, Upstream, Url, pushes_to_url, route
@@ -51,7 +52,7 @@ _LOCAL_SETTINGS = {
 
 class IndexFacts(NamedTuple):
     stamp: bytes
-    frozen: Mapping[bytes, str]  # each with its mark
+    frozen: Mapping[bytes, str]  # each with the mark that the user gave it
     unmerged: frozenset[bytes]
     resolved: frozenset[bytes]  # unmerged until lately
     dropped: frozenset[bytes]  # in HEAD only, as after `git rm --cached`
@@ -311,9 +312,10 @@ class Clone(Repository):
             marked = [(entry[0], entry[2:]) for entry in listing if entry and entry[0] != ord("H")]
             command = ["diff", "--cached", "--diff-filter=D", "--name-only", "--no-renames", "-z"]
             dropped = self.git(command, work).stdout.split(b"\0")[:-1] if stamp else []
+            ours = shields.read(self.git_dir)
             self._index = IndexFacts(
                 stamp,
-                {path: _MARKS[tag] for tag, path in marked if tag in _MARKS},
+                {path: _MARKS[tag] for tag, path in marked if tag in _MARKS and path not in ours},
                 frozenset(path for tag, path in marked if tag in b"Mm"),
                 frozenset(rest.partition(b"\t")[2] for tag, rest in marked if tag == ord("U")),
                 frozenset(dropped),

@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Mapping
 
 from branchworker.admission import GitError, WorkClass
+from branchworker.clones import shields
 from branchworker.clones.clone import Clone
 from branchworker.clones.ledger import Ledger
 from branchworker.events.edits import DELETED
@@ -31,9 +32,15 @@ def index_info(entries: Mapping[bytes, Entry]) -> bytes:
     )
 
 
-def set_entries(ledger: Ledger, entries: Mapping[bytes, Entry], work: WorkClass) -> None:
-    """An entry that is marked, as skip-worktree for one, stays so."""
-    marks = {p: mark for p, mark in ledger.frozen.items() if p in entries and entries[p].mode}
+def set_entries(
+    ledger: Ledger,
+    entries: Mapping[bytes, Entry],
+    work: WorkClass,
+    shielded: Collection[bytes] = (),
+) -> None:
+    """An entry that the user has marked, as skip-worktree for one, stays so."""
+    marked = {**dict.fromkeys(shielded, shields.MARK), **ledger.frozen}
+    marks = {p: mark for p, mark in marked.items() if p in entries and entries[p].mode}
     if plain := {path: entry for path, entry in entries.items() if path not in marks}:
         _write(ledger, SET_ENTRIES, plain, index_info(plain), work)
     for mark in set(marks.values()):

@@ -24,8 +24,13 @@ def write(note: Path, files: Laggards) -> None:
     if not files:
         note.unlink(missing_ok=True)
         return
-    with note.with_suffix(".new").open("w") as draft:
-        draft.write(json.dumps({os.fsdecode(path): it for path, it in files.items()}))
+    named = {os.fsdecode(path): it for path, it in files.items()}
+    replace_durably(note, json.dumps(named).encode())
+
+
+def replace_durably(note: Path, content: bytes) -> None:
+    with note.with_suffix(".new").open("wb") as draft:
+        draft.write(content)
         draft.flush()
         os.fsync(draft.fileno())
     os.rename(draft.name, note)

@@ -9,11 +9,10 @@ from branchworker.admission import WorkClass
 from branchworker.clones.clone import Clone
 from branchworker.events.edits import ABSENT, REGULAR
 from branchworker.events.paths import parents_of
+from branchworker.folders.ignores import IGNORE_FILE
 from branchworker.workers.commits.tree import Tree
 from branchworker.workers.journal.pending import PendingWrite
 from branchworker.workers.repository import Repository, nul_separated
-
-IGNORE_FILE = b".gitignore"
 
 
 def untracked_at(

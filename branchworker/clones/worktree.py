@@ -1,21 +1,23 @@
 """Brings a clone's index and files up to HEAD after we have moved it."""
 
 import hashlib
+import os
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from branchworker.admission import Threads, WorkClass
-from branchworker.clones import index, laggards, swap
+from branchworker.clones import index, laggards, shields, swap
 from branchworker.clones.delivery import IN_USE, Delivery, left_out
 from branchworker.clones.disk import Disk
 from branchworker.clones.ledger import Ledger
 from branchworker.clones.staging import Staging
 from branchworker.clones.swap import NOTHING
-from branchworker.clones.untracking import IGNORE_FILE, untracked_at
+from branchworker.clones.untracking import untracked_at
 from branchworker.events.edits import ABSENT, DELETED, SUBMODULE
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.text import to_text
 from branchworker.folders.comparison import Source
+from branchworker.folders.ignores import IGNORE_FILE
 from branchworker.workers.commits.tree import Entry, Tree, differences
 from branchworker.workers.journal import baseline
 from branchworker.workers.journal.baseline import Seen
@@ -143,6 +145,7 @@ class WorkTree:
             rows = baseline.below(db, ledger.folder, b"")
             busy = ledger.busy(db) if rows else set()
         if not rows and not committed:
+            self._unshield(set(), work)
             self._report({}, {})
             return
         with self._clone.objects() as objects:
@@ -156,7 +159,8 @@ class WorkTree:
         # Without its entry, a marked file would lose its mark and be published.
         lagging -= {path for path in behind.keys() & ledger.frozen if wanted[path] == NOTHING}
         # The index goes first: while it lags, any commit of the user's undoes the change.
-        self._point_index({path: wanted[path] for path in lagging}, rows, work)
+        shielded = self._untracked_here(behind, wanted) - staged
+        self._point_index({path: wanted[path] for path in lagging}, rows, shielded, work)
         delivery = Delivery(
             ledger, self._source, self._disk, self._staging, self._helper, wanted, work
         )
@@ -167,6 +171,7 @@ class WorkTree:
             # Removing the old files takes longer than all that is left to do.
             cleared = self._helper.submit(self._staging.clear) if behind else None
             try:
+                self._unshield(shielded - delivery.arrived, work)
                 self._finish(wanted, level | delivery.arrived, busy, work)
             finally:
                 if cleared is not None:
@@ -174,14 +179,39 @@ class WorkTree:
         left = behind.keys() - delivery.arrived
         self._report(delivery.held, {path: (behind[path], wanted[path]) for path in left})
 
+    def _untracked_here(
+        self, behind: Mapping[bytes, Entry], wanted: Mapping[bytes, Entry]
+    ) -> set[bytes]:
+        """New files whose names are taken on disk."""
+        new = (path for path, old in behind.items() if old == NOTHING)
+        files = self._disk.reachable(path for path in new if wanted[path].mode != SUBMODULE)
+        taken = {path for path in files if os.path.lexists(self._disk.root + path)}
+        return taken - self._ledger.frozen.keys()
+
+    def _unshield(self, kept: set[bytes], work: WorkClass) -> None:
+        ledger, noted = self._ledger, shields.read(self._clone.git_dir)
+        if over := noted - kept:
+            with self._clone.objects() as objects:
+                tree = Tree(objects, ledger.head)
+                entries = {path: tree.file(path) or NOTHING for path in over}
+            index.set_entries(ledger, entries, work)
+            shields.write(self._clone.git_dir, noted - over)
+
     def _point_index(
-        self, entries: dict[bytes, Entry], rows: Collection[bytes], work: WorkClass
+        self,
+        entries: dict[bytes, Entry],
+        rows: Collection[bytes],
+        shielded: set[bytes],
+        work: WorkClass,
     ) -> None:
         ledger = self._ledger
         if self._indexed_at != ledger.head:
             self._indexed, self._indexed_at = {}, ledger.head
         new = {path: it for path, it in entries.items() if self._indexed.get(path) != it}
-        index.set_entries(ledger, new, work)
+        if shielded and not shielded <= (noted := shields.read(self._clone.git_dir)):
+            shields.write(self._clone.git_dir, noted | shielded)  # before there is a mark
+            new |= {path: entries[path] for path in shielded - noted}
+        index.set_entries(ledger, new, work, shielded)
         self._indexed = {path: entry for path, entry in entries.items() if path in rows}
 
     def _finish(

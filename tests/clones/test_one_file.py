@@ -69,6 +69,43 @@ def test_an_ignored_file_in_the_way_is_neither_replaced_nor_published(user, remo
     assert user.read("local.cfg") == "theirs" and "private" not in remote.git("log", "--patch")
 
 
+@pytest.mark.parametrize("ending", ["moved away", "deleted there"])
+@pytest.mark.parametrize("rule", [".env", ""], ids=["ignored", "held as a secret"])
+def test_the_users_own_commits_leave_a_private_file_in_the_way_out(user, remote, rule, ending):
+    user.write(".git/info/exclude", rule)
+    user.write(".env", "KEY=private")
+    for number in (1, 2):
+        remote.commit({".env": f"KEY={number}"})
+        user.start()
+        user.sync()
+        user.write("a.md", changed(number))
+        user.git("commit", "--all", "--message", "Mine")
+        user.sync()
+        assert user.read(".env") == "KEY=private" and remote.files()[".env"] == b"KEY=%d" % number
+    if ending == "moved away":
+        (user.folder / ".env").unlink()
+        user.sync()
+        assert user.read(".env") == "KEY=2" and user.git("ls-files", "-v", ".env") == "H .env"
+    else:
+        remote.commit({".env": None})
+        user.sync()
+        assert user.read(".env") == "KEY=private" and not user.git("ls-files", ".env")
+    assert "private" not in remote.git("log", "--patch")
+
+
+def test_a_file_in_the_way_is_published_once_it_is_no_longer_ignored(user, remote):
+    user.write(".git/info/exclude", "local.cfg")
+    user.write("local.cfg", "mine")
+    remote.commit({"local.cfg": "theirs"})
+    user.sync()
+    user.write(".git/info/exclude", "")
+    user.start()
+    user.sync()
+    assert {b"mine", b"theirs"} <= {*remote.files().values()}
+    assert user.git("ls-files", "-v", "local.cfg") == "H local.cfg"
+    user.assert_level(remote)
+
+
 def test_a_run_on_another_subfolder_merges_what_this_one_held(user, remote, adopt):
     other = adopt(User(user.folder))
     other.state_dir = user.state_dir.with_name("other-state")
@@ -95,6 +132,20 @@ def test_a_file_whose_filter_fails(user, remote):
     user.sync()
     assert user.read("1.x") == "bad\n"
     user.assert_level(remote)
+
+
+@pytest.mark.parametrize("kind", ["smudge", "process"])
+def test_a_filter_that_fails_for_many_files_holds_only_its_own(user, remote, kind):
+    user.git("config", f"filter.broken.{kind}", "false")
+    user.git("config", "filter.broken.clean", "cat")
+    user.git("config", "filter.broken.required", "true")
+    many = {f"{number}.x": "x" for number in range(12)}
+    remote.commit({".gitattributes": "*.x filter=broken\n", **many})
+    others_travel(user, remote, "x")
+    assert all(user.held(path, "tried again") for path in many)
+    user.git("config", "--remove-section", "filter.broken")
+    user.sync()
+    assert user.files() == remote.files() and many.keys() <= user.files().keys()
 
 
 @pytest.mark.parametrize("name", [".git", ".."])
