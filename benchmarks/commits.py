@@ -63,7 +63,7 @@ def run(options: Options) -> Iterator[Result]:
             return watch.seconds, history(remote)
 
         yield Ratio(
-            "2,000 attributed commits", "s", *race(root, options.repeats, baseline, ours), 3
+            "2,000 attributed commits", "s", *race(root, options.repeats, baseline, ours), 4
         )
 
 

@@ -124,13 +124,12 @@ def _sync(service: Service, target: Target, narrator: Narrator, confirm_deletion
         warn(f"Not all of the folder is published: {counted(held, 'problem')}, named above")
         return 1
     if conflicts := sorted({it.path for it in service.status([target.name])[0].conflicts}):
-        warn(f"Held by a conflict, with both versions kept: {listed(conflicts)}. {HOW_TO_END}")
-        return 1
+        warn(f"In conflict, with both versions published: {listed(conflicts)}. {HOW_TO_END}")
     if (lost := absence.explanation(target)) is not None:
         warn(lost)
         return 1
     if not narrator.pushed:
-        say("Nothing else to publish" if narrator.conflicted else "Up to date")
+        say("Nothing else to publish" if narrator.conflicted or conflicts else "Up to date")
     return 0
 
 

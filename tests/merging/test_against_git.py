@@ -75,13 +75,18 @@ def diverge(remote, tmp_path, seed, folder):
     return merged_by_git(theirs, ours)
 
 
-def check(remote, expected, folder_before):
+def check(remote, expected, *sides):
+    """In a conflict, no line that either side has added is lost."""
     remote.fsck()
     if expected is not None:
         assert remote.git("ls-tree", "-r", "main").splitlines() == expected
     else:
-        lines = {line for content in remote.files().values() for line in content.splitlines()}
-        assert {line for line in folder_before if line.startswith(b"o")} <= lines
+        lines = lines_on(remote)
+        assert {it for side in sides for it in side if it.startswith((b"o", b"t"))} <= lines
+
+
+def lines_on(remote):
+    return {line for content in remote.files().values() for line in content.splitlines()}
 
 
 def lines_in(folder):
@@ -94,12 +99,12 @@ def test_a_clone(remote, tmp_path, seed):
     remote.commit(start(random.Random(seed)))
     user = User.cloning(remote, tmp_path / "clone")
     expected = diverge(remote, tmp_path, seed, user.folder)
-    before = lines_in(user.folder)
+    before, theirs = lines_in(user.folder), lines_on(remote)
     try:
         user.sync()
     finally:
         user.stop()
-    check(remote, expected, before)
+    check(remote, expected, before, theirs)
     user.assert_level(remote)
 
 
@@ -111,5 +116,6 @@ def test_a_plain_folder(remote, tmp_path, seed):
         service.add_target(GitTarget("site", remote.url)).attach(folder)
         service.flush()
         expected = diverge(remote, tmp_path, seed, folder)
+        theirs = lines_on(remote)
         service.flush()
-    check(remote, expected, lines_in(folder))
+    check(remote, expected, lines_in(folder), theirs)

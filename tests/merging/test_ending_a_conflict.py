@@ -62,9 +62,9 @@ def test_the_commands_from_the_notice_to_the_end(remote, tmp_path):
     a.commit({"d/a.txt": "a"}, "With plain Git")
     a.git("push", "--quiet")
     b.write("d/a.txt", "b")
-    said = command("sync", b.folder, status=1)
+    said = command("sync", b.folder)
     assert "published first is in" in said and "`branchworker resolve`" in said
-    said = command("sync", a.folder, status=1)
+    said = command("sync", a.folder)
     assert "the one that you had is in d/a.conflict-" in said and "Up to date" not in said
     assert ": held" in command("status", a.folder)
     line = run("conflicts", "a", cwd=tmp_path).stdout.splitlines()[0]
@@ -245,7 +245,7 @@ def test_a_plain_folders_conflict_is_settled_on_the_branch(remote, tmp_path, the
         (folder / "a").write_text(text)
         if text == "mine":
             remote.commit(theirs)
-        command(*sync, status=int(text == "mine"))
+        command(*sync)
     assert remote.log()[-1].subject == f"From {socket.gethostname()}"
     assert "p/a has your version" in command("status", folder)
     command("resolve", folder / "a", side)
@@ -263,7 +263,7 @@ def test_a_plain_folder_whose_directory_was_renamed(remote, tmp_path):
     command(*sync)
     remote.commit({"e/a": changed(1, 20, mark="theirs")})
     file.write_text(changed(1, mark="mine"))
-    assert "lacks" not in command(*sync, status=1)
+    assert "lacks" not in command(*sync)
     command("resolve", file, "--mine")
     assert remote.files() == {"e/a": file.read_bytes()}
 
@@ -272,7 +272,7 @@ def test_a_plain_folder_sees_that_a_conflict_was_ended_elsewhere(remote, tmp_pat
     (folder := tmp_path / "notes").mkdir()
     for text in ("old", "mine"):
         (folder / "a").write_text(text)
-        command("sync", folder, "--remote", remote.url, status=int(text == "mine"))
+        command("sync", folder, "--remote", remote.url)
         remote.commit({"a": "theirs"} if text == "old" else {copy_name("a", "theirs"): None})
     said = command("status", folder, "--fresh")
     assert ": held" not in said and ".conflict-" not in said

@@ -164,7 +164,7 @@ CREATE TABLE copies (
     branch INTEGER NOT NULL,
     path BLOB NOT NULL,
     copy BLOB NOT NULL,
-    writer TEXT,                           -- NULL if another made it, of the version that we had
+    writer TEXT,                           -- NULL if it was made elsewhere
     UNIQUE (branch, path, copy)
 );
 
