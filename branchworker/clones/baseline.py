@@ -10,7 +10,7 @@ from branchworker.admission import WorkClass
 from branchworker.clones.clone import IndexFacts
 from branchworker.clones.ledger import Ledger
 from branchworker.clones.publisher import ClonePublisher
-from branchworker.events.edits import DELETED, SUBMODULE
+from branchworker.events.edits import ABSENT, DELETED, REGULAR, SUBMODULE
 from branchworker.events.paths import git_problem, parents_of
 from branchworker.folders.baselines import NotNow, View
 from branchworker.folders.comparison import Source
@@ -131,6 +131,16 @@ class CloneView:
         """A file that only has the name of one that is yet to come down is still its owner's."""
         found = {path for path in paths if self._head.entry(path)}
         return found - self._ledger.lagging().keys() if found else found
+
+    def published(self, paths: Collection[bytes]) -> dict[bytes, bytes] | None:
+        files = {path: it for path in paths if (it := self._head.file(path)) and it.mode in REGULAR}
+        lagging = self._ledger.lagging() if files else {}
+        with self._ledger.clone.objects() as objects:
+            return {
+                path: objects[it.oid].read_raw()
+                for path, it in files.items()
+                if lagging.get(path) != ABSENT and it.oid in objects
+            }
 
     def staged(self, work: WorkClass) -> set[bytes]:
         options = ["--cached", "--diff-filter=A", "--ita-visible-in-index", "--no-renames"]

@@ -37,6 +37,9 @@ class View(Protocol):
     def on_branch(self, paths: Collection[bytes]) -> set[bytes] | None:
         """Those of these files and directories that the branch has. None if that is not known."""
 
+    def published(self, paths: Collection[bytes]) -> dict[bytes, bytes] | None:
+        """The content of those that are regular files on the branch now. None if not known."""
+
     def staged(self, work: WorkClass) -> set[bytes]:
         """The new files that their owner has told Git to track, and the directories above them."""
 
@@ -91,6 +94,9 @@ class StoredView:
 
     def on_branch(self, paths: Collection[bytes]) -> set[bytes] | None:
         return self._branch.among(paths)
+
+    def published(self, paths: Collection[bytes]) -> dict[bytes, bytes] | None:
+        return self._branch.contents(paths)
 
     def staged(self, work: WorkClass) -> set[bytes]:
         return set()

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from branchworker.admission import GitError
+from branchworker.events.edits import REGULAR
 from branchworker.locations import is_local_history
 from branchworker.reads.sources import MirrorSource
 from branchworker.workers.branch import Branch
@@ -16,7 +17,7 @@ from branchworker.workers.repository import READ_ERRORS
 
 
 class BranchFiles:
-    """The remote is asked once, at the first need. After that, each publication brings news."""
+    """The remote is asked at the first need. After that, each publication brings news."""
 
     def __init__(self, worker: Branch, prefix: bytes) -> None:
         assert isinstance(worker.publisher, MirrorPublisher)
@@ -49,10 +50,30 @@ class BranchFiles:
                 self._has_asked = False
                 return None
 
+    def contents(self, paths: Collection[bytes]) -> dict[bytes, bytes] | None:
+        """Of regular files. The remote is asked again, since someone may have removed one."""
+        if self._has_asked and self.among(paths) == set():
+            return {}
+        if self._worker.health.failures:
+            return None
+        with self._publisher.lane.mirror.in_use() as mirror, suppress(GitError, *READ_ERRORS):
+            self._ask(mirror)
+            with mirror.objects() as objects:
+                tree = Tree(objects, self._tip)
+                entries = {path: tree.file(self._prefix + path) for path in paths}
+            oids = {path: it.oid for path, it in entries.items() if it and it.mode in REGULAR}
+            self._source(mirror).get_blobs(set(oids.values()))
+            with mirror.objects() as objects:
+                return {path: objects[oid].read_raw() for path, oid in oids.items()}
+        return None
+
     def _ask(self, mirror: Mirror) -> None:
+        confirmed = self._worker.backlog.confirmed_tip
+        tip = self._source(mirror).published(fresh=True)
+        self._has_asked, self._tip, self._confirmed = True, tip, confirmed
+
+    def _source(self, mirror: Mirror) -> MirrorSource:
         backlog = self._worker.backlog
-        confirmed = backlog.confirmed_tip
         with backlog.context.journal.read() as db:
             record = catalog.branch(db, backlog.id)
-        tip = MirrorSource(record, mirror, self._publisher.lane.remote).published(fresh=True)
-        self._has_asked, self._tip, self._confirmed = True, tip, confirmed
+        return MirrorSource(record, mirror, self._publisher.lane.remote)

@@ -2,14 +2,16 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 
 from branchworker.admission import WorkClass
 from branchworker.events.edits import (
     ABSENT,
     DELETED,
+    EMPTY,
     FILE,
     FROM_FOLDER,
     KEEP_MODE,
@@ -72,6 +74,8 @@ class Comparison:
     unsettled: set[bytes] = field(default_factory=set)  # to be looked at again in a moment
     waiting: set[bytes] = field(default_factory=set)  # those of them that are held until then
     withdrawn: set[bytes] = field(default_factory=set)  # ignored before the branch had them
+    postponed: dict[bytes, bytes] = field(default_factory=dict)  # deletions, each with its heir
+    _secrets: set[bytes] = field(default_factory=set)  # that are held
     _links: list[Version] = field(default_factory=list)
     _written: dict[bytes, tuple[str, str]] = field(default_factory=dict)  # blob and author
 
@@ -131,9 +135,6 @@ class Comparison:
         if self.source.author_from_owner:
             suspects = dict(sorted(suspects.items(), key=lambda item: item[1].st_uid))
         yield from (self._update(link) for link in self._links if is_wanted(link.path))
-        reader = Reader(
-            self.source.repository, lambda: self._settings, self.work, self.view.has_crlf
-        )
         holds = Holds(
             self.source.layout,
             self.source.ignores,
@@ -144,13 +145,15 @@ class Comparison:
             branch_may_have_more=self.first_attachment or self.source.in_clone,
             patient=self.patient,
         )
-        for read in holds.read(reader, suspects):
+        for read in holds.read(self._reader, suspects):
             self.files_read += 1
             if isinstance(read, Held):
                 if read.reason is not None:
                     found.problems[read.path] = read.reason
                 if read.reason is None or read.passing:
                     self.unsettled.add(read.path)
+                if read.is_secret:
+                    self._secrets.add(read.path)
                 if read.passing:
                     self.waiting.add(read.path)
                 if (seen := found.known.get(read.path)) and seen.stamp:
@@ -167,12 +170,42 @@ class Comparison:
             authors[oid].append(author)
         renamed = {}
         for path in sorted(self.found.gone):
-            moved = (moves[it] + path[len(it) :] for it in (path, *parents_of(path)) if it in moves)
-            if written := self._written.get(next(moved, b"")):
+            if written := self._written.get(_destination(path, moves)):
                 renamed[path] = written[1]
             elif same_content := authors.get(self.found.known[path].oid):
                 renamed[path] = same_content.pop()
         return renamed
+
+    def postpone(self, lost: set[bytes], moves: Mapping[bytes, bytes]) -> None:
+        """Hold the deletion of a file that lives on in a held one, so that the branch keeps one.
+
+        A secret is no such heir: its hold may be for good, and removing another must never wait.
+        """
+        found = self.found
+        held = (found.problems.keys() & found.suspects.keys()) - found.known.keys() - self._secrets
+        if not lost or not held:
+            return
+        by_content = {
+            read.oid: path
+            for path in held
+            if isinstance(read := self._reader.raw(path), Version) and read.oid != EMPTY
+        }
+        by_name = {os.path.basename(path): path for path in held}
+        guesses: list[Callable[[bytes], bytes | None]] = [
+            lambda path: _destination(path, moves),
+            lambda path: by_content.get(found.known[path].oid),
+            lambda path: by_name.get(os.path.basename(path)),
+        ]
+        for guess, path in product(guesses, sorted(lost)):
+            if path not in self.postponed and (heir := guess(path)) and heir in held:
+                held.remove(heir)
+                self.postponed[path] = heir
+                found.gone.remove(path)
+                found.problems[path] = (
+                    f"it seems to have become {to_text(heir)}, so its deletion waits for that file"
+                )
+                if heir in self.unsettled:
+                    self.unsettled.add(path)
 
     def deletions(
         self,
@@ -192,6 +225,10 @@ class Comparison:
     @cached_property
     def _settings(self) -> Mapping[str, str]:
         return self.source.repository.settings(self.work)
+
+    @cached_property
+    def _reader(self) -> Reader:
+        return Reader(self.source.repository, lambda: self._settings, self.work, self.view.has_crlf)
 
     def _author_of(self, path: bytes) -> str:
         if self.source.author_from_owner and (info := self.found.suspects.get(path)):
@@ -301,3 +338,10 @@ class Comparison:
             return set()
         touched = (path.rpartition(b"/") for path in (*self.found.suspects, *self.found.gone))
         return {directory for directory, _, name in touched if name == ATTRIBUTES}
+
+
+def _destination(path: bytes, moves: Mapping[bytes, bytes]) -> bytes:
+    """Empty unless it was seen to move, by itself or with a directory."""
+    return next(
+        (moves[it] + path[len(it) :] for it in (path, *parents_of(path)) if it in moves), b""
+    )

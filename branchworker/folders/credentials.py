@@ -33,6 +33,8 @@ _KEY_FILE = re.compile(
     rb'|\{\s*"type": *"service_account".*?"private_key": *"' + _PEM + rb")"
 )  # fmt: skip
 _SHORTEST_TELLING_LINE = 6
+_SETTING = re.compile(rb"\w[\"']?[ \t]*[=: ][ \t]*[^=\s]")
+_CIPHERTEXT = re.compile(rb"\0|ENC\[|-----BEGIN (PGP MESSAGE|AGE )|age-encryption\.org/")
 
 
 def kind_of_secret(file: bytes, content: bytes) -> str | None:
@@ -54,3 +56,19 @@ def is_concealed(plain: bytes, filtered: bytes) -> bool:
     lines = [line for line in map(bytes.strip, plain.splitlines()) if not line.startswith(b"#")]
     telling = [line for line in lines if len(line) >= _SHORTEST_TELLING_LINE] or [plain]
     return not any(line in filtered for line in telling)
+
+
+def is_exposed(file: bytes, published: bytes, plain: bytes, *, has_filters: bool) -> bool:
+    """Whether the `published` version of a secret that now reads `plain` was a readable one too.
+
+    Nothing records whether a filter made it. Where one may have, only a common line tells.
+    """
+    if not published or not kind_of_secret(file, published):
+        return False
+    if _KEY_FILE.match(published) or not is_concealed(plain, published):
+        return True
+    if has_filters:
+        return False
+    if b"\0" in plain:
+        return published[:2] == plain[:2]  # the mark of its format
+    return bool(_SETTING.search(published)) and not _CIPHERTEXT.search(published)

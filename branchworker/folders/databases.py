@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import sys
 from contextlib import suppress
 
 from branchworker.folders.descriptors import (
@@ -18,6 +19,7 @@ SIDE_FILES = (b"-wal", b"-shm", b"-journal")
 _USUAL_NAME = re.compile(rb"(?is).*\.(\w*db3?|sqlite\d?)")
 _LOG_MAGIC = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
 _JOURNAL_MAGIC = b"\xd9\xd5\x05\xf9"  # there only while the database may be half written
+_OTHER_STARTS = (b"", bytes(4), (3007000).to_bytes(4, sys.byteorder))  # idle, or a `-shm` file
 _SHARED_BYTES = 2**30 + 2  # locked for writing while pages are written
 
 
@@ -39,10 +41,14 @@ def is_side_file(file: bytes) -> bool:
         return False
     if _USUAL_NAME.fullmatch(database := database_of(file)):
         return True
+    if (start := excerpt(file, 4)) in (*_LOG_MAGIC, _JOURNAL_MAGIC):
+        return True
     with suppress(OSError):
         if may_be_database(os.lstat(database)):
-            return True
-    return excerpt(file, 4) in (*_LOG_MAGIC, _JOURNAL_MAGIC)
+            # A new or encrypted database has no header, so there the side file must look the part.
+            is_plausible = os.path.lexists(file) or not excerpt(database, 16).isascii()
+            return is_database(database) or (start in _OTHER_STARTS and is_plausible)
+    return False
 
 
 def is_incomplete(file: bytes) -> bool:

@@ -8,9 +8,10 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from branchworker.admission import WorkClass
-from branchworker.events.edits import FILTERED, IN_LFS, MAX_FILE_BYTES, REGULAR, blob_id
+from branchworker.events.edits import FILTERED, IN_LFS, MAX_FILE_BYTES, REGULAR
 from branchworker.events.text import to_text
 from branchworker.folders import credentials, databases
 from branchworker.folders.baselines import View
@@ -21,7 +22,6 @@ from branchworker.folders.reading import Held, Reader, Version, stamp_of, still_
 from branchworker.folders.survey import Findings
 from branchworker.folders.unfinished import Wait, Writers
 
-_EMPTY = blob_id(b"")
 _WILDCARD = re.compile(r"[*?\[\\]| $")
 _IN_USE = (
     "it is a SQLite database in use, and its file alone is not whole. It goes out once its program"
@@ -31,6 +31,12 @@ _IGNORED = (
     "it is ignored now, but the branch still has its last version. Delete it there, or --exclude"
     " it to leave it there, or stop ignoring it"
 )
+
+
+class _Secret(NamedTuple):
+    read: Version
+    kind: str
+    plain: bytes  # before any filter
 
 
 @dataclass
@@ -56,7 +62,7 @@ class Holds:
         waiting = self._not_ready(files)
         yield from waiting.values()
         ready = {path: info for path, info in files.items() if path not in waiting}
-        secrets: dict[bytes, tuple[Version, str]] = {}
+        secrets = []
         for read in reader.read(ready):
             seen = self.found.known.get(read.path)
             if isinstance(read, Held) or (seen and seen[:2] == (read.mode, read.oid)):
@@ -65,12 +71,12 @@ class Holds:
                 yield Held(read.path, _IGNORED)
             elif torn := self._torn(read, files[read.path]):
                 yield torn
-            elif (not seen or seen.oid == _EMPTY) and (kind := self._kind_of_secret(read)):
-                secrets[read.path] = read, kind
+            elif not (seen and seen.oid == read.oid) and (secret := self._secret(read)):
+                secrets.append(secret)
             else:
                 yield read
         if secrets:
-            yield from self._judge_secrets(secrets)
+            yield from self._judge_secrets(secrets, reader)
 
     def _not_ready(self, files: Mapping[bytes, os.stat_result]) -> dict[bytes, Held]:
         now, held, unfinished = time.time(), {}, {}
@@ -108,30 +114,53 @@ class Holds:
                 return None
         return still_changing(read.path)
 
-    def _kind_of_secret(self, read: Version) -> str | None:
+    def _secret(self, read: Version) -> _Secret | None:
         if read.mode not in REGULAR:
             return None
         file = self._root + read.path
-        if not read.flags & FILTERED:
-            return credentials.kind_of_secret(file, read.content)
-        plain = excerpt(file, credentials.LARGEST + 1)
-        kind = credentials.kind_of_secret(file, plain)
-        if kind and not read.flags & IN_LFS and credentials.is_concealed(plain, read.content):
+        plain = excerpt(file, credentials.LARGEST + 1) if read.flags & FILTERED else read.content
+        if not (kind := credentials.kind_of_secret(file, plain)):
             return None
-        return kind
+        may_conceal = read.flags & FILTERED and not read.flags & IN_LFS
+        if may_conceal and credentials.is_concealed(plain, read.content):
+            return None
+        return _Secret(read, kind, plain)
 
-    def _judge_secrets(
-        self, secrets: Mapping[bytes, tuple[Version, str]]
-    ) -> Iterator[Version | Held]:
-        held = set() if self.view.is_local_only() else set(secrets)
+    def _judge_secrets(self, secrets: list[_Secret], reader: Reader) -> Iterator[Version | Held]:
+        """One passes only if the branch has it in the open already, here or under its old name."""
+        held = set() if self.view.is_local_only() else {it.read.path for it in secrets}
         held -= self.ignores.allowed(held, self.work)
-        renamed = {self.found.known[path].oid for path in self.found.gone} - {_EMPTY}
-        held = {path for path in held if secrets[path][0].oid not in renamed}
-        if self.branch_may_have_more and (unseen := held - self.found.known.keys()):
-            held -= self.view.on_branch(unseen) or set()
-        for path, (read, kind) in secrets.items():
-            remedy = f"Ignore or exclude it, or publish it with {allow_option(self.layout, path)}"
-            yield Held(path, f"it looks like {kind}. {remedy}") if path in held else read
+        places = {it.read.path: self._places(it.read) for it in secrets if it.read.path in held}
+        asked = {place for it in places.values() for place in it}
+        published = self.view.published(asked) if asked else {}
+        versions = published or {}
+        has_filters = bool(versions) and reader.has_filters()
+        for read, kind, plain in secrets:
+            earlier = {it: versions[it] for it in places.get(read.path, ()) if it in versions}
+            if (
+                read.path not in held
+                or earlier.get(read.path) == read.content
+                or any(
+                    credentials.is_exposed(self._root + place, old, plain, has_filters=has_filters)
+                    for place, old in earlier.items()
+                )
+            ):
+                yield read
+                continue
+            reason = f"it looks like {kind}"
+            if read.path in self.found.known and published is None:
+                reason += ", and the remote cannot be asked now whether the branch still has it"
+            elif read.path in self.found.known:
+                reason += ", and the branch has no readable version of that"
+            option = allow_option(self.layout, read.path)
+            remedy = f"Ignore or exclude it, or publish it with {option}"
+            yield Held(read.path, f"{reason}. {remedy}", is_secret=True)
+
+    def _places(self, read: Version) -> list[bytes]:
+        """Where the branch may have an earlier version."""
+        known = self.found.known
+        places = [path for path in self.found.gone if known[path].oid == read.oid]
+        return [read.path, *places] if read.path in known or self.branch_may_have_more else places
 
 
 def allow_option(layout: Layout, path: bytes) -> str:

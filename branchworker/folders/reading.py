@@ -54,6 +54,7 @@ class Held(NamedTuple):
     path: bytes
     reason: str | None
     passing: bool = False
+    is_secret: bool = False
 
 
 def stamp_of(info: os.stat_result) -> bytes:
@@ -124,6 +125,11 @@ class Reader:
         except OSError as error:
             return _unreadable(path, error)
         return still_changing(path)
+
+    def has_filters(self) -> bool:
+        """Whether any is set up here that might conceal a file, as Git LFS does not."""
+        keys = (it for it in self._settings() if it.startswith("filter."))
+        return any(it.endswith((".clean", ".process")) and it.split(".")[1] != "lfs" for it in keys)
 
     def _may_convert_line_endings(self, path: bytes, found: Mapping[bytes, bytes] | None) -> bool:
         if not found and not is_true(self._settings().get("core.autocrlf", "")):

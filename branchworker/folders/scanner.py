@@ -46,6 +46,7 @@ class Scanner:
         self._guard = Guard(source.layout, self._context.journal.state_dir, policy.target)
         self._writers = Writers()
         self._problems: dict[bytes, str] = {}
+        self._postponed: dict[bytes, bytes] = {}  # deletions, each with the held file it waits for
         self._told: dict[bytes, str] = {}  # those of them that have been announced
         self._troubles: dict[str, str] = {}  # about the folder as a whole, by subject
         self._noted: set[tuple[bytes, str]] = set()
@@ -67,6 +68,7 @@ class Scanner:
         root = self._guard.identify_root(confirmed=confirmed)
         if self.record.holding or root != self.record.inode:
             batch = batch._replace(paths={EVERYTHING})
+        batch = self._with_postponed(batch)
         with self.baseline.view(work) as view, lfs.being_filled(self._context.journal.state_dir):
             first_attachment = self.record.inode is None and not self.source.in_clone
             comparison = Comparison(
@@ -79,6 +81,8 @@ class Scanner:
             except Exception:
                 sender.abandon()
                 raise
+        unvisited = {old: new for old, new in self._postponed.items() if old not in batch.paths}
+        self._postponed = unvisited | comparison.postponed
         if batch.deletions_settled:
             self._guard.forget_newcomers()
         elif batch.deleting or withheld:
@@ -102,6 +106,18 @@ class Scanner:
 
     def note(self, message: str) -> None:
         self._notify(Attention, message)
+
+    def _with_postponed(self, batch: Batch) -> Batch:
+        """Both ends of a move belong in one look."""
+        moves = {
+            old: new
+            for old, new in self._postponed.items()
+            if not batch.paths.isdisjoint(
+                (EVERYTHING, old, new, *parents_of(old), *parents_of(new))
+            )
+        }
+        paths = {*batch.paths, *moves, *moves.values()} if moves else batch.paths
+        return batch._replace(paths=paths, moves={**moves, **batch.moves})
 
     def _survey(self, comparison: Comparison, batch: Batch) -> None:
         """A flush or a `sync` can come in the middle of `rm -r`, which must be judged whole."""
@@ -132,6 +148,8 @@ class Scanner:
         if self._guard.identify_root(confirmed=confirmed) != root:
             raise NotNow("the folder was replaced while it was read", passing=True)
         renamed = comparison.renamed(batch.moves)
+        if not confirmed:
+            comparison.postpone(found.gone.difference(renamed, *obstacles.values()), batch.moves)
         lost = found.gone - renamed.keys()
         accident = not confirmed and self._guard.is_accident(comparison, lost, record, root)
         if accident:

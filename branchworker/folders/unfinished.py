@@ -78,8 +78,10 @@ class Writers:
             return Wait.BRIEFLY
         if not is_large:
             return None if is_slow and info.st_mtime != first.modified else Wait.BRIEFLY
-        # One that keeps its size may be a download that has reserved its room.
-        is_log = is_slow and grown > 0 and (is_text or elapsed >= _LONG)
+        # One that keeps its size may be a download that has reserved its room, or has stalled.
+        # A log rests at the end of a line.
+        is_alive = grown > 0 or (is_text and grown == 0 and tail.endswith(b"\n"))
+        is_log = is_slow and is_alive and (is_text or elapsed >= _LONG)
         return None if is_log else Wait.UNTIL_CLOSED
 
     def forget_vanished(self) -> None:

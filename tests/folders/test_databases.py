@@ -98,6 +98,41 @@ def test_a_side_file_that_the_branch_has_is_not_updated(site):
     assert set(site.flush()) == {"app"}
 
 
+@pytest.mark.parametrize("size", [0, 1024])
+def test_a_journal_of_travels_is_published_whatever_lies_beside_it(user, remote, size):
+    user.write("travel", "x" * size)
+    user.write("travel-journal", "Day 1")
+    user.sync()
+    assert remote.files()["travel-journal"] == b"Day 1"
+    remote.commit({"travel-wal": "theirs"})
+    user.sync()
+    assert user.read("travel-wal") == "theirs"
+
+
+@pytest.mark.parametrize("watch", [False, True])
+@pytest.mark.parametrize("new", ["moved/x.db", "app/y.db"])
+def test_a_database_that_is_moved_while_in_use_stays_on_the_branch(site, new, watch):
+    site.write({"app/other": "x", "moved/other": "y"})
+    with DatabaseUser(site.path / "app/x.db") as app:
+        app.add(1)
+    site.start(watch=watch)
+    with DatabaseUser(site.path / "app/x.db") as app:
+        app.add(2)
+        if new.endswith("x.db"):  # so that only its name tells
+            app.run("PRAGMA wal_checkpoint(PASSIVE)")
+        for end in ("-wal", "-shm", ""):
+            (site.path / f"app/x.db{end}").rename(site.path / f"{new}{end}")
+        (site.path / "app/other").unlink()
+        assert set(site.flush()) == {"app/x.db", "moved/other"}
+        site.wait_to_hear(f"app/x.db is not published: it seems to have become {new}")
+    with DatabaseUser(site.path / new) as app:
+        app.add(3)
+    if not watch:
+        site.flush()
+    wait_until(lambda: set(site.remote.files()) == {new, "moved/other"})
+    wait_until(lambda: not site.folder.problems)
+
+
 def their_database(directory, *rows):
     """The files of one that is open, as a careless `git add -A` would take them."""
     directory.mkdir()

@@ -97,6 +97,71 @@ def test_only_a_filter_that_conceals_releases_a_secret(site):
     assert set(site.remote.files()) == {".gitattributes", "hidden/.env", "hidden/key"}
 
 
+@pytest.mark.parametrize("stays_configured", [False, True])
+def test_an_encrypted_secret_is_held_once_its_attribute_goes(site, stays_configured):
+    git("config", "--global", "filter.hide.clean", "base64")
+    site.write({".gitattributes": "[.k]e[ny]* filter=hide\n", ".env": ENV, "key": PRIVATE_KEY})
+    site.start()
+    before = site.remote.files()
+    if not stays_configured:
+        git("config", "--global", "--remove-section", "filter.hide")
+    (site.path / ".gitattributes").unlink()
+    del before[".gitattributes"]
+    assert site.flush() == before and len(site.folder.problems) == len(before) == 2
+
+
+def test_a_redacted_secret_is_held_once_another_writer_drops_its_attribute(user, remote):
+    user.git("config", "filter.hide.clean", "sed 's/=.*/=hidden/'")
+    write(user.folder, {".gitattributes": ".env filter=hide\n", ".env": ENV})
+    user.sync()
+    remote.commit({".gitattributes": "*.png binary\n"})
+    user.sync()
+    user.write(".env", ENV)
+    user.sync()
+    assert remote.files()[".env"] == b"TOKEN=hidden\n" and user.held(".env", "--allow")
+
+
+@pytest.mark.parametrize("in_clone", [False, True])
+def test_a_secret_gains_nothing_from_a_harmless_predecessor(request, remote, in_clone):
+    owner = request.getfixturevalue("user" if in_clone else "site")
+    folder, sync = (owner.folder, owner.sync) if in_clone else (owner.path, owner.flush)
+    write(folder, {"a/.env.example": "TOKEN=changeme\n", "key": "to do", ".npmrc": "a=b\n"})
+    (folder / ".env").symlink_to("/some where/env")
+    owner.start()
+    sync()
+    (folder / "a/.env.example").rename(folder / "a/.env")
+    sync()
+    (folder / ".env").unlink()
+    write(folder, {"a/.env": ENV, ".env": ENV, "key": PRIVATE_KEY, ".npmrc": "a=b\n_auth=horse\n"})
+    sync()
+    history = remote.git("log", "-p", "main")
+    assert "horse" not in history and "PRIVATE" not in history and "a/.env" not in remote.files()
+
+
+def test_a_clone_follows_a_secret_that_the_branch_has(user, remote):
+    remote.commit({".env": "TOKEN=old\n"})
+    user.sync()
+    user.write(".env", ENV)
+    user.sync()
+    assert remote.files()[".env"] == ENV
+
+
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_a_secret_that_someone_removed_does_not_come_back(site, is_renamed):
+    site.remote.commit({".env": "TOKEN=old\n"})
+    site.write({".env": ENV, "a.md": "a"})
+    site.start()
+    assert site.remote.files()[".env"] == ENV
+    site.remote.commit({".env": None})
+    if is_renamed:
+        (site.path / ".env").rename(site.path / ".env.local")
+    else:
+        site.write({".env": "TOKEN=rotated\n"})
+    assert set(site.flush()) == {"a.md"} and "--allow" in site.folder.problems[0]
+    site.start(allow=(".env*",))
+    assert len(site.remote.files()) == 2
+
+
 def test_a_clone_holds_secrets_unless_it_has_no_remote(user, remote):
     write(user.folder, {**SECRETS, "a.md": "edited"})
     user.sync()

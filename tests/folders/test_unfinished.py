@@ -81,7 +81,8 @@ def test_a_large_log_is_published_while_it_stays_open(site, monkeypatch):
         ("film", NOISE[:8192], NOISE[:20_000], None),
         ("trace", NOISE, NOISE[:100], 60),
         ("open.odt", NOISE[:8192], b"", 3),
-        ("stalled.csv", LINE * 40_000, b"", 61),
+        ("readings.csv", LINE * 40_000, b"", 2),
+        ("stalled.csv", LINE * 40_000 + LINE[:5], b"", 61),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
