@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from branchworker.cli.dry_run import rehearsal
+from branchworker.clones.copies import LAGGING_COPY
 from branchworker.events.errors import BranchworkerError
 from branchworker.folders.options import noted_selection
 from branchworker.registry import stored_remote
@@ -48,6 +49,8 @@ def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
         (there,) = service.status([target.name], fresh=True)
         report.update(remote=there.remote, branch=there.branch, last_push_at=None, head=None)
         report.update(remote_head=there.remote_head, error=there.error)
+    else:  # only a push finds these out, and the rehearsal makes none
+        problems += [it for it in report["problems"] if LAGGING_COPY in it and it not in problems]
     if status.unpublished_edits > report["unpublished_edits"]:
         report["unpublished_age"] = max(report["unpublished_age"] or 0, _age(target, changed))
     report.update(
@@ -61,6 +64,8 @@ def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
         # The rehearsal has not asked the remote, where a conflict may have been ended.
         if state == "held" and status.conflicts and not report["conflicts"]:
             state = "held" if problems or status.refused else "healthy"
+        if state in _UNTROUBLED and any(LAGGING_COPY in it for it in problems):
+            state = "held"
         report["state"] = "waiting" if state == "healthy" and (changed or moved) else state
 
 

@@ -43,6 +43,7 @@ class CloneBaseline:
                 ledger.journal.read(snapshot=False) as db,
                 ledger.clone.objects() as objects,
             ):
+                self._publisher.look_ahead(work)
                 yield CloneView(ledger, db, Tree(objects, ledger.head), facts, self._source)
         except NotNow as error:
             self._was_suspended |= not error.passing

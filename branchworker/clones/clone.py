@@ -56,6 +56,7 @@ class IndexFacts(NamedTuple):
     unmerged: frozenset[bytes]
     resolved: frozenset[bytes]  # unmerged until lately
     dropped: frozenset[bytes]  # in HEAD only, as after `git rm --cached`
+    is_empty: bool
 
 
 class Move(NamedTuple):
@@ -319,6 +320,7 @@ class Clone(Repository):
                 frozenset(path for tag, path in marked if tag in b"Mm"),
                 frozenset(rest.partition(b"\t")[2] for tag, rest in marked if tag == ord("U")),
                 frozenset(dropped),
+                is_empty=not any(listing),
             )
         return self._index
 
@@ -331,6 +333,7 @@ class Clone(Repository):
         if self._index is not None and self._index.stamp == stamp_before:
             self._index = self._index._replace(
                 stamp=self.index_stamp(),
+                is_empty=False,
                 dropped=self._index.dropped.difference(paths),
                 frozen={path: it for path, it in self._index.frozen.items() if path not in paths},
             )

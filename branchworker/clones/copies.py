@@ -4,6 +4,8 @@ from branchworker.admission import GitError, WorkClass
 from branchworker.clones.ledger import Ledger
 from branchworker.clones.routing import Upstream
 
+LAGGING_COPY = ", another push URL of "  # how its problem is known in a stored status
+
 
 class Copies:
     def __init__(self, ledger: Ledger, *, verify: bool) -> None:
@@ -29,7 +31,7 @@ class Copies:
                     endpoint=link.endpoint,
                 )
             except GitError as error:
-                troubles[url] = f"{url}, another push URL of {upstream.remote}, lags: {error}"
+                troubles[url] = f"{url}{LAGGING_COPY}{upstream.remote}, lags: {error}"
                 if url not in self.troubles:
                     self._ledger.tell(troubles[url])
             else:

@@ -1,7 +1,6 @@
 """A clone's files and directories as they are on disk. No symbolic link is ever followed."""
 
 import os
-import stat
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from branchworker.events.edits import REGULAR, SYMLINK
 from branchworker.events.paths import parents_of
 from branchworker.folders.databases import has_live_side_file
 from branchworker.folders.reading import Reader, Version
+from branchworker.folders.survey import _is_directory
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.repository import is_true
 
@@ -94,10 +94,3 @@ class Disk:
             for step in (directory, *reversed(parents_of(directory))):
                 if step and not self._watched.startswith(self.root + step + b"/"):
                     os.rmdir(self.root + step)
-
-
-def _is_directory(path: bytes) -> bool:
-    try:
-        return stat.S_ISDIR(os.lstat(path).st_mode)
-    except OSError:
-        return False

@@ -11,6 +11,7 @@ from branchworker.clones.conflicts import note_pulled, remember_copies, report_c
 from branchworker.clones.destination import Destination
 from branchworker.clones.hooks import HookRefused
 from branchworker.clones.ledger import OUR_MOVE, STASH_WARNING, Ledger, Overtaken
+from branchworker.clones.local_secrets import LocalSecrets
 from branchworker.clones.recorder import build_on, builder_for
 from branchworker.clones.remaking import Remaking
 from branchworker.clones.replay import Standing
@@ -45,6 +46,7 @@ class Exchange:
         work_tree: WorkTree,
         upstream: Upstream,
         destination: Destination,
+        secrets: LocalSecrets,
         policy: Policy,
         work: WorkClass,
         *,
@@ -55,6 +57,7 @@ class Exchange:
         self._work_tree = work_tree
         self._upstream = upstream
         self._destination = destination
+        self._secrets = secrets
         self._policy = policy._replace(prefix=b"")
         self._work = work
         self._verify = verify
@@ -97,8 +100,9 @@ class Exchange:
                 head, state = self._integrate()
             if head is None or not state.unpublished:
                 break
+            new = state.unpublished if self.tip else self._on_no_other_branch(head)
             if (rejection := self._push(head, state.unpublished)) is None:
-                pushed += state.unpublished
+                pushed += new
                 break
             lost_race = isinstance(rejection, GitError) and rejection.kind is Failure.MOVED
             if race == MOST_RACES or not (
@@ -115,6 +119,15 @@ class Exchange:
         seen = {*self._folds, *(() if self._redirected else self._once_seen)}
         with self._clone.objects() as objects:
             return replay.standing(objects, head, self.tip, seen)
+
+    def _on_no_other_branch(self, head: str) -> list[str]:
+        """What a push that creates the branch is said to have pushed: at least its tip."""
+        upstream, others = self._upstream, []
+        if upstream.is_fetched and not self._redirected:
+            listing = ["for-each-ref", "--format=%(objectname)", f"refs/remotes/{upstream.remote}/"]
+            others = self._clone.git(listing, self._work).stdout.decode().split()
+        with self._clone.objects() as objects:
+            return replay.history(objects, head, others) or [head]
 
     def _landed(self, unpublished: list[str]) -> list[str]:
         """Those that the upstream turns out to have, from a push whose reply was lost."""
@@ -176,6 +189,7 @@ class Exchange:
                 f"Git is set to push only branches that {upstream.remote} has, so commits stay in"
                 f" the clone. `git push {upstream.remote} HEAD:{upstream.branch}` creates this one"
             )
+        self._secrets.check(head, self.tip, self._work)
         link, update = upstream.push, Update(upstream.branch, self.tip, head)
         options = [] if self._verify else ["--no-verify"]
         # Without progress, a long upload would pass for a hung one.

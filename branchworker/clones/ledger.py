@@ -69,6 +69,7 @@ class Ledger:
         self.small_commits: set[str | None] = set()  # ours, in which a delta would save little
         self._target = target
         self.dropped: frozenset[bytes] = frozenset()  # from the index, by the user
+        self.emptied = False  # the whole index, and it is yet to be filled again
         self.frozen: Mapping[bytes, str] = {}  # marked in the index, by the user
         self._stamp_checked = b""  # of the index, for markers
         self._stash = clone.tip("refs/stash")
@@ -99,6 +100,7 @@ class Ledger:
                     self.tell(STASH_WARNING)
                 self.suggestions |= facts.dropped - self.dropped
                 self.dropped = facts.dropped
+                self.emptied |= facts.is_empty and len(facts.dropped) > 1
             self.frozen = facts.frozen
             if not facts.stamp and self.head is not None:
                 self._await_absent_files()
@@ -263,12 +265,17 @@ class Ledger:
         return max(low, position + 1), high
 
     def _check_not_suspended(self) -> None:
-        if (reason := self.clone.suspension(self.backlog.name)) is not None:
-            raise self._suspended(reason)
+        name = self.backlog.name
+        if (reason := self.clone.suspension(name)) is None:
+            return
+        if reason.startswith("branch "):
+            other = f"To sync that branch instead, restart branchworker once {name} is published"
+            raise self._suspended(reason, f"after `git switch {name}`. {other}")
+        raise self._suspended(reason)
 
-    def _suspended(self, reason: str) -> Suspended:
+    def _suspended(self, reason: str, until: str = "when that is over") -> Suspended:
         self.was_suspended = True
-        return Suspended(f"publishing is suspended while {reason}, and resumes when that is over")
+        return Suspended(f"publishing is suspended while {reason}, and resumes {until}")
 
     def _catch_up(self) -> None:
         head = self.clone.tip(self.ref)

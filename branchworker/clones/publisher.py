@@ -10,11 +10,12 @@ from branchworker.clones.destination import Destination
 from branchworker.clones.exchange import Exchange
 from branchworker.clones.hooks import HookRefused, Hooks
 from branchworker.clones.ledger import Ledger, Overtaken, Suspended
+from branchworker.clones.local_secrets import LocalSecrets
 from branchworker.clones.recorder import Recorder
 from branchworker.clones.routing import Upstream
 from branchworker.clones.upkeep import Upkeep
 from branchworker.clones.worktree import WorkTree
-from branchworker.events.errors import BranchworkerError
+from branchworker.events.errors import BranchworkerError, InvalidInput
 from branchworker.events.outcomes import Commit
 from branchworker.workers.backlog import Job
 from branchworker.workers.branch import Branch
@@ -38,6 +39,7 @@ class ClonePublisher:
         ledger: Ledger,
         work_tree: WorkTree,
         destination: Destination,
+        secrets: LocalSecrets,
         policy: Policy,
         *,
         remote: str | None,
@@ -50,6 +52,7 @@ class ClonePublisher:
         self._remote = remote
         self._verify = verify
         self._destination = destination
+        self._secrets = secrets
         self._recorder = Recorder(ledger, work_tree, Hooks(ledger.clone, verify=verify), policy)
         self._through = 0  # the newest closed window
         self._interrupted = False  # by the user's Git
@@ -75,8 +78,21 @@ class ClonePublisher:
             with suppress(RuntimeError):  # closed meanwhile
                 self.record(self._through, None)
 
+    def look_ahead(self, work: WorkClass) -> None:
+        """Find what will hold the push, for a dry run too. Needs the ledger's exclusive hold."""
+        ledger = self._ledger
+        if self._secrets.exist():
+            with suppress(InvalidInput):  # the publication reports it
+                upstream = ledger.clone.upstream(ledger.backlog.name, self._remote)
+                tip = ledger.clone.tip(upstream.tracking_ref) if upstream else ledger.head
+                self._secrets.review(ledger.head, tip, work)
+
     def holds(self) -> list[str]:
-        troubles = [*self._work_tree.holds(), *self._copies.troubles.values()]
+        troubles = [
+            *self._work_tree.holds(),
+            *self._copies.troubles.values(),
+            *self._secrets.troubles,
+        ]
         return [*troubles, _IGNORE_STAT] if self._ignores_stat else troubles
 
     def wait_until_idle(self) -> None:
@@ -157,13 +173,14 @@ class ClonePublisher:
             ledger.backlog.remote, ledger.backlog.remote_branch = place["url"], place["branch"]
             if upstream is not None:
                 exchange = Exchange(
-                    ledger, self._work_tree, upstream, self._destination, self._policy, work,
-                    verify=self._verify,
+                    ledger, self._work_tree, upstream, self._destination, self._secrets,
+                    self._policy, work, verify=self._verify,
                 )  # fmt: skip
                 commits = exchange.run(
                     head, recorded, built_on=built_on, made=made, fetch_first=job.failures > 0
                 )
                 head, recorded = exchange.tip, exchange.covered_through
+                self._secrets.review(head, head, work)
                 if head is not None and not upstream.configured:
                     self._remember(upstream, work)
         finally:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from branchworker.admission import WorkClass
+from branchworker.clones import local_secrets
 from branchworker.clones.conflicts import remember_copies, report_conflicts
 from branchworker.clones.hooks import HookRefused, Hooks
 from branchworker.clones.ledger import Ledger
@@ -200,6 +201,7 @@ class Recorder:
         remember_copies(self._ledger, built)
         new = {it.path for it in edits if it.base == ABSENT and not it.is_void}
         self._work_tree.stage(new, attempt.head, work)
+        local_secrets.note(self._ledger.clone, edits)
         released = altered | refused
         behind = {path: row for path, row in behind.items() if path not in released}
         self._ledger.move(attempt, "commit", work, behind=behind, released=released)

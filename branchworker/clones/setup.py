@@ -9,6 +9,7 @@ from branchworker.clones.baseline import CloneBaseline
 from branchworker.clones.clone import Clone
 from branchworker.clones.destination import Destination
 from branchworker.clones.ledger import Ledger
+from branchworker.clones.local_secrets import LocalSecrets
 from branchworker.clones.publisher import ClonePublisher
 from branchworker.clones.worktree import WorkTree
 from branchworker.events.errors import InvalidInput
@@ -93,8 +94,9 @@ def open_clone(
     backlog, policy, recovered = registry.open_backlog(clone.work_tree, name, settings, draft)
     record = folders.register(layout, backlog.id, policy, options)
     ledger = Ledger(clone, backlog, record.id, policy.target)
+    work_tree, secrets = WorkTree(ledger, source), LocalSecrets(clone, source)
     publisher = ClonePublisher(
-        ledger, WorkTree(ledger, source), destination, policy, remote=remote, verify=verify
+        ledger, work_tree, destination, secrets, policy, remote=remote, verify=verify
     )
     worker = publisher.branch = Branch(backlog, publisher, recovered)
     registry.adopt(clone.work_tree, worker, policy)

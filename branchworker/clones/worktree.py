@@ -141,6 +141,8 @@ class WorkTree:
         ledger = self._ledger
         self._staging.clear()
         index.restore_if_missing(ledger, work)
+        if ledger.emptied:
+            self._refill_index(work)
         with ledger.journal.read() as db:
             rows = baseline.below(db, ledger.folder, b"")
             busy = ledger.busy(db) if rows else set()
@@ -178,6 +180,17 @@ class WorkTree:
                     cleared.result()
         left = behind.keys() - delivery.arrived
         self._report(delivery.held, {path: (behind[path], wanted[path]) for path in left})
+
+    def _refill_index(self, work: WorkClass) -> None:
+        """Or the user's next commit deletes files that exist. `git add .` would do the same."""
+        ledger = self._ledger
+        present = self._disk.reachable(ledger.dropped)
+        with self._clone.objects() as objects:
+            tree = Tree(objects, ledger.head)
+            kept = set(present) - self._source.ignores.ignored(present, work)
+            entries = {path: entry for path in kept if (entry := tree.file(path))}
+        index.set_entries(ledger, entries, work)
+        ledger.emptied = False
 
     def _untracked_here(
         self, behind: Mapping[bytes, Entry], wanted: Mapping[bytes, Entry]

@@ -168,3 +168,12 @@ def test_lfs_files_travel_as_pointers_and_objects(user, remote, tmp_path, adopt,
     assert other.read("song.mp3") == "\0sound"
     for each in (user, other):
         each.assert_level(remote)
+
+
+def test_an_emptied_index_is_filled_again(user, remote):
+    user.git("read-tree", "--empty")
+    user.sync()
+    user.commit({"new.md": "n"}, "Mine")
+    user.sync()
+    assert not remote.git("log", "--diff-filter=D", "--format=%s")
+    user.assert_level(remote)

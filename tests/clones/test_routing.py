@@ -88,6 +88,7 @@ def test_a_draft_branch_syncs_both_ways_with_its_namesake(user, remote):
     user.sync()
     assert user.files() == remote.files("dev") and "draft.md" not in remote.files()
     assert user.git("rev-parse", "--abbrev-ref", "@{upstream}") == "origin/main"
+    assert user.said("Pushed 1 commit to dev")
 
 
 def test_a_named_remote_overrides_the_default(user, remote):
@@ -222,6 +223,8 @@ def test_a_further_push_url_keeps_its_token_to_itself(user, remote, http_server,
     assert done.returncode == 1 and "authentication failed" in done.stderr
     assert "new.md" in remote.files()
     assert "old-token" not in done.stdout + done.stderr + cli.run("status", user.folder).stdout
+    fresh = cli.run("status", user.folder, "--fresh").stdout
+    assert "another push URL" in fresh and "healthy" not in fresh
     config = user.folder / ".git/config"
     config.write_text(config.read_text().replace("old-token", "right-token"))
     user.sync()
