@@ -89,6 +89,8 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
         yield "refused", f"{counted(report['refused'], 'write')}; see `branchworker refused`"
     for problem in report["problems"]:
         yield "problem", problem
+    for note in report.get("notes", ()):
+        yield "note", note
     if report["error"]:
         yield "error", report["error"]
 

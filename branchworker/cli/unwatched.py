@@ -37,7 +37,10 @@ def add_changes(state_dir: Path, reports: list[dict[str, Any]]) -> None:
 def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
     target = _reopened(service, state_dir, report)
     assert target.folder is not None
-    target.folder.scan()
+    said: list[str] = []
+    with service.signals.attention.connected_to(lambda notice: said.append(str(notice))):
+        target.folder.scan()
+        service.context.notifier.drain()
     (status,), (diff,) = service.status([target.name]), service.diff([target.name], patches=False)
     changed = [file.path for file in diff.files]
     problems = [it.replace(str(service.state_dir), str(state_dir)) for it in status.problems]
@@ -56,6 +59,7 @@ def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
     report.update(
         changed=[{"path": file.path, "change": file.change} for file in diff.files],
         problems=problems,
+        notes=[it for it in said if it not in status.problems],
         unpublished_edits=status.unpublished_edits,
         unpublished_bytes=status.unpublished_bytes,
     )

@@ -154,6 +154,9 @@ class CloneView:
     def dropped(self) -> frozenset[bytes]:
         return self._facts.dropped | self._ignorable
 
+    def was_untracked(self, path: bytes) -> bool:
+        return path in self._ledger.untracked
+
     def is_frozen(self, path: bytes) -> bool:
         return path in self._facts.frozen or self._cannot_exist(path)
 

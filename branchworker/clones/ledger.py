@@ -70,6 +70,7 @@ class Ledger:
         self._target = target
         self.dropped: frozenset[bytes] = frozenset()  # from the index, by the user
         self.emptied = False  # the whole index, and it is yet to be filled again
+        self.untracked: set[bytes] = set()  # by the user's last move, and left on disk
         self.frozen: Mapping[bytes, str] = {}  # marked in the index, by the user
         self._stamp_checked = b""  # of the index, for markers
         self._stash = clone.tip("refs/stash")
@@ -313,8 +314,14 @@ class Ledger:
         moved = {*rows, *(edit.path for edit in edits)}
         with self.clone.objects() as objects:
             known = self.head is None or self.head in objects  # gc may have taken it
-            if moved and known:
-                moved &= {path for path, _, _ in differences(objects, self.head, head)}
+            is_comparable = known and (moved or self.head is not None)
+            changes = differences(objects, self.head, head) if is_comparable else []
+        if known:
+            moved &= {path for path, _, _ in changes}
+        root = os.fsencode(self.clone.work_tree) + b"/"
+        self.untracked = {
+            it for it, _, after in changes if not after and os.path.lexists(root + it)
+        }
         if moved and known and (undone := self._undone_since(self.head)):
             self.set_undone(undone | self.undone)  # before the rows go that show it
         left_behind = self._left_behind(head, known, rows.keys() - moved)

@@ -49,6 +49,9 @@ class View(Protocol):
     def dropped(self) -> frozenset[bytes]:
         """The files that their owner has told Git to stop tracking, so that ignore rules apply."""
 
+    def was_untracked(self, path: bytes) -> bool:
+        """Whether its owner's latest commits removed this file from Git, but not from the disk."""
+
     def is_frozen(self, path: bytes) -> bool:
         """Whether its owner has told Git to pass over changes to this file."""
 
@@ -106,6 +109,9 @@ class StoredView:
 
     def dropped(self) -> frozenset[bytes]:
         return frozenset()
+
+    def was_untracked(self, path: bytes) -> bool:
+        return False
 
     def is_frozen(self, path: bytes) -> bool:
         return False

@@ -2,16 +2,14 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
 
 from branchworker.admission import WorkClass
 from branchworker.events.edits import (
     ABSENT,
     DELETED,
-    EMPTY,
     FILE,
     FROM_FOLDER,
     KEEP_MODE,
@@ -23,12 +21,13 @@ from branchworker.events.edits import (
 )
 from branchworker.events.paths import ATTRIBUTES, parents_of
 from branchworker.events.text import counted, listed, to_text
+from branchworker.folders import heirs
 from branchworker.folders.baselines import View
 from branchworker.folders.descriptors import is_open_for_writing
 from branchworker.folders.holds import Holds, allow_option
 from branchworker.folders.identities import owner
 from branchworker.folders.ignores import IGNORE_FILE, Ignores
-from branchworker.folders.layout import Layout
+from branchworker.folders.layout import Layout, is_temporary
 from branchworker.folders.nested import Nested, Unusable, not_checked_out, with_edits
 from branchworker.folders.reading import Held, Reader, Version
 from branchworker.folders.survey import Findings, Survey
@@ -38,6 +37,10 @@ from branchworker.workers.repository import Repository, is_true
 
 _UNPUSHED = "it is a submodule whose commit is on no remote; run `git push` in it"
 _EDITED = "it is a submodule with uncommitted changes; commit and push them in it"
+_TRACKED_AGAIN = (
+    "was untracked by your commit, but is not ignored, so it is published again. To keep it off the"
+    " branch, ignore it and then `git rm --cached` it"
+)
 
 Update = tuple[bytes, Seen, Edit | None]
 """A file's new baseline, and its edit unless only the stamp is new."""
@@ -170,7 +173,7 @@ class Comparison:
             authors[oid].append(author)
         renamed = {}
         for path in sorted(self.found.gone):
-            if written := self._written.get(_destination(path, moves)):
+            if written := self._written.get(heirs.destination(path, moves)):
                 renamed[path] = written[1]
             elif same_content := authors.get(self.found.known[path].oid):
                 renamed[path] = same_content.pop()
@@ -183,29 +186,25 @@ class Comparison:
         """
         found = self.found
         held = (found.problems.keys() & found.suspects.keys()) - found.known.keys() - self._secrets
-        if not lost or not held:
-            return
-        by_content = {
-            read.oid: path
-            for path in held
-            if isinstance(read := self._reader.raw(path), Version) and read.oid != EMPTY
-        }
-        by_name = {os.path.basename(path): path for path in held}
-        guesses: list[Callable[[bytes], bytes | None]] = [
-            lambda path: _destination(path, moves),
-            lambda path: by_content.get(found.known[path].oid),
-            lambda path: by_name.get(os.path.basename(path)),
-        ]
-        for guess, path in product(guesses, sorted(lost)):
-            if path not in self.postponed and (heir := guess(path)) and heir in held:
-                held.remove(heir)
-                self.postponed[path] = heir
-                found.gone.remove(path)
-                found.problems[path] = (
-                    f"it seems to have become {to_text(heir)}, so its deletion waits for that file"
-                )
-                if heir in self.unsettled:
-                    self.unsettled.add(path)
+        oids = {path: found.known[path].oid for path in lost}
+        self.postponed = heirs.among(held, oids, moves, self._reader)
+        if self.source.tracked_only:
+            for path in lost & {*self.postponed, *self.view.dropped()}:
+                del oids[path]
+            untracked = self._untracked(heirs.nearby(self.source.layout.root, oids, moves))
+            self.postponed |= heirs.among(untracked, oids, moves, self._reader, by_name=False)
+        for path, heir in self.postponed.items():
+            name = to_text(heir)
+            if heir in held:
+                remedy = "so its deletion waits for that file"
+            elif self.source.in_clone:
+                remedy = f"which is not tracked. `git add` {name}, or `git rm` the old name"
+            else:
+                remedy = "which is not tracked. Use --no-tracked-only, or --confirm-deletions"
+            found.gone.remove(path)
+            found.problems[path] = f"it seems to have become {name}, {remedy}"
+            if heir in self.unsettled:
+                self.unsettled.add(path)
 
     def deletions(
         self,
@@ -230,6 +229,13 @@ class Comparison:
     def _reader(self) -> Reader:
         return Reader(self.source.repository, lambda: self._settings, self.work, self.view.has_crlf)
 
+    def _untracked(self, paths: set[bytes]) -> set[bytes]:
+        """Those that are left out for no other reason."""
+        ignores, covers = self.source.ignores, self.source.layout.covers
+        paths = {it for it in paths if covers(it) and not is_temporary(it) and not self.view.at(it)}
+        paths -= self.found.suspects.keys()
+        return paths - ignores.ignored(paths, self.work) - ignores.excluded(paths, self.work)
+
     def _author_of(self, path: bytes) -> str:
         if self.source.author_from_owner and (info := self.found.suspects.get(path)):
             return owner(info.st_uid)
@@ -247,6 +253,8 @@ class Comparison:
         if seen is None:
             base = UNSEEN if self.first_attachment else ABSENT
             self.added.append(path)
+            if self.view.was_untracked(path):
+                self.notes[path] = _TRACKED_AGAIN
         elif (seen.mode, seen.oid) == (mode, oid):
             return path, Seen(mode, oid, stamp), None
         else:
@@ -338,10 +346,3 @@ class Comparison:
             return set()
         touched = (path.rpartition(b"/") for path in (*self.found.suspects, *self.found.gone))
         return {directory for directory, _, name in touched if name == ATTRIBUTES}
-
-
-def _destination(path: bytes, moves: Mapping[bytes, bytes]) -> bytes:
-    """Empty unless it was seen to move, by itself or with a directory."""
-    return next(
-        (moves[it] + path[len(it) :] for it in (path, *parents_of(path)) if it in moves), b""
-    )

@@ -27,11 +27,14 @@ _SETTINGS = (b".npmrc", b".pypirc", b".my.cnf")  # harmless unless they hold a p
 _PASSWORD = re.compile(rb"(?im)^[^#;\n]*(_auth|_authToken|password)[ \t]*[=:][ \t]*[\"']?[^\s$\"']")
 _PEM = rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----"
 _KEY_FILE = re.compile(
-    rb"(?s)\s*(" + _PEM + rb"|PuTTY-User-Key-File-|\0GITCRYPTKEY"
-    rb"|(# created: [^\n]*\n# public key: [^\n]*\n)?AGE-SECRET-KEY-1"
-    rb"|(-----BEGIN |Bag Attributes).*?\n" + _PEM +  # a bundle that starts with a certificate
+    rb"(?s)(\xef\xbb\xbf)?\s*+([#;][^\n]*\n\s*+)*+"  # a byte order mark, and comments
+    rb"(" + _PEM + rb"|PuTTY-User-Key-File-|\0GITCRYPTKEY|AGE-SECRET-KEY-1"
+    # A bundle that starts with a certificate, or with OpenSSL's description of what follows.
+    rb"|(-----BEGIN |(Bag|Key) Attributes|Certificate:|(\w+ )?Private-Key:).*?\n" + _PEM +
     rb'|\{\s*"type": *"service_account".*?"private_key": *"' + _PEM + rb")"
 )  # fmt: skip
+_KEY_NAMES = (b".key", b".pem")  # whatever stands before the key
+_BACKUP = re.compile(rb"(?i)([._ -](bak|backup|bkp|old|orig|save|prev|copy|\d+)\d*| \(\d+\))\Z")
 _SHORTEST_TELLING_LINE = 6
 _SETTING = re.compile(rb"\w[\"']?[ \t]*[=: ][ \t]*[^=\s]")
 _CIPHERTEXT = re.compile(rb"\0|ENC\[|-----BEGIN (PGP MESSAGE|AGE )|age-encryption\.org/")
@@ -39,7 +42,9 @@ _CIPHERTEXT = re.compile(rb"\0|ENC\[|-----BEGIN (PGP MESSAGE|AGE )|age-encryptio
 
 def kind_of_secret(file: bytes, content: bytes) -> str | None:
     """`file` is absolute, since the folder may be `~/.aws` itself."""
-    if len(content) <= LARGEST and _KEY_FILE.match(content):
+    while backup := _BACKUP.search(file, file.rfind(b"/") + 2):
+        file = file[: backup.start()]
+    if _is_key(file, content):
         return "a private key"
     directory, _, name = file.rpartition(b"/")
     if _NAME.fullmatch(name):
@@ -65,10 +70,18 @@ def is_exposed(file: bytes, published: bytes, plain: bytes, *, has_filters: bool
     """
     if not published or not kind_of_secret(file, published):
         return False
-    if _KEY_FILE.match(published) or not is_concealed(plain, published):
+    if _is_key(file, published) or not is_concealed(plain, published):
         return True
     if has_filters:
         return False
     if b"\0" in plain:
         return published[:2] == plain[:2]  # the mark of its format
     return bool(_SETTING.search(published)) and not _CIPHERTEXT.search(published)
+
+
+def _is_key(file: bytes, content: bytes) -> bool:
+    if len(content) > LARGEST:
+        return False
+    return bool(
+        _KEY_FILE.match(content) or (file.endswith(_KEY_NAMES) and re.search(_PEM, content))
+    )

@@ -18,6 +18,10 @@ from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.journal.database import FILE_NAME
 
 _JOURNAL = os.fsencode(FILE_NAME)
+_NOTHING_TRACKED = (
+    "Git's index has none of the files, and only tracked ones go out. `git reset` tracks them"
+    " again, and `git commit` takes them off the branch"
+)
 
 
 @dataclass(slots=True)
@@ -300,11 +304,19 @@ class Survey:
         """A dropped file that would not go out as a new one leaves the branch, but not the disk."""
         found = self._found
         dropped = [it for it in self._view.dropped() if it in found.known and it not in found.gone]
+        if dropped and self._tracked_only and self._is_all_dropped():
+            raise NotNow(_NOTHING_TRACKED)
         for path in dropped if self._tracked_only else self._ignored(dropped):
             found.gone.add(path)
             found.suspects.pop(path, None)
             found.problems.pop(path, None)
             found.repositories.discard(path)
+
+    def _is_all_dropped(self) -> bool:
+        """As between `git rm -r --cached .` and `git add .`."""
+        view = self._view
+        count = sum(self._layout.covers(it) and bool(view.at(it)) for it in view.dropped())
+        return count > 1 and not view.has_more_than(count)
 
     def _leave_out_excluded(self) -> None:
         found = self._found

@@ -64,6 +64,12 @@ def test_holds_show_in_a_dry_run_a_sync_and_the_status(notes, remote):
     assert set(remote.files()) == {"a.md", ".ssh/id_ed25519"}
 
 
+def test_a_fresh_status_names_what_is_skipped_for_its_name(notes, remote):
+    (notes / "chapter1.part").write_text("text")
+    said("sync", notes, "--remote", remote.url)
+    assert "--allow /chapter1.part" in said("status", notes, "--fresh")
+
+
 def test_tracked_only_by_gits_setting_is_for_clones_and_is_announced(notes, remote, tmp_path):
     git("config", "--global", "status.showUntrackedFiles", "no")
     assert "tracked" not in said("sync", notes, "--remote", remote.url).replace(str(tmp_path), "")

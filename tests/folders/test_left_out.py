@@ -52,3 +52,15 @@ def test_an_excluded_directory_that_became_a_link_blocks_nothing(site, tmp_path)
     site.start(exclude=("data",))
     assert set(site.remote.files()) == {".gitignore", "a.md", "data/x", "new.md"}
     assert site.folder.problems == []
+
+
+def test_an_emptied_index_deletes_nothing_from_a_tracked_only_clone(user, remote):
+    tip = remote.tip()
+    user.start(tracked_only=True)
+    user.git("rm", "-r", "--cached", ".")
+    user.sync()
+    assert remote.tip() == tip
+    user.write("a.md", "edited")
+    user.git("add", ".")
+    user.sync()
+    assert remote.files() == {"a.md": b"edited", "docs/b.md": b"b"}

@@ -24,6 +24,15 @@ CERTIFICATE = b"-----BEGIN CERTIFICATE-----\nYQ==\n-----END CERTIFICATE-----\n"
         ("site.pem", CERTIFICATE + PRIVATE_KEY, True),
         ("bot.json", b'{\n "type": "service_account",\n "private_key": "' + PRIVATE_KEY, True),
         ("app/.env.production", ENV, True),
+        ("deploy", b"\xef\xbb\xbf# prod\n\n# server\n" + PRIVATE_KEY, True),
+        ("deploy", b"Private-Key: (2048 bit)\nmodulus:\n" + PRIVATE_KEY, True),
+        ("age", b"# created: today\n# public key: age1\nAGE-SECRET-KEY-1ABC\n", True),
+        ("site.pem", b"For the old server\n" + PRIVATE_KEY, True),
+        (".aws/credentials.bak", b"[default]\n", True),
+        (".kube/config.old.2026-01-02", b"users:\n", True),
+        (".netrc copy", b"", True),
+        (".env.example.bak", ENV, False),
+        (".ssh/id_rsa.pub.bak", b"ssh-rsa AAAA\n", False),
         (".netrc", b"", True),
         (".npmrc", b"//host/:_authToken=abc\n", True),
         (".npmrc", b"//host/:_authToken=${TOKEN}\nsave-exact=true\n", False),
@@ -210,6 +219,40 @@ def test_a_clone_that_hides_untracked_files_publishes_tracked_ones_only(user, re
     user.start(tracked_only=False)
     user.sync()
     assert "tax.pdf" in remote.files()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "file"), [("a.md", "c.md", "c.md"), ("docs", "notes", "notes/b.md")]
+)
+def test_a_rename_to_an_untracked_name_waits_for_git_add(user, remote, old, new, file):
+    before = remote.files()
+    user.start(tracked_only=True)
+    (user.folder / old).rename(user.folder / new)
+    user.sync()
+    assert remote.files() == before and user.held(old, f"`git add` {file}")
+    user.git("add", new)
+    user.sync()
+    assert file in remote.files() and len(remote.files()) == 2 and user.status() == ""
+
+
+def test_a_backup_or_git_rm_leaves_a_tracked_only_deletion_free_to_go(user, remote):
+    user.start(tracked_only=True)
+    (user.folder / "a.md").rename(user.folder / "a.md~")
+    (user.folder / "docs/b.md").rename(user.folder / "docs/private.md")
+    user.git("rm", "docs/b.md")
+    user.sync()
+    assert remote.files() == {}
+
+
+def test_a_file_that_a_commit_untracked_does_not_come_back_without_a_word(user, remote):
+    user.sync()
+    user.git("rm", "--cached", "a.md")
+    user.git("rm", "docs/b.md")
+    user.git("commit", "--message", "Stop tracking")
+    user.write("new.md", "new")
+    user.sync()
+    (said,) = user.said("is published again")
+    assert said.startswith("a.md") and "ignore it" in said
 
 
 def test_a_plain_folder_can_publish_only_what_the_branch_has(site):
