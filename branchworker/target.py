@@ -158,6 +158,7 @@ class Target(Intake[Receipt]):
         if self.worker.publisher.two_way and submission.kind is not Kind.SAVE:
             raise InvalidInput(f"target {self.name} is a clone; edit its files instead")
         if submission.kind is Kind.SAVE and self.folder is not None:
+            self.worker.publisher.check_may_save()
             submission.author = submission.author or self.folder.author
         objection = None
         if any(edit.expect is not None for edit in submission.edits):

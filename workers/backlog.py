@@ -123,6 +123,9 @@ class Publisher(Protocol):
     def record(self, through: int, stored: Future[None] | None) -> None:
         """Commit locally ahead of the push. Only asked of a two-way publisher."""
 
+    def check_may_save(self) -> None:
+        """Raise if a message given now would end up on other edits than those it is about."""
+
     def wait_until_idle(self) -> None:
         """Block until the work that outlasts its jobs, such as repacking, is done."""
 

@@ -76,7 +76,8 @@ class LocalSecrets:
         with self._lock:
             self.review(head, tip, work)
             if self.troubles:
-                raise SecretInHistory("; ".join(self.troubles))
+                more = f" (and {len(self.troubles) - 1} more)" if self.troubles[1:] else ""
+                raise SecretInHistory(self.troubles[0] + more)
 
     def _added(self, head: str | None, tip: str | None) -> dict[bytes, str]:
         """Each with the commit that brings it in. A squash may have left only a later version."""

@@ -71,6 +71,13 @@ class ClonePublisher:
     def record(self, through: int, stored: Future[None] | None) -> None:
         self._local.submit(self._record_early, through, stored)
 
+    def check_may_save(self) -> None:
+        """The files are not read meanwhile, so the open window holds earlier edits."""
+        if reason := self._ledger.clone.suspension(self._ledger.backlog.name):
+            raise InvalidInput(
+                f"nothing is saved while {reason}; use `git commit`, or save again afterwards"
+            )
+
     def resume(self) -> None:
         """Go on with local work that had to wait. It needs neither a poll nor the remote."""
         if self._interrupted or self._ledger.undone or self._work_tree.has_released_files():

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from branchworker import NotPublished
+from branchworker import InvalidInput, NotPublished
 from branchworker.clones.clone import Clone
 from fixtures.clones import LINES, USER, changed
 from fixtures.programs import require, wait_until
@@ -268,6 +268,19 @@ def test_an_edit_that_they_take_to_another_branch_stays_there(user, remote):
     user.sync()
     assert subjects(remote) == ["Start"]
     user.assert_level(remote)
+
+
+def test_a_message_given_on_another_branch_is_not_put_on_earlier_edits(user, remote):
+    user.write("a.md", changed(1))
+    user.scan()
+    user.git("switch", "-c", "side")
+    with pytest.raises(InvalidInput, match="git commit"):
+        user.target.save(message="Only for side")
+    with pytest.raises(NotPublished, match="`git switch main`"):
+        user.sync()
+    user.git("switch", "main")
+    user.sync()
+    assert subjects(remote) == ["Start", "Update a.md"]
 
 
 def test_a_watcher_follows_their_commits_and_resumes_by_itself(user, remote):

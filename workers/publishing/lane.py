@@ -132,6 +132,9 @@ class MirrorPublisher:
     def record(self, through: int, stored: Future[None] | None) -> None:
         """Commits are made when they are pushed."""
 
+    def check_may_save(self) -> None:
+        """Nothing but its own edits is in a window."""
+
     def wait_until_idle(self) -> None:
         self.lane.wait_until_idle()
 
