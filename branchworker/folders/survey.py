@@ -19,8 +19,8 @@ from branchworker.workers.journal.database import FILE_NAME
 
 _JOURNAL = os.fsencode(FILE_NAME)
 _NOTHING_TRACKED = (
-    "Git's index has none of the files, and only tracked ones go out. `git reset` tracks them"
-    " again, and `git commit` takes them off the branch"
+    "Git's index was emptied, and only tracked files go out. Changes wait for the next scan after"
+    " it is filled again"
 )
 
 
