@@ -3,9 +3,9 @@
 import base64
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 from branchworker.admission.address import parse_address
@@ -20,11 +20,18 @@ _TOKEN_USERNAME = "x-access-token"
 _SURELY_A_TOKEN = re.compile(r"(?=.*\d)[^@]{20,}")
 _PERHAPS_A_TOKEN = re.compile(r"[^@]{8,}")
 _EMPTY_PASSWORD_HELPER = "!f() { echo password=; }; f"
-# It reads the login from Git's settings, so that no secret is among a shell's arguments.
-_LOGIN = "branchworker.login"
-_LOGIN_HELPER = f'!f() {{ test "$1" != get || git config {_LOGIN}; }}; f'
+# printf is built into the shell, so the login is among no process's arguments.
+_LOGIN = "BRANCHWORKER_GIT_LOGIN"
+_LOGIN_HELPER = f'!f() {{ test "$1" != get || printf "%s\\n" "${_LOGIN}"; }}; f'
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _LONGEST_TOKEN = 64 * 1024
+
+
+class Credentials(NamedTuple):
+    """What logs Git in over HTTP. The settings are secret too: pass them by environment only."""
+
+    config: list[tuple[str, str]]
+    variables: dict[str, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +52,7 @@ class Endpoint:
     _username: str | None = field(repr=False)
     _token: str | None = field(repr=False)
     _url_user: str | None = field(repr=False)
+    _up_front: bool = field(default=True, compare=False, repr=False)
 
     @classmethod
     def parse(
@@ -98,45 +106,50 @@ class Endpoint:
         """Whether the arguments of `parse` held a secret, rather than said where to find one."""
         return self._token is not None or self._url_user is not None
 
-    def credential_config(self) -> list[tuple[str, str]]:
-        """Git settings that log in over HTTP. They are secret: pass them by environment only."""
+    def for_git_lfs(self) -> Self:
+        """For a command that may start Git LFS, which logs every GIT_* variable when it fails.
+
+        Settings travel in those, so the token is left to a helper, at the cost of a 401. Git LFS
+        would also send our header beside the server's own for an upload, which nginx refuses.
+        """
+        return replace(self, _up_front=False)
+
+    def credentials(self) -> Credentials:
         self._remember_inline_secrets()
         if token := self._current_token():
             remember_secret(token)
-            return self._header_config(self._username or _TOKEN_USERNAME, token)
+            return self._login(self._username or _TOKEN_USERNAME, token)
         if self._url_user and _SURELY_A_TOKEN.fullmatch(self._url_user):
-            return self._header_config(self._url_user, "")
+            return self._login(self._url_user, "")
         name = self._url_user or self._username
         config = [(f"credential.{self.url}.username", name)] if name else []
         if self._url_user:
             # If none of the user's helpers knows this name, try it as a token.
             config.append((f"credential.{self.url}.helper", _EMPTY_PASSWORD_HELPER))
-        return config
+        return Credentials(config, {})
 
-    def _header_config(self, username: str, password: str) -> list[tuple[str, str]]:
+    def _login(self, username: str, password: str) -> Credentials:
         encoded = base64.b64encode(os.fsencode(f"{username}:{password}")).decode()
         remember_secret(encoded)
         parts = urlsplit(self.url)
         helper = f"credential.{parts.scheme}://{parts.netloc}.helper"
-        lfs_url = f"{self.url.rstrip('/').removesuffix('.git')}.git/info/lfs"
-        return [
+        header = f"http.{self.url}.extraHeader"
+        config = [
             # An empty value clears the list, so no other account is tried at this host.
             (helper, ""),
-            # Git LFS would send our header beside the one that the server gives it for an upload,
-            # and nginx refuses a request with two. So it asks a helper instead.
-            (helper, _LOGIN_HELPER),
-            (_LOGIN, f"username={username}\npassword={password}"),
-            (f"http.{lfs_url}.extraHeader", ""),
-            # Git would repeat a failed login. It asks with the path, and Git LFS without.
-            *([(f"credential.{self.url}.helper", "")] if parts.path.strip("/") else []),
-            (f"credential.{self.url}.useHttpPath", "false"),
-            (f"lfs.{lfs_url}.access", "basic"),
-            (f"http.{self.url}.extraHeader", ""),
-            # Sent up front, which saves the round trip for a 401.
-            (f"http.{self.url}.extraHeader", f"Authorization: Basic {encoded}"),
-            # Git would go on sending the header to whichever host a redirect names.
+            (header, ""),
+            # Git would go on sending the login to whichever host a redirect names.
             (f"http.{self.url}.followRedirects", "false"),
         ]
+        if self._up_front:  # which saves the round trip for a 401
+            return Credentials([*config, (header, f"Authorization: Basic {encoded}")], {})
+        lfs_url = f"{self.url.rstrip('/').removesuffix('.git')}.git/info/lfs"
+        config += [
+            (helper, _LOGIN_HELPER),
+            (f"http.{lfs_url}.extraHeader", ""),
+            (f"lfs.{lfs_url}.access", "basic"),
+        ]
+        return Credentials(config, {_LOGIN: f"username={username}\npassword={password}"})
 
     def _remember_inline_secrets(self) -> None:
         if self._token:

@@ -62,8 +62,8 @@ def run_git(
     )
     with shared_admission().slot(Ticket(WorkClass(work), cancellation)):
         # Read after the wait, in which a token may have been replaced.
-        credentials = endpoint.credential_config() if endpoint else []
-        environment = git_environment([*(config or {}).items(), *credentials], env or {})
+        login, secrets = endpoint.credentials() if endpoint else ([], {})
+        environment = git_environment([*(config or {}).items(), *login], {**(env or {}), **secrets})
         ssh = SshCommand(None)
         if endpoint and endpoint.scheme == "ssh":
 

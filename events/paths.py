@@ -9,6 +9,7 @@ from branchworker.events.errors import InvalidInput
 from branchworker.events.text import printable, to_bytes, to_text
 
 ATTRIBUTES = b".gitattributes"
+LFS_SETTINGS = b".lfsconfig"
 MAX_PATH_BYTES = 4096
 MAX_DEPTH = 256  # directories
 _LONGEST_NAME = 255

@@ -28,7 +28,7 @@ class Copies:
                     [*command, "--", link.name, refspec],
                     work,
                     config={**link.config, "lfs.forceProgress": "true"},
-                    endpoint=link.endpoint,
+                    endpoint=link.endpoint.for_git_lfs(),
                 )
             except GitError as error:
                 troubles[url] = f"{url}{LAGGING_COPY}{upstream.remote}, lags: {error}"

@@ -199,16 +199,16 @@ class Exchange:
         if self._ledger.small_commits.issuperset(commits):  # the search costs more than it saves
             options.append("--no-thin")
             config["pack.window"] = "0"
+        hook = clone.hook_text("pre-push")
+        endpoint = link.endpoint.for_git_lfs() if hook else link.endpoint
         try:
-            if not self._verify and "git lfs" in clone.hook_text("pre-push"):
+            if not self._verify and "git lfs" in hook:
                 command = ["lfs", "push", link.name, head]  # the skipped hook's other job
-                sent = clone.git(
-                    command, self._work, config=config, endpoint=link.endpoint, check=False
-                )
+                sent = clone.git(command, self._work, config=config, endpoint=endpoint, check=False)
                 if sent.returncode:
                     raise failure_of(sent)
             (rejection,) = push(
-                clone, link.name, link.endpoint, [update], self._work,
+                clone, link.name, endpoint, [update], self._work,
                 options=options, config=config,
             ).values()  # fmt: skip
         except GitError as error:

@@ -124,7 +124,7 @@ def test_any_text_is_refused_or_parsed_for_good(text):
 def test_a_secret_is_masked_in_each_encoding():
     password = "p@ss/w0rd+x"
     encoded = quote(password, safe="")
-    Endpoint.parse(f"https://ada:{encoded}@example.com/a").credential_config()
+    Endpoint.parse(f"https://ada:{encoded}@example.com/a").credentials()
     header = base64.b64encode(f"ada:{password}".encode()).decode()
     assert redact(f"{password} {encoded} Basic {header}") == "*** *** Basic ***"
 

@@ -169,8 +169,7 @@ def test_anothers_lock_refuses_a_write(project):
 
 def test_a_lock_on_a_plain_file_binds_python_too(project):
     site = project.target("site")
-    site.write(".lfsconfig", "[lfs]\n\tlocksverify = true\n")
-    project.service.flush()
+    project.remote.commit({".lfsconfig": "[lfs]\n\tlocksverify = true\n"})
     project.lock_as_another("README.md")
     receipt = site.write("README.md", "mine")
     project.service.flush()

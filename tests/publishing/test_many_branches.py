@@ -186,7 +186,7 @@ def test_credentials_are_never_mixed(start, http_server, http_remote, together, 
     pushed = {}
 
     def spy(mirror, endpoint, updates, *args, **options):
-        header = dict(endpoint.credential_config())[f"http.{endpoint.url}.extraHeader"]
+        header = dict(endpoint.credentials().config)[f"http.{endpoint.url}.extraHeader"]
         token = base64.b64decode(header.split()[-1]).partition(b":")[2].decode()
         pushed.setdefault(token, []).extend(update.branch for update in updates)
         return push(mirror, endpoint, updates, *args, **options)

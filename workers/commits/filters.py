@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from branchworker.events.edits import FILTERED, FROM_FOLDER, UNSEEN
+from branchworker.events.paths import LFS_SETTINGS
 from branchworker.workers.commits.draft import Draft, Refusal
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.journal.pending import StoredEdit
@@ -10,6 +11,11 @@ from branchworker.workers.journal.pending import StoredEdit
 
 def check(draft: Draft, edit: StoredEdit, place: bytes) -> None:
     """Raises Refusal, or Later."""
+    if place == LFS_SETTINGS and not edit.flags & FROM_FOLDER:
+        raise Refusal(
+            "tells Git LFS which server to send files and logins to;"
+            " publish it from a folder or a clone"
+        )
     if draft.write.origin is not None:
         _check_replayed(draft, edit, place)
     elif not edit.flags & FILTERED and not draft.tools.attributes.on_disk:

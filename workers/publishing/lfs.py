@@ -6,6 +6,7 @@ name is first moved aside, from where an upload takes it back, and removed only 
 
 import os
 import re
+import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -28,12 +29,16 @@ def object_named_by(pointer: bytes) -> str | None:
     return found[1].decode() if found else None
 
 
-def take_back(storage: Path, objects: Iterable[str]) -> None:
-    for oid in objects:
+def lend(storage: Path, objects: Iterable[str], borrower: Path) -> None:
+    """Link these objects into another store. Git LFS reports any that is missing and needed."""
+    for oid in set(objects):
+        place = Path("objects", oid[:2], oid[2:4], oid)
         if (aside := storage / "retired" / oid).exists():
-            place = storage / "objects" / oid[:2] / oid[2:4] / oid
-            place.parent.mkdir(parents=True, exist_ok=True)
-            aside.replace(place)
+            (storage / place).parent.mkdir(parents=True, exist_ok=True)
+            aside.replace(storage / place)
+        (borrower / place).parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            os.link(storage / place, borrower / place)
 
 
 @contextmanager
@@ -47,6 +52,8 @@ def being_filled(state_dir: Path) -> Iterator[None]:
 
 
 def prune(journal: JournalReader) -> None:
+    # Git LFS never removes its logs, and those of uploads by 0.1.0 hold the token.
+    shutil.rmtree(lfs_storage(journal.state_dir) / "logs", ignore_errors=True)
     for file in _set_aside(journal):
         with suppress(OSError):
             if file.stat().st_mtime < time.time() - GRACE:

@@ -2,18 +2,17 @@
 
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 
 from branchworker.admission import Endpoint, Failure, GitError, WorkClass
-from branchworker.events.paths import ATTRIBUTES
+from branchworker.events.paths import ATTRIBUTES, LFS_SETTINGS
 from branchworker.events.text import to_text
 from branchworker.workers.commits.builder import Built
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.publishing.lfs import object_named_by, take_back
+from branchworker.workers.publishing.lfs import object_named_by
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.push import Update, failure_of
 from branchworker.workers.repository import has_object, is_true
-
-_SETTINGS = b".lfsconfig"
 
 
 def upload(
@@ -30,7 +29,7 @@ def upload(
         return None
     with mirror.objects() as objects:
         tree = Tree(objects, head)
-        settings, rules = tree.file(_SETTINGS), tree.file(ATTRIBUTES)
+        settings, rules = tree.file(LFS_SETTINGS), tree.file(ATTRIBUTES)
         is_here = rules is not None and has_object(objects, rules.oid)
         said = objects[rules.oid].read_raw() if rules and is_here else b""
     may_have_locks = settings is not None or b"filter=lfs" in said or b"lockable" in said
@@ -42,14 +41,16 @@ def upload(
             raise GitError(Failure.OTHER, "the remote did not send .lfsconfig")
     if not built.lfs_objects and not _mentions_locks(mirror, settings and settings.oid, work):
         return None
-    take_back(mirror.lfs_storage, built.lfs_objects)
-    result = mirror.lfs_pre_push(endpoint, Update(branch, built.attempt.parent, head), work)
+    update = Update(branch, built.attempt.parent, head)
+    result = mirror.lfs_pre_push(endpoint, update, built.lfs_objects, work)
     if result.returncode == 0:
         return None
-    if (error := failure_of(result)).kind is not Failure.REFUSED:
+    error = failure_of(result)
+    said_in_all = f"{to_text(result.stdout)}\n{result.stderr}"  # stdout lists the missing objects
+    if Failure.REFUSED not in (error.kind, replace(result, stderr=said_in_all).error().kind):
         raise error
     named = "".join(f"\npath: {it}" for it in _paths_of_objects(mirror, built, error.detail))
-    return GitError(error.kind, error.detail + named, error.stderr)
+    return GitError(Failure.REFUSED, error.detail + named, error.stderr)
 
 
 def _paths_of_objects(mirror: Mirror, built: Built, words: str) -> list[str]:

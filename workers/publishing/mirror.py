@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import os
 import re
 import threading
 from collections.abc import Collection, Iterator, Sequence
@@ -23,7 +22,7 @@ from branchworker.admission import (
 )
 from branchworker.events.edits import ABSENT
 from branchworker.workers.publishing.fetching import private_git_dir, recent_tips, remember_tips
-from branchworker.workers.publishing.lfs import lfs_storage
+from branchworker.workers.publishing.lfs import lend, lfs_storage
 from branchworker.workers.publishing.mirror_config import MIRROR_CONFIG
 from branchworker.workers.publishing.push import Update, push
 from branchworker.workers.publishing.upkeep import Upkeep
@@ -173,20 +172,24 @@ class Mirror(Repository):
                 self._unsigned.set()
         return send(options=[*options, "--no-signed"])
 
-    def lfs_pre_push(self, endpoint: Endpoint, update: Update, work: WorkClass) -> GitResult:
-        """What the hook of Git LFS does in a clone, for the commits after `update.expected`."""
+    def lfs_pre_push(
+        self, endpoint: Endpoint, update: Update, objects: Collection[str], work: WorkClass
+    ) -> GitResult:
+        """What the hook of Git LFS does in a clone, for the commits after `update.expected`.
+
+        It sees only `objects`: all remotes share the store, and anyone can write a pointer.
+        """
         ref = f"refs/heads/{update.branch}"
         with private_git_dir(self, ()) as own:
             (own / "HEAD").write_text(f"{update.head}\n")  # where it looks for .lfsconfig
-            (own / "lfs").symlink_to(os.path.relpath(self.lfs_storage, own))
-            self.lfs_storage.mkdir(exist_ok=True)
+            lend(self.lfs_storage, objects, own / "lfs")
             return self.git(
                 ["lfs", "pre-push", _REMOTE],
                 work,
                 stdin=f"{ref} {update.head} {ref} {update.expected or ABSENT}\n".encode(),
                 config=_addressed(endpoint) | _LFS,
                 env={"GIT_DIR": str(own)},
-                endpoint=endpoint,
+                endpoint=endpoint.for_git_lfs(),
                 check=False,
             )
 

@@ -7,7 +7,7 @@ _OUR_OWN = {
     "fastimport.unpackLimit": "0",  # unpacking costs another process
     "fetch.unpackLimit": "1",
     "core.compression": "1",
-    # A link to the store. An absolute path would apply to a local remote too, and send it nothing.
+    # Each upload's own. An absolute path would apply to a local remote too, and send it nothing.
     "lfs.storage": "lfs",
 }
 

@@ -1,0 +1,115 @@
+"""What Git LFS must not give away: a token, another remote's file, or the choice of a server."""
+
+import base64
+import hashlib
+
+import pytest
+
+from branchworker import GitTarget, NotPublished, Remote, Service
+from branchworker.testing import ManualClock
+from fixtures import http_server as http
+from fixtures.clones import User
+from fixtures.folders import ADA, write
+from fixtures.git import git
+from fixtures.programs import require, wait_until
+
+TOKEN = "tok-9f8e7d6c5b4a3210secret"
+HEADER = base64.b64encode(f"x-access-token:{TOKEN}".encode())
+TRACKED = {".gitattributes": "*.bin filter=lfs -text\n"}
+
+
+@pytest.fixture
+def service(tmp_path):
+    require("git-lfs")
+    git("lfs", "install", "--skip-repo")
+    service = Service(tmp_path / "state", clock=ManualClock())
+    yield service
+    service.close(flush=False)
+
+
+@pytest.fixture
+def broken_store(http_server, monkeypatch):
+    """Git LFS writes a log when a server answers 500."""
+    serve = http._Handler.do_POST
+
+    def post(handler):
+        if "/info/lfs/" not in handler.path:
+            return serve(handler)
+        handler._read_body()
+        return handler._reply(500, {})
+
+    monkeypatch.setattr(http._Handler, "do_POST", post)
+    http_server.token = TOKEN
+    git("config", "--global", "lfs.locksverify", "true")
+
+
+def attach(service, name, remote, folder, files):
+    folder.mkdir()
+    write(folder, files)
+    service.add_target(GitTarget(name, remote)).attach(folder, author=ADA)
+
+
+def stored_in(directory):
+    return b"".join(it.read_bytes() for it in directory.rglob("*") if it.is_file())
+
+
+def test_a_failed_upload_stores_no_token(service, http_remote, broken_store, tmp_path):
+    remote = Remote(http_remote.url, token=TOKEN)
+    attach(service, "site", remote, tmp_path / "work", TRACKED | {"a.bin": b"\0"})
+    with pytest.raises(NotPublished):
+        service.flush()
+    service.close(flush=False)
+    stored = stored_in(tmp_path / "state")
+    assert TOKEN.encode() not in stored and HEADER not in stored
+
+
+@pytest.mark.parametrize("verify", [True, False])
+def test_a_clones_log_has_no_token_in_its_variables(
+    service, http_remote, broken_store, tmp_path, verify
+):
+    http_remote.commit(TRACKED)
+    clone = tmp_path / "clone"
+    git("clone", http_remote.url.replace("://", f"://x-access-token:{TOKEN}@"), clone)
+    User(clone)
+    git("lfs", "install", cwd=clone)
+    service.add_clone(clone, watch=False, verify=verify)
+    write(clone, {"a.bin": b"\0"})
+    with pytest.raises(NotPublished):
+        service.flush()
+    log = stored_in(clone / ".git/lfs/logs")
+    variables = b"\n".join(it for it in log.splitlines() if it.startswith(b"GIT_"))
+    assert b"GIT_CONFIG_VALUE_0" in variables
+    assert TOKEN.encode() not in variables and HEADER not in log
+
+
+def test_old_logs_are_removed(tmp_path):
+    write(tmp_path, {"state/lfs/logs/old.log": TOKEN})
+    with Service(tmp_path / "state", clock=ManualClock()):
+        wait_until(lambda: not (tmp_path / "state/lfs/logs").exists())
+
+
+def test_a_pointer_fetches_no_file_of_another_remote(service, make_remote, tmp_path):
+    ours, theirs, secret = make_remote("ours"), make_remote("theirs"), b"\0payroll"
+    attach(service, "ours", ours.url, tmp_path / "work", TRACKED | {"a.bin": secret})
+    service.flush()
+    theirs.commit({".lfsconfig": "[lfs]\n\tlocksverify = false\n"})
+    oid = hashlib.sha256(secret).hexdigest()
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {len(secret)}\n"
+    target = service.add_target(GitTarget("theirs", theirs.url))
+    target.write("a.txt", pointer)
+    later = target.write("b.txt", "b")
+    service.flush()
+    assert later.outcome is not None and "b.txt" in theirs.files()
+    assert secret in stored_in(ours.path / "lfs") and secret not in stored_in(theirs.path / "lfs")
+
+
+@pytest.mark.parametrize("text", ["[lfs\n", "[lfs]\nurl = {url}/store\n"])
+def test_a_caller_cannot_choose_the_store(service, remote, http_server, text):
+    http_server.fail(500)
+    site = service.add_target(GitTarget("site", remote.url))
+    receipt = site.write(".lfsconfig", text.format(url=http_server.url) + "locksverify = true\n")
+    service.flush()
+    site.write("docs/.lfsconfig", "Git LFS does not read this one")
+    service.flush()
+    assert receipt.outcome.status == "refused" and "folder" in service.refused()[0].reason
+    assert list(remote.files()) == ["docs/.lfsconfig"] and http_server.requests == []
