@@ -13,13 +13,13 @@ import socket
 import struct
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 
 from branchworker.admission import groups
 from branchworker.admission.cancellation import Cancellation
+from branchworker.admission.ssh_config import files_of, include
 
 IDLE_SECONDS = 30
 ALIVE_INTERVAL = 5  # a dead link is given up after three of them
@@ -61,29 +61,29 @@ class SshConnections:
 
     def settings(self, command: str, url: str, cwd: Path | None, shell: Shell) -> str:
         """What `ssh -G` says, under defaults of ours that show where the user has made a choice."""
-        words = shlex.split(command.replace(" -F", " -F "))
-        named = [file for option, file in pairwise(words) if option == "-F"]
-        own = [Path(cwd or "", os.path.expandvars(os.path.expanduser(it))) for it in named[-1:]]
-        files = [str(it.absolute()) for it in own] or ["~/.ssh/config", "/etc/ssh/ssh_config"]
         with tempfile.NamedTemporaryFile("w", dir=self._private_directory()) as config:
-            config.writelines(f'Include "{file}"\n' for file in files)
-            config.write(f"ControlMaster auto\nControlPath {_UNSET}\n")
+            config.writelines(f"{include(file)}\n" for file in files_of(command, cwd))
+            defaults = ["ControlMaster auto", f"ControlPath {_UNSET}", *_keep_alive()]
+            config.writelines(f"{line}\n" for line in defaults)
             config.flush()
             question = shlex.join(["-G", "-F", config.name, f"ssh://{_destination(url)}"])
             return shell(f"{command} {question}")
 
     def socket_for(
-        self, settings: list[str], url: str, cwd: Path | None, environment: Mapping[str, str]
+        self, by_url: Mapping[str, list[str]], cwd: Path | None, environment: Mapping[str, str]
     ) -> Path | None:
         """A ControlPath that differs with each way to log in. None if ssh could not bind it."""
+        settings = [line for lines in by_url.values() for line in lines]
         keys = [it.partition(" ")[2] for it in settings if it.startswith("identityfile ")]
         versions = [_version(Path(cwd or "", os.path.expanduser(key))) for key in keys]
         login = repr((settings, versions, environment.get("SSH_AUTH_SOCK")))
         name = hashlib.sha256(login.encode()).hexdigest()[:16]
-        # `insteadOf`, a submodule or LFS may lead Git to another host or alias than the URL's.
+        # A submodule or LFS may lead Git to another host or alias than these.
         path = self._private_directory() / f"{name}%r@%n:%p"
-        user = next((it for it in settings if it.startswith("user ")), "")
-        longest = len(os.fsencode(f"{path.parent}/{name}{user}{_destination(url)}"))
+        longest = max(
+            len(os.fsencode(f"{path.parent}/{name}{_expanded(url, lines)}"))
+            for url, lines in by_url.items()
+        )
         plain = re.fullmatch(r"[\w./-]+", str(path.parent))  # ssh would expand % and $
         return path if plain and longest <= _LONGEST_SOCKET_PATH else None
 
@@ -97,12 +97,18 @@ class SshConnections:
             return self._directory
 
 
-def sharing_options(path: Path) -> str:
-    """`-S` wins over any ControlPath before it."""
-    return (
-        f"-o ControlMaster=auto -o ControlPersist={IDLE_SECONDS} -S {shlex.quote(str(path))}"
-        f" -o ServerAliveInterval={ALIVE_INTERVAL} -o ServerAliveCountMax=2"
-    )
+def sharing_options(path: Path, settings: Collection[list[str]]) -> str:
+    """`-S` wins over any ControlPath before it. The user's own keep-alive values stand."""
+    unchosen = [it for it in _keep_alive() if all(it in lines for lines in settings)]
+    options = ["ControlMaster auto", f"ControlPersist {IDLE_SECONDS}", *unchosen]
+    return shlex.join([*(f"-o{it.replace(' ', '=')}" for it in options), "-S", str(path)])
+
+
+def host_of(url: str) -> str:
+    """As ssh's `%n` has it."""
+    host = re.sub(r"[][]", "", _destination(url)).rpartition("@")[2]
+    has_port = host.count(":") == 1 or "]:" in _destination(url)
+    return host.rpartition(":")[0] if has_port else host
 
 
 def forbids_sharing(settings: list[str]) -> bool:
@@ -141,6 +147,17 @@ def _ask(master: Path, request: bytes) -> bytes:
             replies.read(int.from_bytes(replies.read(4)))  # its own hello
             return (size := replies.read(4)) + replies.read(int.from_bytes(size))
     return b""
+
+
+def _keep_alive() -> list[str]:
+    """Spelled as by `ssh -G`."""
+    return [f"serveraliveinterval {ALIVE_INTERVAL}", "serveralivecountmax 2"]
+
+
+def _expanded(url: str, settings: list[str]) -> str:
+    """What ssh makes of `%r@%n:%p`."""
+    values = dict(line.partition(" ")[::2] for line in settings)
+    return f"{values.get('user')}@{host_of(url)}:{values.get('port')}"
 
 
 def _destination(url: str) -> str:

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from branchworker.admission.actor import shared_admission
@@ -60,7 +61,7 @@ def run_git(
         budget=budget or (_NETWORK_BUDGET if endpoint else _LOCAL_BUDGET),
         cancellation=cancellation,
     )
-    with shared_admission().slot(Ticket(WorkClass(work), cancellation)):
+    with shared_admission().slot(Ticket(WorkClass(work), cancellation)), ExitStack() as stack:
         # Read after the wait, in which a token may have been replaced.
         login, secrets = endpoint.credentials() if endpoint else ([], {})
         environment = git_environment([*(config or {}).items(), *login], {**(env or {}), **secrets})
@@ -72,7 +73,9 @@ def run_git(
                 return os.fsdecode(answer.stdout)
 
             connections = SshConnections.of(cancellation)
-            ssh = _ssh_commands.command(args, cwd, environment, endpoint, connections, ask)
+            ssh = stack.enter_context(
+                _ssh_commands.command(args, cwd, environment, endpoint, connections, ask)
+            )
         if ssh.text is not None:
             environment["GIT_SSH_COMMAND"] = ssh.text
         try:

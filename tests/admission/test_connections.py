@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from branchworker import GitTarget, NotPublished, Remote, Service
-from branchworker.admission import connections
+from branchworker.admission import connections, ssh_config
 from branchworker.testing import ManualClock
 from fixtures.git import git
 from fixtures.programs import wait_until, write_script
@@ -75,6 +75,70 @@ def test_a_key_never_rides_on_another_keys_login(
     add(service, ssh_server.create("a").url, ssh_server.key, "a")("one")
     with pytest.raises(NotPublished, match="authentication failed"):
         add(service, ssh_server.create("b").url, ssh_server.make_key("stranger"), "b")("one")
+
+
+def configure(ssh_server, text):
+    with (ssh_server.root / "ssh_config").open("a") as config:
+        config.write(text)
+
+
+@pytest.mark.parametrize("place", ["config", "include", "-i", "-o", "insteadOf", "pushInsteadOf"])
+def test_a_key_never_falls_back_to_the_users(service, ssh_server, monkeypatch, place):
+    remote, own = ssh_server.create(), f"Host 127.0.0.1\n  identityfile = {ssh_server.key}\n"
+    url = remote.url
+    if place.startswith("-"):
+        option = "-i " if place == "-i" else "-o IdentityFile="
+        monkeypatch.setenv("GIT_SSH_COMMAND", f"{ssh_server.ssh_command} {option}{ssh_server.key}")
+    elif place == "include":
+        (ssh_server.root / "my keys.conf").write_text(own)
+        configure(ssh_server, f'Include "{ssh_server.root}/my *.conf"\n')
+    else:
+        configure(ssh_server, own)
+    key = ssh_server.make_key("stranger")
+    if place == "insteadOf":
+        git("config", "--global", f"url.{remote.url}.insteadOf", url := "short:site")
+    elif place == "pushInsteadOf":
+        configure(ssh_server, f"Host short\nHostName 127.0.0.1\nPort {ssh_server.port}\n")
+        git("config", "--global", f"url.{remote.url}.{place}", url := f"short:{remote.path}")
+    git("push", "--dry-run", url, ":refs/heads/none", cwd=remote.path)  # the user's key works
+    with pytest.raises(NotPublished, match="authentication failed"):
+        add(service, url, key)("one")
+    ssh_server.authorize(key)
+    service.flush()
+    assert list(remote.files()) == ["one"]
+
+
+def test_other_hosts_keep_the_users_keys(ssh_server):
+    configure(ssh_server, "Host site\nProxyJump jump\nHost *\nIdentityFile /mine\n")
+    with ssh_config.without_keys([ssh_server.root / "ssh_config"], ["site"]) as file:
+        site, jump = (
+            subprocess.check_output(["ssh", "-G", "-F", file, host], text=True)
+            for host in ("site", "jump")
+        )
+    assert "proxyjump jump" in site and "/mine" not in site and "identityfile /mine" in jump
+
+
+@pytest.mark.parametrize(
+    ("host", "choice", "logins"),
+    [("real", "", 1), ("real", "ControlMaster no", 2), ("long." * 11 + "example", "", 2)],
+)
+def test_the_host_that_insteadof_names_decides(service, ssh_server, host, choice, logins):
+    address = f"HostName 127.0.0.1\nPort {ssh_server.port}"
+    configure(ssh_server, f"Host {host}\n{address}\nIdentityFile {ssh_server.key}\n{choice}\n")
+    git("config", "--global", f"url.ssh://{host}/.insteadOf", "w:/")
+    add(service, f"w:{ssh_server.create().path}")("one")
+    assert ssh_server.logins == logins
+
+
+@pytest.mark.parametrize(("choice", "interval"), [("", 5), ("ServerAliveInterval 77", 77)])
+def test_the_users_keep_alive_stands(service, ssh_server, temporary, monkeypatch, choice, interval):
+    configure(ssh_server, f"{choice}\n")
+    spy = f'{shutil.which("ssh")} -G "$@" >{temporary}/used; exec {shutil.which("ssh")} "$@"'
+    program = write_script(temporary / "bin" / "ssh", spy)
+    monkeypatch.setenv("GIT_SSH_COMMAND", ssh_server.ssh_command.replace("ssh", str(program), 1))
+    add(service, ssh_server.create().url, ssh_server.key)("one")
+    used = (temporary / "used").read_text().splitlines()
+    assert {f"serveraliveinterval {interval}", "controlmaster auto"} <= set(used)
 
 
 def test_a_replaced_key_logs_in_afresh(service, ssh_server):
