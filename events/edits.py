@@ -32,7 +32,7 @@ REGULAR = (FILE, EXECUTABLE)
 # Bits of Edit.flags; plain integers, because they are tested once per file.
 KEEP_MODE = 1  # says nothing about the executable bit, so the branch's stands
 FILTERED = 2  # has been through its clean filter
-IN_LFS = 4  # is a pointer whose object must be uploaded first
+IN_LFS = 4  # is a pointer whose object must be uploaded first; without FILTERED, it is not ours
 FROM_FOLDER = 8
 PRUNED = 16  # a deletion that a resync chose, which gives way to somebody's edit
 AS_SUBMITTED = 31  # the bits above; those below are the journal's

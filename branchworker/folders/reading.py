@@ -22,15 +22,17 @@ from branchworker.events.edits import (
     SYMLINK,
     blob_id,
 )
-from branchworker.folders.descriptors import opened
+from branchworker.folders.descriptors import excerpt, opened
 from branchworker.workers.commits.attributes import attributes_of, filter_name
 from branchworker.workers.commits.fast_import import quote
+from branchworker.workers.publishing.lfs import object_named_by
 from branchworker.workers.repository import Repository, is_true
 
 # A file that changed this recently could change again without its timestamps showing it.
 FINE_TICK = 0.02
 _COARSE_TICK = 2.0
 _TRIES = 3
+_LARGEST_POINTER = 1024
 _ABSENT = re.compile("could not open .* for reading: (No such file|Not a directory)")
 _LINE_ENDINGS = (b"text", b"eol", b"crlf")
 _REWRITING = (b"filter", b"ident", b"working-tree-encoding")
@@ -190,6 +192,7 @@ class Reader:
         oid: str,
         filter_used: str | None,
     ) -> Version | Held:
+        was_pointer = filter_used == "lfs" and self._is_pointer(path, store.read(oid)[1])
         after = self._lstat(path)
         if info is None or after is None or not stat.S_ISREG(after.st_mode):
             return Held(path, None)
@@ -197,9 +200,16 @@ class Reader:
             return still_changing(path)
         if store.read_header(oid)[1] > MAX_FILE_BYTES:
             return Held(path, _TOO_LARGE)
-        flags = (FILTERED if filter_used else 0) | (IN_LFS if filter_used == "lfs" else 0)
+        flags = FILTERED if filter_used and not was_pointer else 0
+        flags |= IN_LFS if filter_used == "lfs" else 0
         stamp = stamp_of(info) if _is_settled(info, began) else b""
         return Version(path, _mode_of(info), oid, flags, store.read(oid)[1], stamp)
+
+    def _is_pointer(self, path: bytes, cleaned: bytes) -> bool:
+        """Git LFS passes one through, so the folder has not shown that it has the content."""
+        start = excerpt(self._root + path, _LARGEST_POINTER)
+        oid = object_named_by(cleaned.replace(b"\r", b""))
+        return oid is not None and oid.encode() in start  # no file holds its own hash
 
     def _lstat(self, path: bytes) -> os.stat_result | None:
         try:

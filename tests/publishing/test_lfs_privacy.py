@@ -88,18 +88,23 @@ def test_old_logs_are_removed(tmp_path):
         wait_until(lambda: not (tmp_path / "state/lfs/logs").exists())
 
 
-def test_a_pointer_fetches_no_file_of_another_remote(service, make_remote, tmp_path):
+@pytest.mark.parametrize("source", ["python", "folder"])
+def test_a_pointer_fetches_no_file_of_another_remote(service, make_remote, tmp_path, source):
     ours, theirs, secret = make_remote("ours"), make_remote("theirs"), b"\0payroll"
     attach(service, "ours", ours.url, tmp_path / "work", TRACKED | {"a.bin": secret})
     service.flush()
     theirs.commit({".lfsconfig": "[lfs]\n\tlocksverify = false\n"})
     oid = hashlib.sha256(secret).hexdigest()
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {len(secret)}\n"
-    target = service.add_target(GitTarget("theirs", theirs.url))
-    target.write("a.txt", pointer)
-    later = target.write("b.txt", "b")
+    files = {"a.bin": pointer, "b.txt": "b"}
+    if source == "folder":
+        attach(service, "theirs", theirs.url, tmp_path / "other", TRACKED | files)
+    else:
+        target = service.add_target(GitTarget("theirs", theirs.url))
+        for path, content in files.items():
+            target.write(path, content)
     service.flush()
-    assert later.outcome is not None and "b.txt" in theirs.files()
+    assert "b.txt" in theirs.files()
     assert secret in stored_in(ours.path / "lfs") and secret not in stored_in(theirs.path / "lfs")
 
 

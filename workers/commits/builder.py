@@ -121,5 +121,5 @@ def attempt_of(plan: Plan) -> Attempt:
 
 
 def _lfs_objects(plan: Plan, blobs: Blobs) -> list[str]:
-    pointers = map(blobs.read, plan.lfs_pointers)
+    pointers = map(blobs.read, plan.lfs_stored)
     return list(filter(None, map(object_named_by, pointers)))

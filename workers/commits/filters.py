@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from branchworker.events.edits import FILTERED, FROM_FOLDER, UNSEEN
+from branchworker.events.edits import FILTERED, FROM_FOLDER, IN_LFS, UNSEEN
 from branchworker.events.paths import LFS_SETTINGS
 from branchworker.workers.commits.draft import Draft, Refusal
 from branchworker.workers.commits.tree import Entry
@@ -18,7 +18,7 @@ def check(draft: Draft, edit: StoredEdit, place: bytes) -> None:
         )
     if draft.write.origin is not None:
         _check_replayed(draft, edit, place)
-    elif not edit.flags & FILTERED and not draft.tools.attributes.on_disk:
+    elif not edit.flags & (FILTERED | IN_LFS) and not draft.tools.attributes.on_disk:
         _check_unfiltered(draft, edit, place)
 
 

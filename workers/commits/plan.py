@@ -28,6 +28,7 @@ class Plan:
     first_runs: dict[int, dict[bytes, str]] = field(default_factory=dict)
     filtered: dict[int, dict[bytes, str]] = field(default_factory=dict)  # by write
     lfs_pointers: list[str] = field(default_factory=list)
+    lfs_stored: list[str] = field(default_factory=list)  # those whose content a folder has given
     copies: list[Copy] = field(default_factory=list)
     largest_rewrite: int = 0  # of the files that take the place of an earlier version
 

@@ -9,6 +9,7 @@ from branchworker.events.edits import (
     ABSENT,
     DELETED,
     DIRECTORY,
+    FILTERED,
     FROM_FOLDER,
     IN_LFS,
     KEEP_MODE,
@@ -171,6 +172,8 @@ class Planner:
             draft.plan.largest_rewrite = edit.size
         if edit.flags & IN_LFS:
             draft.plan.lfs_pointers.append(edit.oid)
+            if edit.flags & FILTERED:
+                draft.plan.lfs_stored.append(edit.oid)
         draft.set(place, current, ours)
 
     def _check_conditions(self, edit: StoredEdit, found: str) -> None:

@@ -33,13 +33,13 @@ def upload(
         is_here = rules is not None and has_object(objects, rules.oid)
         said = objects[rules.oid].read_raw() if rules and is_here else b""
     may_have_locks = settings is not None or b"filter=lfs" in said or b"lockable" in said
-    if not built.lfs_objects and not (may_have_locks and shutil.which("git-lfs")):
+    if not built.plan.lfs_pointers and not (may_have_locks and shutil.which("git-lfs")):
         return None
     if settings is not None and not mirror.has({settings.oid}):
         fetch_blobs({settings.oid}, set())
         if not mirror.has({settings.oid}):  # the objects would go to the wrong store
             raise GitError(Failure.OTHER, "the remote did not send .lfsconfig")
-    if not built.lfs_objects and not _mentions_locks(mirror, settings and settings.oid, work):
+    if not (built.plan.lfs_pointers or _mentions_locks(mirror, settings and settings.oid, work)):
         return None
     update = Update(branch, built.attempt.parent, head)
     result = mirror.lfs_pre_push(endpoint, update, built.lfs_objects, work)
