@@ -1,6 +1,7 @@
 """Why Git failed, and what a person can do about it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
@@ -36,7 +37,7 @@ _GENERAL_REMEDIES = {
     Failure.AUTHENTICATION: "Check that the token or key is valid and may write to the repository.",
     Failure.NETWORK: "Check the URL, the network and that the server is up.",
     Failure.TIMEOUT: "Check that the server responds and that no hook or helper is stuck.",
-    Failure.MOVED: "Fetch the branch and push again on top of it.",
+    Failure.MOVED: "Another writer was faster; the next try will fetch, and push again.",
     Failure.REFUSED: "Change what the remote objects to, or ask its owner to allow it.",
     Failure.OTHER: "Fix what Git reports and try again.",
 }
@@ -52,6 +53,7 @@ class _Symptom:
 
 
 _HTTP = r"(?:returned error: |HTTP )"
+_THROTTLED = _HTTP + "429|: Rate limit exceeded"  # the second is Git LFS
 
 _SEND_LESS = "Send less at once, or raise the size limit of the server or its proxy."
 
@@ -69,7 +71,7 @@ _VERDICTS = (
         "The server is in trouble: try again later.",
         host_answered=True,
     ),
-    _Symptom(r"\bTF401028\b", Failure.MOVED),
+    _Symptom(r"\bTF401028: ", Failure.MOVED),
     _refusal(
         r"would cause it to exceed the size limit|would exceed storage limits|over its data quota"
         r"|repository (has exceeded its|is over the) size limit",
@@ -97,7 +99,7 @@ _VERDICTS = (
         "Leave that path out, or ask the repository's owner to allow it.",
     ),
     _refusal(
-        r"cannot update locked files",
+        r"cannot update locked files|is locked in Git LFS by",
         Blame.CONTENT,
         "Ask whoever holds the Git LFS lock to release it.",
     ),
@@ -112,12 +114,12 @@ _VERDICTS = (
         "The file is an LFS pointer whose content is nowhere: put the real file in its place.",
     ),
     _refusal(
-        r"must have verified signatures|protected from unverified commit",
+        r"must have verified signatures|protected from unverified commit|must be signed with",
         Blame.REMOTE,
         "Sign commits with a key that the host knows.",
     ),
     _refusal(
-        r"invalid (author|committer)\)",
+        r"invalid (author|committer)\)|\bGH007: |committer email .* is not verified",
         None,
         "Commit with an email address that the host knows for this account.",
     ),
@@ -238,9 +240,7 @@ _SYMPTOMS = (
         " a token is not sent through redirects.",
         host_answered=True,
     ),
-    _Symptom(
-        _HTTP + "429", Failure.NETWORK, "The server limits requests: wait, or push less often."
-    ),
+    _Symptom(_THROTTLED, Failure.NETWORK, "The server limits requests: wait, or push less often."),
     _Symptom(_HTTP + r"5\d\d", Failure.NETWORK, "The server is in trouble: try again later."),
     _Symptom(
         r"ssl certificate|certificate verif|certificate subject name|x509: ",
@@ -291,14 +291,27 @@ class GitError(BranchworkerError):
 
     @property
     def is_throttling(self) -> bool:
-        return self.kind is Failure.NETWORK and bool(re.search(_HTTP + "429", self.stderr))
+        return self.kind is Failure.NETWORK and bool(re.search(_THROTTLED, self.stderr))
 
     @property
     def is_server_error(self) -> bool:
         return self.kind is Failure.NETWORK and bool(re.search(_HTTP + r"5\d\d", self.stderr))
 
+    def ignoring(self, names: Iterable[str]) -> "GitError":
+        """The remote's verdict on a ref, classified without the files that it names."""
+        pattern = "|".join(map(re.escape, names))
+        if not pattern or "[remote rejected]" not in self.stderr.rpartition("\n")[2]:
+            return self
+        symptom = _first_symptom(re.sub(pattern, "it", self.stderr, flags=re.I))
+        if symptom is None:
+            return self
+        remedy = symptom.remedy or _GENERAL_REMEDIES[symptom.kind]
+        judged = GitError(symptom.kind, self.detail, self.stderr, remedy=remedy)
+        judged._symptom = symptom
+        return judged
+
     def __str__(self) -> str:
-        detail = "; ".join(line.rstrip(".") for line in self.detail.splitlines())
+        detail = "; ".join(line.rstrip(".?") for line in self.detail.splitlines())
         return f"{_CAUSES[self.kind]}: {detail}. {self.remedy}"
 
 

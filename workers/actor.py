@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 import pykka
 
-from branchworker.admission import AdmissionCancelled, Failure, GitError, WorkClass, redact
+from branchworker.admission import AdmissionCancelled, Blame, Failure, GitError, WorkClass, redact
 from branchworker.events.errors import NotPublished, cause_of
 from branchworker.events.notices import (
     Failed,
@@ -93,7 +93,12 @@ class Mail(NamedTuple):
 class Supervisor(Protocol):
     def tell(self, message: Message) -> None: ...
     def start_publication(
-        self, through: int, stored: Future[None] | None, failures: int, work: WorkClass
+        self,
+        through: int,
+        stored: Future[None] | None,
+        failures: int,
+        work: WorkClass,
+        is_early: bool,
     ) -> None: ...
     def start_recording(self, through: int, stored: Future[None] | None) -> None: ...
     def set_health(self, health: Health) -> None: ...
@@ -222,8 +227,10 @@ class BranchActor(pykka.ThreadingActor):
             rules.failed(self._now, setback := _setback_of(error))
             self._last_error = error
             self._report_failure(error)
-            if isinstance(error, GitError) and setback.flush_cost and rules.retry_at is not None:
+            stops_reads = setback in (Setback.OUTAGE, Setback.THROTTLED)
+            if isinstance(error, GitError) and stops_reads and rules.retry_at is not None:
                 self._backlog.outage = Outage(error, rules.retry_at)
+        self._backlog.retry_at = rules.retry_at or 0.0
         served = [w for w in self._waiters if w.after_attempt < self._attempts]
         for waiter in served:
             if error is not None and waiter.give_up:
@@ -260,7 +267,7 @@ class BranchActor(pykka.ThreadingActor):
             polling = self._only_polling and rules.closed_through == rules.settled_through
             work = WorkClass.BACKGROUND if polling else WorkClass.INTERACTIVE
             self._supervisor.start_publication(
-                rules.closed_through, self._stored, rules.failures, work
+                rules.closed_through, self._stored, rules.failures, work, rules.is_early
             )
         if decision.record and self._context.may_publish:
             self._supervisor.start_recording(rules.closed_through, self._stored)
@@ -360,6 +367,9 @@ def _setback_of(error: Exception) -> Setback:
         return Setback.LOST_RACE
     if error.is_throttling:
         return Setback.THROTTLED
+    answered = error.kind is Failure.NETWORK and not error.host_is_failing
+    if answered or error.kind is Failure.AUTHENTICATION or error.blame is Blame.REMOTE:
+        return Setback.TURNED_AWAY
     # A push that times out or breaks off may be one hook's doing, and leaves reads working.
     is_outage = error.host_is_failing and (never_arrived(error) or error.is_server_error)
     return Setback.OUTAGE if is_outage else Setback.OTHER

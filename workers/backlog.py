@@ -25,7 +25,7 @@ class Outage(NamedTuple):
 
 class Committing(NamedTuple):
     committer: str
-    signs: bool
+    signing: tuple[tuple[str, str], ...] | None  # Git's settings for it, if they sign
 
 
 class Backlog:
@@ -39,6 +39,7 @@ class Backlog:
         self.confirmed_at = NEVER  # the remote was at that tip then, or later
         self.read_tip: str | None = None  # what a read saw, before the writes that now wait
         self.outage: Outage | None = None
+        self.retry_at = 0.0  # of the last attempt, if that failed
         # Of a folder's owner, if their settings apply. It takes whether to read them afresh.
         self.committing: Callable[[bool], Committing] | None = None
         self.inherited_through = 0  # edits up to here were accepted by an earlier run
@@ -110,6 +111,7 @@ class Job:
     failures: int
     work: WorkClass
     finish: Callable[[Exception | None, bool], None]  # and whether the remote was pushed to
+    is_early: bool = False  # a flush has brought it ahead of the retry deadline
     only_resolves: bool = False  # find out what became of earlier pushes, and push nothing
 
 

@@ -202,14 +202,19 @@ class Branch:
                     self.crashed(self._actor, error)
 
     def start_publication(
-        self, through: int, stored: Future[None] | None, failures: int, work: WorkClass
+        self,
+        through: int,
+        stored: Future[None] | None,
+        failures: int,
+        work: WorkClass,
+        is_early: bool,
     ) -> None:
         with self._lock:
             if self._publishing:  # begun by an actor that was being replaced; it will report
                 return
             self._publishing = True
         try:
-            self.publisher.publish(Job(through, stored, failures, work, self._finished))
+            self.publisher.publish(Job(through, stored, failures, work, self._finished, is_early))
         except Exception as error:  # such as being unable to start a thread
             self._finished(error, False)
 

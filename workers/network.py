@@ -62,7 +62,7 @@ class Network:
                     raise (cut_short if pushes and cut_short else error) from None
                 cut_short, errand = error, replace(errand, outlasted=errand.silence)
                 continue
-            if pushes and cut_short and result.returncode:
+            if pushes and cut_short and result.returncode and not _lost_its_lease(result):
                 raise cut_short  # it may yet land, whatever the remote said of its repetition
             return result
 
@@ -94,6 +94,11 @@ class Network:
             self._patience = self._patience or Patience(capacity())
             for errand in change(self._patience, time.monotonic()):
                 self._wakers[errand]()
+
+
+def _lost_its_lease(push: GitResult) -> bool:
+    """Then an earlier try has landed or never will, and a fetch shows which."""
+    return push.error().kind is Failure.MOVED and ".lock'" not in push.stderr
 
 
 network = Network()

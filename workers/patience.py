@@ -4,7 +4,8 @@ Admission never takes a slot back, so a command that hangs keeps one until its b
 few commands therefore get a long budget:
 
 - A third of the cap gets the full one, a quarter gets 20 s of silence, and the rest get 3 s.
-- A repository that has outlasted a budget waits for a longer one, until it answers.
+- A repository that has outlasted a budget waits for a longer one, until it answers. One more
+  place of 20 s is kept for a host that holds none, so that it need not wait for a dead one.
 - Each class asks admission for as many commands as there are slots. That keeps every slot busy
   and every class in the rotation, and keeps a dead host's backlog out of the queue.
 - For a while after a new stall, hosts that stalled or have never answered share a quarter of the
@@ -46,6 +47,7 @@ class Patience:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._places = {FULL: max(1, capacity // 3), MEDIUM: capacity // 4}
+        self._spare_places = capacity // 12
         self._doubtful_places = max(1, capacity // 4)
         self._waiting: dict[Errand, None] = {}
         self._started: set[Errand] = set()
@@ -79,11 +81,15 @@ class Patience:
         asked = Counter(it.work for it in self._started)
         held = Counter(it.silence for it in self._started)
         doubtful = sum(it.silence == SHORT and self._is_doubtful(it) for it in self._started)
+        holders = {it.host.place for it in self._started if it.silence > SHORT}
         starting = []
         for errand in self._in_turn():
             if asked[errand.work] >= self._capacity:
                 continue
             free = [it for it, places in self._places.items() if held[it] < places]
+            is_spared = errand.outlasted == SHORT and errand.host.place not in holders
+            if is_spared and held[MEDIUM] < self._places[MEDIUM] + self._spare_places:
+                free.append(MEDIUM)
             in_doubt = self._is_doubtful(errand)
             if not in_doubt or doubtful < self._doubtful_places:
                 free.append(SHORT)

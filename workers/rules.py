@@ -44,6 +44,7 @@ class Setback(Enum):
 
     LOST_RACE = "lost race", 0
     OTHER = "other", 0
+    TURNED_AWAY = "turned away", 5  # for the credential, or whatever the push holds
     OUTAGE = "outage", 10
     THROTTLED = "throttled", 30  # the host has asked for fewer requests
 
@@ -126,7 +127,7 @@ class BranchRules:
         self._doublings = failures
         self._setback = Setback.OTHER
         self._flushes_paid_at = float("-inf")
-        self._is_early = False  # the attempt under way did not wait for the retry deadline
+        self.is_early = False  # the attempt under way did not wait for the retry deadline
         self._paused_through: int | None = None
         self._cooled_at = float("-inf")
         self._forced = False
@@ -194,11 +195,11 @@ class BranchRules:
         is_race = setback is Setback.LOST_RACE
         if is_race or not self.failures:
             self._doublings = 0
-        if is_race or not (self._is_early and self._is_before_retry(now)):
+        if is_race or not (self.is_early and self._is_before_retry(now)):
             doubled = self._limits.retry_initial * 2 ** min(self._doublings, 32)
             delay = min(doubled, self._limits.retry_max) * (1 - RETRY_JITTER * self._chance())
             self.retry_at = now + delay
-            self._doublings += not is_race and not self._is_early
+            self._doublings += not is_race and not self.is_early
         self.failures += 1
 
     def cancelled(self) -> None:
@@ -217,7 +218,7 @@ class BranchRules:
                 self.failures, self.retry_at = 0, None
         elif self._may_publish() and (self._forced or now >= self._publish_at()):
             self.publishing = decision.publish = True
-            self._is_early = self._is_before_retry(now)
+            self.is_early = self._is_before_retry(now)
             self._forced = self._sync_wanted = False
         decision.record = self._two_way and bool(decision.closed) and not decision.publish
         self._decide_pause(decision)

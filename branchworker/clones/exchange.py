@@ -320,7 +320,7 @@ class Exchange:
         ledger, head = self._ledger, state.unpublished[-1]
         builder = builder_for(ledger, self._work)
         with self._clone.objects() as objects:
-            signs = builder.signing is not None
+            signs = builder.signing is not None or self._remaking is not None  # or need not
             may_merge = tip is not None and not state.withdrawn
             merges = may_merge and (
                 replay.needs_merge(objects, state.unpublished, signs=signs)

@@ -13,6 +13,8 @@ from branchworker.folders.reading import stamp_of
 from branchworker.workers.backlog import Committing
 from branchworker.workers.repository import Repository, is_true
 
+_FOR_SIGNING = ("commit.gpgsign", "user.signingkey", "gpg.")
+
 
 @cache
 def owner(uid: int) -> str:
@@ -47,8 +49,10 @@ class UsersSettings:
         stamps = [stamp_of(os.stat(it)) for it in user_config_files() if os.path.exists(it)]
         if afresh or self._known is None or self._known[0] != stamps:
             settings = self._repository.settings(WorkClass.INTERACTIVE)
-            signs = is_true(settings.get("commit.gpgsign", ""))
-            self._known = stamps, Committing(users_identity(settings, "committer"), signs)
+            signing = None
+            if is_true(settings.get("commit.gpgsign", "")):
+                signing = tuple(it for it in settings.items() if it[0].startswith(_FOR_SIGNING))
+            self._known = stamps, Committing(users_identity(settings, "committer"), signing)
         return self._known[1]
 
 

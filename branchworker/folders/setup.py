@@ -42,15 +42,18 @@ class FolderSetup:
     ) -> Folder:
         assert isinstance(worker.publisher, MirrorPublisher)
         layout = self.layout(existing(folder), worker.publisher.lane.remote.local_files)
+        # As in a clone, `includeIf "hasconfig:remote.*.url:…"` may choose the identity.
+        origin = {"remote.origin.url": worker.backlog.remote}
         repository = Repository(
             self._scratch().git_dir,
             self._context.stopping,
             work_tree=layout.root,
-            config={"lfs.storage": str(lfs_storage(self._state_dir))},
+            config=origin | {"lfs.storage": str(lfs_storage(self._state_dir))},
         )
         source = self.source(layout, repository, policy.prefix, options, in_clone=False)
         record = self.register(layout, worker.backlog.id, policy, options)
-        worker.backlog.committing = UsersSettings(self._scratch()).committing
+        users = Repository(repository.git_dir, repository.cancel, config=origin)
+        worker.backlog.committing = UsersSettings(users).committing
         stored = StoredBaseline(
             self._context.journal, record.id, BranchFiles(worker, policy.prefix)
         )

@@ -98,14 +98,14 @@ class Reader:
             return self._source_of(catalog.branch(db, branch))
 
     def _source_of(self, record: BranchRecord) -> Source:
-        if record.is_clone:
-            return CloneSource(record)
         worker = self._registry and self._registry.worker(record.id)
+        outage = worker.backlog.outage if worker else None
+        error = outage.error if outage and self.now().time < outage.until else None
+        if record.is_clone:
+            return CloneSource(record, error)
         publisher = worker.publisher if worker else None
         closed = worker and worker.backlog.context.stopping.cancelled  # its mirror runs no more Git
         if isinstance(publisher, MirrorPublisher) and not closed:
-            outage = worker.backlog.outage if worker else None
-            error = outage.error if outage and self.now().time < outage.until else None
             return MirrorSource(record, publisher.lane.mirror, publisher.lane.remote, error)
         mirror = Mirror(self._journal.state_dir, record.remote, None, owned=False)
         return MirrorSource(

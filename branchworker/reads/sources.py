@@ -106,13 +106,18 @@ class MirrorSource:
     def _reachable(self) -> Remote:
         if self._remote is None:
             raise BranchworkerError("only the running service has this remote's credential")
-        if (outage := self._outage) is not None:
-            raise GitError(outage.kind, outage.detail, outage.stderr, remedy=outage.remedy)
+        _check_no(self._outage)
         return self._remote
 
 
+def _check_no(outage: GitError | None) -> None:
+    if outage is not None:
+        raise GitError(outage.kind, outage.detail, outage.stderr, remedy=outage.remedy)
+
+
 class CloneSource:
-    def __init__(self, record: BranchRecord) -> None:
+    def __init__(self, record: BranchRecord, outage: GitError | None = None) -> None:
+        self._outage = outage
         clone = Clone.containing(Path(record.settings["work_tree"]))
         if clone is None:
             raise BranchworkerError(f"{record.remote} is no longer a clone")
@@ -140,6 +145,7 @@ class CloneSource:
     def remote_head(self) -> str | None:
         if (upstream := self._upstream) is None:
             return None
+        _check_no(self._outage)
         return self.repository.list_remote(
             upstream.fetch.name, upstream.endpoint, upstream.branch, WORK, upstream.fetch.config
         )

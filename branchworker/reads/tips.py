@@ -7,7 +7,7 @@ from contextlib import suppress
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from branchworker.admission import GitError
+from branchworker.admission import Failure, GitError
 from branchworker.reads.sources import Source
 from branchworker.workers.backlog import Backlog, Outage
 from branchworker.workers.clock import NEVER, Moment
@@ -97,11 +97,16 @@ class Tips:
                 done.set_result(None)
 
     def _note_failure(self, error: Exception, began: Moment) -> None:
-        """With nothing to publish there is no retry deadline, yet the host has asked for a rest."""
+        """Reads rest if the host asks for that, or if they fail as publishing does."""
         if (backlog := self._backlog()) is None or not isinstance(error, GitError):
             return
-        if error.is_throttling and (backlog.outage is None or backlog.outage.until <= began.time):
-            backlog.outage = Outage(error, self._now().time + backlog.context.limits.retry_initial)
+        now = self._now().time
+        if backlog.outage is not None and backlog.outage.until > began.time:
+            return
+        if backlog.retry_at > now and error.kind in (Failure.AUTHENTICATION, Failure.NETWORK):
+            backlog.outage = Outage(error, backlog.retry_at)
+        elif error.is_throttling:
+            backlog.outage = Outage(error, now + backlog.context.limits.retry_initial)
 
     def _fetch(self, began: Moment) -> tuple[Tip, str | None]:
         with self._journal.read() as db:

@@ -106,6 +106,17 @@ def test_a_slow_hook_succeeds_among_hung_ones(capacity, hook):
     assert "slow" in simulation.finished
 
 
+@pytest.mark.parametrize("hung", [8, 20, 40])
+def test_a_slow_hook_does_not_wait_for_another_host(hung):
+    simulation = Simulation()
+    simulation.job("first", publication("good"))
+    for number in range(hung):
+        simulation.job(f"hung-{number}", publication("dead", fetch=math.inf), at=1)
+    simulation.job("slow", publication("good", push=3.5), at=10)
+    simulation.run(until=20)
+    assert "slow" in simulation.finished
+
+
 def test_a_healthy_host_gets_every_slot_and_its_classes_take_turns():
     simulation = Simulation()
     for number in range(60):
@@ -208,3 +219,22 @@ def test_a_push_that_was_cut_short_stays_in_doubt_if_its_repetition_is_refused(
     with pytest.raises(GitError, match="no progress"):
         Repository(source.path, None).git(command, INTERACTIVE, endpoint=endpoint, check=False)
     assert next(silences, None) is None
+
+
+def test_a_push_that_was_cut_short_and_lands_is_no_failure(service, http_remote, monkeypatch):
+    site = service.add_target(GitTarget("site", http_remote.url))
+    silences = iter([0.5])
+
+    def enter(self, errand, now):
+        errand.silence = next(silences, patience.FULL) if errand.host.pushes else patience.FULL
+        return [errand]
+
+    monkeypatch.setattr(Patience, "enter", enter)
+    # The first try waits for the second, which waits for the first to land.
+    landed = "git rev-parse -q --verify refs/heads/main >/dev/null"
+    first = "until [ -d second ]; do sleep 0.05; done"
+    second = f"mkdir second; until {landed}; do sleep 0.05; done"
+    http_remote.hook("pre-receive", f"if mkdir first 2>/dev/null; then {first}; else {second}; fi")
+    receipt = site.write("a", "a")
+    service.flush()
+    assert [it.id for it in http_remote.log()] == [receipt.outcome.commit]

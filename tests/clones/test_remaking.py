@@ -1,5 +1,6 @@
 """A host refuses how commits are made, and the user puts their settings right."""
 
+import re
 import subprocess
 
 import pytest
@@ -33,6 +34,57 @@ class Plain(User):
         return git(command, "--global", *arguments)
 
 
+def sign_as(user, key):
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    for setting in (("gpg.format", "ssh"), ("user.signingKey", key), ("commit.gpgSign", "true")):
+        user.git("config", *setting)
+
+
+def test_commits_that_were_signed_are_made_again_without_it(remote, tmp_path):
+    remote.commit({"README": "0"})
+    sign_as(user := User.cloning(remote, tmp_path / "work"), tmp_path / "key")
+    remote.hook("pre-receive", EACH_COMMIT.format(RULES["committer"]))
+    user.write("a", "1")
+    with pytest.raises(NotPublished, match="push rule"):
+        user.sync()
+    user.git("config", "commit.gpgSign", "false")
+    user.git("config", "user.email", "ada@work.example")
+    user.sync()
+    user.stop()
+    assert [it.subject for it in remote.log()[1:]] == ["Add a"]
+
+
+def test_a_folder_follows_the_settings_that_its_remote_selects(remote, tmp_path, home):
+    sign_as(user := Plain(remote, tmp_path / "work"), tmp_path / "key")
+    user.git("config", "user.email", "ada@work.example")
+    (home / ".gitconfig").rename(home / "work")
+    user.git("config", "includeIf.hasconfig:remote.*.url:**/site*.path", home / "work")
+    user.write("a", "1")
+    user.sync()
+    user.stop()
+    commit = remote.git("cat-file", "commit", "main")
+    assert re.search(RULES["committer"], commit, re.M) and "gpgsig" in commit
+
+
+def test_a_folders_commit_is_signed_and_a_callers_beside_it_is_not(remote, tmp_path):
+    sign_as(user := Plain(remote, tmp_path / "work"), tmp_path / "key")
+    user.start(path="notes")
+    user.sync()
+    other = user.running.add_target(GitTarget("other", remote.url, path="api"))
+    other.suspend()
+    other.write("before", "1")
+    user.write("a", "1")
+    user.running.targets[0].folder.scan()
+    other.write("after", "1")
+    other.resume()
+    user.sync()
+    user.stop()
+    signed = {
+        it.subject: "gpgsig" in remote.git("cat-file", "commit", it.id) for it in remote.log()
+    }
+    assert signed == {"Add api/before": False, "Add notes/a": True, "Add api/after": False}
+
+
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("kind", ["folder", "clone", "clone of nothing"])
 def test_unpublished_commits_follow_the_new_settings(remote, tmp_path, kind, rule):
@@ -45,14 +97,7 @@ def test_unpublished_commits_follow_the_new_settings(remote, tmp_path, kind, rul
         with pytest.raises(NotPublished, match="push rule"):
             user.sync()
     if rule == "signature":
-        key = tmp_path / "key"
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
-        for setting in (
-            ("gpg.format", "ssh"),
-            ("user.signingKey", key),
-            ("commit.gpgSign", "true"),
-        ):
-            user.git("config", *setting)
+        sign_as(user, tmp_path / "key")
     elif rule == "committer":
         user.git("config", "user.email", "ada@work.example")
     else:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from branchworker import GitError, GitTarget, NotPublished
+from branchworker import GitError, GitTarget, NotPublished, Write
 from branchworker.testing import advance, settle
 from branchworker.workers.publishing.mirror import Mirror
 
@@ -96,3 +96,29 @@ def test_a_small_change_to_a_file_is_sent_as_a_delta(web, service, http_server):
         web.write("big", "".join(lines))
         service.flush()
     assert http_server.requests[-1].size < 1000
+
+
+def test_flushes_do_not_hammer_a_host_that_refuses_the_credential(web, service, http_server):
+    http_server.fail(403)
+    web.write("a", "1")
+    settle(service)
+    before = len(http_server.requests)
+    for _ in range(20):
+        with pytest.raises(NotPublished, match="403"):
+            web.flush()
+    for _ in range(20):
+        with pytest.raises(GitError, match="403"):
+            web.read("published")
+    assert len(http_server.requests) - before == 5 + 1
+
+
+def test_flushes_repeat_no_search_for_a_refused_write(site, service, remote):
+    remote.hook("pre-receive", "echo >> pushes; echo No; exit 1")
+    for number in range(8):
+        site.atomic([Write(f"{number}.md", "")])
+    for _ in range(2):
+        (remote.path / "pushes").write_text("")
+        for _ in range(5):
+            with pytest.raises(NotPublished):
+                service.flush()
+    assert (remote.path / "pushes").read_text() == "\n" * 5

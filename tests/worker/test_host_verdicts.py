@@ -3,7 +3,6 @@
 import pytest
 
 from branchworker import GitTarget, NotPublished, Remote, Write
-from branchworker.admission import diagnose
 from fixtures.git import git
 from fixtures.http_server import GitHttpServer
 from fixtures.verdicts import PATH, VERDICTS, ScriptedHost
@@ -27,7 +26,7 @@ def test_a_hosts_verdict(verdict, service, remote, tmp_path, monkeypatch):
     if verdict.kind == "set aside":
         service.flush()
         assert receipt.outcome.status == "refused"
-        assert verdict.remedy in diagnose(receipt.outcome.reason, "", 1).remedy
+        assert verdict.remedy in receipt.outcome.reason
         return
     status = failure(service)
     assert (status.error_kind, service.refused()) == (verdict.kind, [])
@@ -85,3 +84,25 @@ def test_a_race_that_azure_reports_is_run_again(site, service, remote, tmp_path)
     site.write("a.md", "a")
     service.flush()
     assert remote.files() == {"a.md": b"a"}
+
+
+@pytest.mark.parametrize(
+    "name", ["TF401028: a.md", "push operation timed out.md", "repository was archived.md"]
+)
+def test_a_files_name_is_no_verdict(site, service, remote, name):
+    remote.hook("pre-receive", f"echo 'File {name} is too large'; exit 1")
+    receipt = site.write(name, "a")
+    service.flush()
+    assert receipt.outcome.status == "refused"
+
+
+def test_a_deletion_that_fits_a_full_quota_sets_nothing_aside(site, service, remote, clock):
+    [verdict] = [it for it in VERDICTS if "would cause it to exceed" in it.words]
+    remote.commit({"old.md": "0"})
+    has_new = "read old new ref; git cat-file -e $new:new.md 2>/dev/null || exit 0"
+    remote.hook("pre-receive", f"{has_new}; echo '{verdict.words}'; exit 1")
+    site.write("new.md", "1", author=ADA)
+    site.delete("old.md", author=BO)
+    while failure(service).failures < 10:
+        clock.advance(10)
+    assert service.refused() == []

@@ -40,7 +40,7 @@ def windows(sizes):
 
 def attempt(writes, failures, is_bad, words):
     """One publication against a model hook. Gives each settled (path, refused), and the pushes."""
-    search, settled, pushes = RefusalSearch(list(writes), failures), [], 0
+    search, settled, pushes = RefusalSearch(list(writes), failures, type), [], 0
     try:
         while not search.finished:
             chosen = [(e.path, bool(w.refusal)) for w in search.selection() for e in w.edits]

@@ -12,6 +12,7 @@ from branchworker.workers.clock import NEVER, moment
 from branchworker.workers.commits.builder import Built, Request
 from branchworker.workers.journal import attempts, pending
 from branchworker.workers.journal.attempts import Attempt
+from branchworker.workers.journal.pending import PendingWrite
 from branchworker.workers.journal.settlement import Settlement
 from branchworker.workers.publishing.moves import overtaking_versions
 from branchworker.workers.publishing.refusals import RefusalSearch
@@ -34,6 +35,8 @@ class Position:
     parent_branch: str | None
     tip: str | None  # None when the branch is absent or has not been seen
     last_seen: str | None = None  # what others have changed since this commit is news to writes
+    vain_searches: int = 0  # in a row, for a write that the remote refuses
+    searched_through: int = 0
     troublesome: bool = False  # it stalled or was refused, so it shares no push
     stalled_at: float = float("-inf")  # of a push that the remote may still be working on
     refused: int | None = None  # the newest attempt that the remote refused at this tip
@@ -86,9 +89,14 @@ class Publication:
             writes = pending.load(db, self.backlog.id, through, most=_MOST_COMMITS_PER_PUSH)
             if any(attempt.answered for attempt in self.open_attempts):
                 pending.use_present_templates(db, self.backlog.id, writes)
-            self._search = RefusalSearch(writes, self.job.failures)
+            searches = None if self._repeats_a_search() else self.position.vain_searches
+            self._search = RefusalSearch(writes, searches, self._is_owners)
             if not writes:
                 self.finish(None)
+
+    def _repeats_a_search(self) -> bool:
+        """Each search may mistake the end of an outage for proof, so flushes must not add any."""
+        return self.job.is_early and self.position.searched_through == self.job.through
 
     def needs_fetch(self) -> bool:
         """Otherwise the known tip is trusted, and the push's lease checks it."""
@@ -111,11 +119,15 @@ class Publication:
             raise ParentMissing(f"waiting for the parent branch '{parent}' to exist on the remote")
 
     def committing(self) -> Committing | None:
-        """A folder's owner commits and signs only what has come from a folder."""
-        edits = (edit for write in self.search.selection() for edit in write.edits)
-        if self.backlog.committing is None or not all(it.flags & FROM_FOLDER for it in edits):
+        writes = (write for write in self.search.selection() if write.refusal is None)
+        if self.backlog.committing is None or not any(map(self._is_owners, writes)):
             return None
         return self.backlog.committing(self.job.failures > 0)
+
+    def _is_owners(self, write: PendingWrite) -> bool:
+        """A folder's owner commits and signs only what has come from a folder."""
+        has_folder = self.backlog.committing is not None
+        return has_folder and any(edit.flags & FROM_FOLDER for edit in write.edits)
 
     def request(self) -> Request:
         writes = self.search.selection()
@@ -158,6 +170,7 @@ class Publication:
 
     def rejected(self, attempt: Attempt, error: GitError) -> None:
         """Prepare another round, or raise."""
+        error = self.search.judged(error)
         if error.kind is Failure.MOVED:
             self.note_answer(attempt)
             self.moved(error)
@@ -203,7 +216,10 @@ class Publication:
         if not self.finished:
             self.finished = True
             if error is None:
-                self.position.troublesome = False
+                self.position.troublesome, self.position.vain_searches = False, 0
+            elif self._search and self._search.searching and not self._repeats_a_search():
+                self.position.vain_searches += 1
+                self.position.searched_through = self.job.through
             self.job.finish(error, self.pushed)
 
     def _outdated_attempts(self) -> list[Attempt]:

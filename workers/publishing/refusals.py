@@ -11,8 +11,10 @@ Anything else is an outage, in which every write keeps its place.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum, auto
+from itertools import groupby
 from typing import NamedTuple
 
 from branchworker.admission import Blame, Failure, GitError
@@ -30,6 +32,7 @@ _ABOUT_CONTENT = re.compile(
 _ABOUT_EVERYTHING = re.compile(
     r"protected|permission|not (allowed|permitted|authorized) to push|read.only|archived|quota"
     r"|maintenance|frozen|freeze|\blocked|pull request|checked out|no space|expired|\blater\b"
+    r"|\bdisabled\b|no such file"
     r"|unavailable|not available|unreachable|offline|\bis down|outage|timed? ?out|temporarily"
     r"|internal (server )?error|not found|crashed|traceback|rate.limit|too many (requests|pushes)"
     r"|\b(repo|repository|storage|disk|project|account)('s)? (size|limit|is|has)\b"
@@ -61,8 +64,15 @@ class _Suspect(NamedTuple):
 class RefusalSearch:
     """Chooses what to push next. Until something is refused, that is everything."""
 
-    def __init__(self, writes: list[PendingWrite], failures: int) -> None:
+    def __init__(
+        self,
+        writes: list[PendingWrite],
+        failures: int | None,
+        kind: Callable[[PendingWrite], object],
+    ) -> None:
+        """Only writes of one `kind` go together. If `failures` is None, nothing is sought."""
         self._queue = writes
+        self._kind = kind
         self._failures = failures
         self._width = len(writes)
         self._ahead: list[PendingWrite] = []  # refused alone, or changing nothing
@@ -79,12 +89,15 @@ class RefusalSearch:
         return self._refusal is not None
 
     def selection(self) -> list[PendingWrite]:
-        return self._ahead + self._queue[: self._width]
+        return self._ahead + self._batch()
+
+    def _batch(self) -> list[PendingWrite]:
+        return next((list(run) for _, run in groupby(self._queue[: self._width], self._kind)), [])
 
     def landed(self, *, with_commit: bool) -> None:
         if with_commit and self.searching:
             self._took_any = True
-        self._queue = self._queue[self._width :]
+        del self._queue[: len(self._batch())]
         self._width = len(self._queue) if self._ahead else self._width * 2
         self._ahead, self._unproven = [], []
 
@@ -93,10 +106,14 @@ class RefusalSearch:
         if self._suspects_are_undone():
             return True
         self._ahead = self.selection()
-        self._queue = self._queue[self._width :]
+        del self._queue[: len(self._batch())]
         if not self._queue:
             self._conclude()
         return not self._queue
+
+    def judged(self, rejection: GitError) -> GitError:
+        """A file's name may read like any of the wordings that decide a failure's kind."""
+        return rejection.ignoring(map(to_text, _named_paths(self._batch(), rejection)))
 
     def refused(self, refusal: GitError) -> None:
         """Narrow the search, or raise the refusal if it is an outage."""
@@ -104,11 +121,11 @@ class RefusalSearch:
             raise refusal
         first_refusal = not self.searching
         self._refusal = refusal
-        tried = self._queue[: self._width]
+        tried = self._batch()
         named = _named_paths(tried, refusal)
         evidence = _weighed(refusal, named)
         patience = self._patience(evidence)
-        if not tried or not patience:
+        if not tried or not patience or refusal.blame is Blame.REMOTE:
             raise refusal
         if len(tried) > 1:
             self._width = 1 if first_refusal else len(tried) // 2
@@ -116,7 +133,7 @@ class RefusalSearch:
             self._queue[:1] = parts
             self._width = 1
         else:
-            self._set_aside(refusal.detail, evidence)
+            self._set_aside(refusal, evidence)
             if not self._queue or len(self._unproven) >= patience:
                 self._conclude()
 
@@ -126,12 +143,15 @@ class RefusalSearch:
         Failures 1, 2, 4, 8… look ever further. So no run of bad writes and no misleading message
         blocks the branch for good, and yet a long outage costs few pushes per retry.
         """
+        if self._failures is None:
+            return 0
         further = 4 * self._failures if self._failures.bit_count() == 1 else 0
         if evidence is _Evidence.OUTAGE and not self._took_any:
             return further if self._failures >= _FAILURES_BEFORE_DOUBTING_AN_OUTAGE else 0
         return max(further, _WRITES_TO_TRY.get(evidence, 2))
 
-    def _set_aside(self, words: str, evidence: _Evidence) -> None:
+    def _set_aside(self, refusal: GitError, evidence: _Evidence) -> None:
+        words = f"{refusal.detail}. {refusal.remedy}" if refusal.blame else refusal.detail
         write = replace(self._queue.pop(0), refusal=f"the remote refused it: {words}")
         self._ahead.append(write)
         if not (evidence is _Evidence.PROOF or (evidence is _Evidence.NAME and self._took_any)):
@@ -158,8 +178,6 @@ class RefusalSearch:
 
 
 def _with_way_out(refusal: GitError, suspect: PendingWrite) -> GitError:
-    if refusal.blame is Blame.REMOTE:
-        return refusal
     paths = listed(sorted({to_text(edit.path) for edit in suspect.edits}))
     what = f"to {paths}" if paths else "a resync"
     remedy = (
@@ -171,8 +189,6 @@ def _with_way_out(refusal: GitError, suspect: PendingWrite) -> GitError:
 
 
 def _weighed(refusal: GitError, named: set[bytes]) -> _Evidence:
-    if refusal.blame is Blame.REMOTE:
-        return _Evidence.OUTAGE
     words = refusal.detail
     for path in named:  # a file may be called permissions.md, or secrets.txt
         words = words.replace(to_text(path), "")

@@ -184,7 +184,7 @@ class Round:
             else context.committer,
             _WORK,
             self._fetch_blobs,
-            signing or (Signing() if users and users.signs else None),
+            signing or (Signing(dict(users.signing)) if users and users.signing else None),
             deepen=self._deepen,
         )
 
