@@ -183,3 +183,17 @@ def test_a_remote_that_is_itself_shallow(start, remote, tmp_path):
     site.write("c.md", "2")
     site.flush()
     assert shallow.files() == {"a.md": b"4", "c.md": b"2"}
+
+
+def test_a_rewind_and_a_lost_mirror_do_not_pass_for_a_restored_backup(start, remote):
+    site = (service := start()).add_target(GitTarget("site", remote.url))
+    for text in ("kept", "rewound"):
+        site.write("a.md", text, author=ADA)
+        service.flush()
+    site.write("a.md", "waiting", author=ADA)
+    mirror = mirror_of(service)
+    service.close(flush=False)
+    remote.rewind()
+    damage(mirror, "all removed")
+    start().flush()
+    assert remote.files()["a.md"] == b"waiting"

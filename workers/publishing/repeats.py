@@ -103,7 +103,8 @@ def after_restore(
         return 0
     if (restored_through := catalog.branch(db, backlog.id).restored_through) >= first:
         return restored_through
-    if only_if_recognised:
+    # Where our last tip is gone, the dates above cannot tell settled commits from unknown ones.
+    if only_if_recognised or (last is None and backlog.confirmed_tip is not None):
         return 0
     through = backlog.inherited_through
     authors = {author or committer for author in pending.authors(db, first, through)}
