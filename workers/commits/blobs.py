@@ -1,9 +1,13 @@
 """Where each blob's content is."""
 
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from sqlite3 import Connection
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 import pygit2
 
@@ -29,6 +33,7 @@ class Blobs:
         self._objects = objects
         self._db = db
         self._temporary: TemporaryDirectory[str] | None = None
+        self._removals: list[threading.Thread] = []
         self._in_memory = 0
         self.sources: dict[str, Source] = {}
         self.missing: set[str] = set()
@@ -40,7 +45,21 @@ class Blobs:
         self._temporary = TemporaryDirectory(prefix="tmp_", dir=self.repository.git_dir)
         return Path(self._temporary.name)
 
+    @contextmanager
+    def scratch_directory(self) -> Iterator[Path]:
+        """Removed while planning goes on, since that can take longer than the work done in it."""
+        directory = Path(mkdtemp(dir=self.scratch))
+        try:
+            yield directory
+        finally:
+            removal = threading.Thread(target=shutil.rmtree, args=(directory, True))
+            with suppress(RuntimeError):  # no thread can start, so `close` does it
+                removal.start()
+                self._removals.append(removal)
+
     def close(self) -> None:
+        for removal in self._removals:
+            removal.join()
         if self._temporary is not None:
             self._temporary.cleanup()
 

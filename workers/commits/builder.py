@@ -105,7 +105,8 @@ class Builder:
         branch, tip, writes, last_seen, owner = request
         if tip is None or last_seen == tip or (last_seen or ABSENT) not in tools.objects:
             last_seen = None
-        tree, detours = Tree(tools.objects, tip), refused.detours(tools.db, branch)
+        tree = Tree(tools.objects, tip, tools.directories)
+        detours = refused.detours(tools.db, branch)
         draft = Draft(tools, branch, Plan(tip), tree, last_seen, detours)
         planner = Planner(
             draft, self.committer, owner or branch, directories=self.moves_directories

@@ -38,6 +38,7 @@ class Tools:
     history: History
     merges: Merges
     renames: Renames
+    directories: dict[str, pygit2.Tree] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -106,7 +107,7 @@ class Draft:
 
     def tree_at(self, commit: str | None) -> Tree:
         if commit not in self._trees:
-            self._trees[commit] = Tree(self.tools.objects, commit)
+            self._trees[commit] = Tree(self.tools.objects, commit, self.tools.directories)
         return self._trees[commit]
 
     def entry_before(self, path: bytes) -> Entry | None:

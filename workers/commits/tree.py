@@ -47,8 +47,15 @@ class _Directory:
 
 
 class Tree:
-    def __init__(self, objects: pygit2.Repository, commit_id: str | None) -> None:
+    def __init__(
+        self,
+        objects: pygit2.Repository,
+        commit_id: str | None,
+        stored: dict[str, pygit2.Tree] | None = None,
+    ) -> None:
+        """Trees that share `stored` read each directory once."""
         self._objects = objects
+        self._stored = {} if stored is None else stored
         root = None if commit_id is None else objects[commit_id].peel(pygit2.Tree)
         self._directories = {b"": _Directory(root)}
 
@@ -118,7 +125,9 @@ class Tree:
                 entry = directory.get(step.rpartition(b"/")[2])
                 if entry is None or entry.mode != DIRECTORY:
                     return None
-                self._directories[step] = _Directory(self._objects[entry.oid].peel(pygit2.Tree))
+                if entry.oid not in self._stored:
+                    self._stored[entry.oid] = self._objects[entry.oid].peel(pygit2.Tree)
+                self._directories[step] = _Directory(self._stored[entry.oid])
             directory = self._directories[step]
         return directory
 

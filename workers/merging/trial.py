@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import pygit2
@@ -39,8 +38,8 @@ def merged(
     within: Repository | None = None,
 ) -> Iterator[Trial]:
     """`first` is the side that Git calls ours. Attributes and drivers are those of `within`."""
-    with TemporaryDirectory(dir=blobs.scratch) as directory:
-        store = _borrowing_store(Path(directory), blobs.repository)
+    with blobs.scratch_directory() as directory:
+        store = _borrowing_store(directory, blobs.repository)
         sides = import_sides(store, [base, first, second], blobs, work)
         result = (within or store).git(
             ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", *sides],
