@@ -129,11 +129,17 @@ def test_fan_out_keeps_the_order_and_each_error():
 def test_fan_out_uses_as_many_threads_as_there_are_slots():
     together = threading.Barrier(capacity(), timeout=20)
 
-    def meet(_):
-        together.wait()
-        return threading.get_ident()
+    running = set()
 
-    assert len(set(fan_out(meet, range(3 * capacity())))) == capacity()
+    def meet(number):
+        running.add(number)
+        together.wait()
+        at_once = len(running)
+        together.wait()
+        running.remove(number)
+        return at_once
+
+    assert set(fan_out(meet, range(3 * capacity()))) == {capacity()}
 
 
 def test_the_cap_comes_from_the_environment():
