@@ -31,11 +31,12 @@ def in_doubt(start, http_server, http_remote):
     http_remote.commit({"README.md": "0"})
     http_remote.commit({"README.md": "1"})
 
-    def leave_in_doubt(branch="main"):
+    def leave_in_doubt(branch="main", has_published=True):
         service = start(push_cooldown=60)
         site = service.add_target(GitTarget("site", http_remote.url, branch, window=0))
-        site.delete("absent.md")
-        service.flush()
+        if has_published:
+            site.delete("absent.md")
+            service.flush()
         site.suspend()  # so that both go in one push
         receipts = [site.write("a.md", text, author=ADA) for text in ("one", "two")]
         http_server.drop_reply(times=1)
@@ -121,18 +122,21 @@ def test_a_push_that_arrived_and_lost_a_race_is_sent_again(in_doubt, http_remote
     assert http_remote.files()["a.md"] == b"two"
 
 
-def test_the_part_that_was_removed_is_set_aside(in_doubt, http_remote):
+def test_a_push_that_lost_a_race_to_its_own_first_part_sends_the_rest(in_doubt, http_remote):
     service, receipts = in_doubt()
     first = ours(http_remote)[0]
-    http_remote.rewind()
+    http_remote.rewind()  # as if an earlier try, with one commit, had landed late
     http_remote.commit({"theirs.md": "1"})
     service.flush()
-    assert [it.outcome.status for it in receipts] == ["committed", "refused"]
-    assert [commit.paths for commit in http_remote.log()[2:]] == [("a.md",), ("theirs.md",)]
-    service.retry_refused(service.refused()[0].id)
+    assert [it.outcome.commit for it in receipts] == ours(http_remote)
+    assert (ours(http_remote)[0], http_remote.files()["a.md"]) == (first, b"two")
+
+
+def test_a_push_that_lost_the_race_to_create_its_branch_is_sent_again(in_doubt, http_remote):
+    service, receipts = in_doubt("topic", has_published=False)
+    http_remote.git("update-ref", "refs/heads/topic", "main~")
     service.flush()
-    assert http_remote.files()["a.md"] == b"two"
-    assert ours(http_remote)[0] == first
+    assert [it.outcome.commit for it in receipts] == ours(http_remote, "topic")
 
 
 def test_a_branch_that_was_merged_and_deleted_is_not_made_again(in_doubt, http_remote):

@@ -13,7 +13,6 @@ import pygit2
 
 from branchworker.events.edits import ABSENT, FROM_FOLDER, LANDED, OUTDATED
 from branchworker.workers.backlog import Backlog
-from branchworker.workers.commits.history import Version
 from branchworker.workers.commits.tree import Tree
 from branchworker.workers.journal import catalog, intake, pending
 from branchworker.workers.journal.attempts import Attempt
@@ -42,33 +41,30 @@ class Repeats(NamedTuple):
 def after_rewrite(
     db: Connection,
     objects: pygit2.Repository,
+    backlog: Backlog,
     attempts: Sequence[Attempt],
     tip: str,
     after: int,
     has_arrived: Callable[[str], bool],
 ) -> int:
-    """The end of a push that reached the remote, and that somebody has rewritten since."""
+    """The end of a push that reached the remote, and that somebody has rewritten since.
+
+    Arrival is not enough: the remote also keeps the commits of a push that lost a race.
+    """
     for attempt in sorted(attempts, key=lambda it: it.verdicts[-1].last, reverse=True):
         through = attempt.verdicts[-1].last
         if attempt.answered or through <= after or tip == attempt.parent or not attempt.head:
             continue
         versions = {(it.path, it.oid) for it in pending.stored_edits(db, after + 1, through)}
-        if _shows_rewrite(objects, tip, attempt, versions) and has_arrived(attempt.head):
+        history, _ = ancestry(objects, tip, {attempt.parent})
+        # A new branch may have been started elsewhere, by whoever won the race to create it.
+        is_rewound = backlog.confirmed_tip and attempt.parent and attempt.parent not in history
+        # Its own commits prove nothing, since an earlier, shorter push may have landed them.
+        others = history - {attempt.parent, *(it.commit for it in attempt.verdicts)}
+        is_copied = any(versions & moves.changed_by(objects, it).items() for it in others)
+        if (is_rewound or is_copied) and has_arrived(attempt.head):
             return through
     return 0
-
-
-def _shows_rewrite(
-    objects: pygit2.Repository, tip: str, attempt: Attempt, versions: set[Version]
-) -> bool:
-    """Arrival is not enough: the remote also keeps the commits of a push that lost a race."""
-    history, _ = ancestry(objects, tip, {attempt.parent})
-    if attempt.parent is not None and attempt.parent not in history:
-        return True
-    return any(it.commit in history for it in attempt.verdicts) or any(
-        not versions.isdisjoint(moves.changed_by(objects, commit).items())
-        for commit in history - {attempt.parent}
-    )
 
 
 def after_restore(

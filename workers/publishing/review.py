@@ -42,7 +42,9 @@ def review(
             db, objects, backlog, attempts, tip, only_if_recognised=is_parents, whole=whole
         )
         lost = [it for it in attempts if landed is None or it.verdicts != landed.verdicts]
-        through = max(through, repeats.after_rewrite(db, objects, lost, tip, after, has_arrived))
+        through = max(
+            through, repeats.after_rewrite(db, objects, backlog, lost, tip, after, has_arrived)
+        )
         if through <= after:
             return Review(landed, last_seen, None)
         found = repeats.sorted_out(db, Tree(objects, tip), backlog.id, after, through)
