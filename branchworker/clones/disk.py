@@ -13,7 +13,7 @@ from branchworker.events.edits import REGULAR, SYMLINK
 from branchworker.events.paths import parents_of
 from branchworker.folders.databases import has_live_side_file
 from branchworker.folders.reading import Reader, Version
-from branchworker.folders.survey import _is_directory
+from branchworker.folders.survey import is_directory
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.repository import is_true
 
@@ -31,7 +31,7 @@ class Disk:
         def is_real(directory: bytes) -> bool:
             if directory not in known:
                 above = is_real(directory.rpartition(b"/")[0])
-                known[directory] = above and _is_directory(self.root + directory)
+                known[directory] = above and is_directory(self.root + directory)
             return known[directory]
 
         unfit = self._clone.unfit
@@ -68,16 +68,16 @@ class Disk:
     def make_directory(self, path: bytes) -> bool:
         """With its parents. False if something else is in the place of one."""
         for step in (*parents_of(path), path) if path else ():
-            if not _is_directory(self.root + step):
+            if not is_directory(self.root + step):
                 with suppress(FileExistsError):
                     os.mkdir(self.root + step)
-                if not _is_directory(self.root + step):
+                if not is_directory(self.root + step):
                     return False
         return True
 
     def make_way(self, path: bytes) -> bool:
         """For a file. Only empty directories give way."""
-        directories = [self.root + path] if _is_directory(self.root + path) else []
+        directories = [self.root + path] if is_directory(self.root + path) else []
         for directory in directories:  # os.walk recurses
             with os.scandir(directory) as entries:
                 for entry in entries:

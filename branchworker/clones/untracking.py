@@ -9,10 +9,10 @@ from branchworker.admission import WorkClass
 from branchworker.clones.clone import Clone
 from branchworker.events.edits import ABSENT, REGULAR
 from branchworker.events.paths import parents_of
-from branchworker.folders.ignores import IGNORE_FILE
+from branchworker.folders.ignores import IGNORE_FILE, check_ignore
 from branchworker.workers.commits.tree import Tree
 from branchworker.workers.journal.pending import PendingWrite
-from branchworker.workers.repository import Repository, nul_separated
+from branchworker.workers.repository import Repository
 
 
 def untracked_at(
@@ -36,15 +36,8 @@ def untracked_at(
                 copy = Path(temporary, os.fsdecode(file))
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(objects[oid].read_raw())
-        result = Repository(clone.git_dir, clone.cancel, work_tree=Path(temporary)).git(
-            ["check-ignore", "-z", "--stdin", "--no-index", "--verbose"],
-            work,
-            stdin=nul_separated(b"./" + path for path in paths),  # a leading colon would be magic
-            check=False,
-        )
-    if result.returncode not in (0, 1):
-        raise result.error()
-    fields = iter(result.stdout.split(b"\0"))
+        view = Repository(clone.git_dir, clone.cancel, work_tree=Path(temporary))
+        fields = iter(check_ignore(view, paths, work, "--verbose"))
     # Where everything is ignored and files are added by force, a deletion is only a deletion.
     return {
         path[2:]

@@ -102,8 +102,15 @@ def _as_rule(pattern: bytes, top: bytes) -> bytes:
 def _matching(repository: Repository, paths: Collection[bytes], work: WorkClass) -> set[bytes]:
     if not paths:
         return set()
+    return {path[2:] for path in check_ignore(repository, paths, work) if path}
+
+
+def check_ignore(
+    repository: Repository, paths: Iterable[bytes], work: WorkClass, *options: str
+) -> list[bytes]:
+    """The fields of Git's answer, in which each path starts with `./`."""
     result = repository.git(
-        ["check-ignore", "-z", "--stdin", "--no-index"],
+        ["check-ignore", "-z", "--stdin", "--no-index", *options],
         work,
         stdin=nul_separated(b"./" + path for path in paths),  # a leading colon would be magic
         env={"GIT_FLUSH": "0"},
@@ -111,4 +118,4 @@ def _matching(repository: Repository, paths: Collection[bytes], work: WorkClass)
     )
     if result.returncode not in (0, 1):
         raise result.error()
-    return {path[2:] for path in result.stdout.split(b"\0") if path}
+    return result.stdout.split(b"\0")

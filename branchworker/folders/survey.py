@@ -135,7 +135,7 @@ class Survey:
     def _is_walkable(self, directory: bytes) -> bool:
         if directory not in self._walkable:
             self._walkable[directory] = (
-                _is_directory(self._root + directory)
+                is_directory(self._root + directory)
                 and self._view.at(directory) is None
                 and not os.path.lexists(self._root + directory + b"/.git")
                 and not self._is_state_dir(directory)
@@ -279,7 +279,7 @@ class Survey:
     def _is_reachable(self, path: bytes) -> bool:
         parent = path.rpartition(b"/")[0]
         if parent not in self._reachable:
-            self._reachable[parent] = all(_is_directory(self._root + it) for it in parents_of(path))
+            self._reachable[parent] = all(is_directory(self._root + it) for it in parents_of(path))
         return self._reachable[parent]
 
     def _suspect_databases(self) -> None:
@@ -335,7 +335,7 @@ class Survey:
         self._found.problems[path] = f"it cannot be read: {error.strerror}"
 
 
-def _is_directory(path: bytes) -> bool:
+def is_directory(path: bytes) -> bool:
     try:
         return stat.S_ISDIR(os.lstat(path).st_mode)
     except OSError:
