@@ -66,6 +66,7 @@ def _refusal(pattern: str, blame: Blame | None, remedy: str) -> _Symptom:
 _VERDICTS = (
     _Symptom(
         r"fatal error in commit_refs|push operation timed out|gitea: internal server error"
+        r"|Fatal error: Server error"  # Git LFS
         r"|\[remote rejected\].*\(internal server error|repository is temporarily read-only",
         Failure.NETWORK,
         "The server is in trouble: try again later.",
@@ -74,7 +75,7 @@ _VERDICTS = (
     _Symptom(r"\bTF401028: ", Failure.MOVED),
     _refusal(
         r"would cause it to exceed the size limit|would exceed storage limits|over its data quota"
-        r"|repository (has exceeded its|is over the) size limit",
+        r"|exceeded its LFS budget|repository (has exceeded its|is over the) size limit",
         Blame.REMOTE,
         "The repository's storage quota is full: free some space there, or raise the quota.",
     ),
@@ -89,7 +90,7 @@ _VERDICTS = (
         "Track the file with Git LFS, or leave it out.",
     ),
     _refusal(
-        r"push cannot contain secrets|\bGH009\b",
+        r"push cannot contain secrets|\bGH009: Secrets detected",
         Blame.CONTENT,
         "Take the secret out of the file, or allow it at the address that the host gives.",
     ),
@@ -114,14 +115,19 @@ _VERDICTS = (
         "The file is an LFS pointer whose content is nowhere: put the real file in its place.",
     ),
     _refusal(
-        r"must have verified signatures|protected from unverified commit|must be signed with",
+        r"must have verified signatures|protected from unverified commit|commit must be signed",
         Blame.REMOTE,
         "Sign commits with a key that the host knows.",
     ),
     _refusal(
-        r"invalid (author|committer)\)|\bGH007: |committer email .* is not verified",
+        r"invalid (author|committer)\)|committer email .* is not verified|cannot push commits for",
         None,
         "Commit with an email address that the host knows for this account.",
+    ),
+    _refusal(
+        r"\bGH007: ",
+        None,
+        "Commit with the account's noreply address, or let the host publish the private one.",
     ),
     _refusal(
         r"commit message does not follow the pattern|missing Change-Id in",
@@ -260,6 +266,10 @@ _NOISE = re.compile(
     r"hint:|To \S|From \S|remote:( error:)?$|@+$|Everything up-to-date"
     r"|error: failed to push some refs|Please make sure you have the correct access rights"
     r"|and the repository exists"
+    # Git LFS
+    r"|Uploading LFS objects:|Errors logged to |Use `git lfs logs last`|\$ git config lfs\."
+    r"|Locking support detected on|Remote .* does not support the Git LFS locking API"
+    r"|warning: current Git remote contains credentials"
 )
 # What Git says after a 401, which would send the reader looking for a terminal.
 _PROMPT_REFUSED = re.compile(r"fatal: could not read \w+ for ('.*'): terminal prompts disabled")
@@ -319,12 +329,16 @@ def diagnose(report: str, stderr: str, returncode: int) -> GitError:
     """Classify a failure from `report`, which is all that Git said about it."""
     symptom = _first_symptom(report)
     report = _PROMPT_REFUSED.sub(r"\1 wants a valid credential (HTTP 401)", report)
-    lines = (" ".join(line.split()) for line in report.splitlines())
-    detail = "\n".join(dict.fromkeys(line for line in lines if line and not _NOISE.match(line)))
+    detail = without_noise(report)
     if len(detail) > _LONGEST_DETAIL:
         detail = f"{detail[: _LONGEST_DETAIL // 2]}\n[...]\n{detail[-_LONGEST_DETAIL // 2 :]}"
     ending = f"exit status {returncode}" if returncode >= 0 else f"killed by signal {-returncode}"
     return GitError(symptom.kind if symptom else Failure.OTHER, detail or ending, stderr)
+
+
+def without_noise(report: str) -> str:
+    lines = (" ".join(line.split()) for line in report.splitlines())
+    return "\n".join(dict.fromkeys(line for line in lines if line and not _NOISE.match(line)))
 
 
 def _first_symptom(text: str, kind: Failure | None = None) -> _Symptom | None:

@@ -49,6 +49,11 @@ def attach(service, name, remote, folder, files):
     service.add_target(GitTarget(name, remote)).attach(folder, author=ADA)
 
 
+def pointer_to(content):
+    oid = hashlib.sha256(content).hexdigest()
+    return f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {len(content)}\n"
+
+
 def stored_in(directory):
     return b"".join(it.read_bytes() for it in directory.rglob("*") if it.is_file())
 
@@ -63,23 +68,26 @@ def test_a_failed_upload_stores_no_token(service, http_remote, broken_store, tmp
     assert TOKEN.encode() not in stored and HEADER not in stored
 
 
-@pytest.mark.parametrize("verify", [True, False])
-def test_a_clones_log_has_no_token_in_its_variables(
-    service, http_remote, broken_store, tmp_path, verify
-):
+@pytest.mark.parametrize("case", ["upload", "without hooks", "two push URLs", "download"])
+def test_a_clones_log_has_no_token(service, http_remote, make_remote, broken_store, tmp_path, case):
     http_remote.commit(TRACKED)
-    clone = tmp_path / "clone"
-    git("clone", http_remote.url.replace("://", f"://x-access-token:{TOKEN}@"), clone)
+    clone, url = tmp_path / "clone", http_remote.url.replace("://", f"://x-access-token:{TOKEN}@")
+    git("clone", url, clone)
     User(clone)
     git("lfs", "install", cwd=clone)
-    service.add_clone(clone, watch=False, verify=verify)
-    write(clone, {"a.bin": b"\0"})
-    with pytest.raises(NotPublished):
+    for push_url in (url, make_remote("copy").url) if case == "two push URLs" else ():
+        git("config", "--add", "remote.origin.pushurl", push_url, cwd=clone)
+    service.add_clone(clone, watch=False, verify=case != "without hooks")
+    if case == "download":
+        http_remote.commit({"a.bin": pointer_to(b"theirs")})
         service.flush()
+    else:
+        write(clone, {"a.bin": b"\0"})
+        with pytest.raises(NotPublished, match=r"unavailable: [^;]*Server error[^;]* again later"):
+            service.flush()
+    service.close(flush=False)
     log = stored_in(clone / ".git/lfs/logs")
-    variables = b"\n".join(it for it in log.splitlines() if it.startswith(b"GIT_"))
-    assert b"GIT_CONFIG_VALUE_0" in variables
-    assert TOKEN.encode() not in variables and HEADER not in log
+    assert b"Server error" in log and TOKEN.encode() not in log and HEADER not in log
 
 
 def test_old_logs_are_removed(tmp_path):
@@ -94,9 +102,7 @@ def test_a_pointer_fetches_no_file_of_another_remote(service, make_remote, tmp_p
     attach(service, "ours", ours.url, tmp_path / "work", TRACKED | {"a.bin": secret})
     service.flush()
     theirs.commit({".lfsconfig": "[lfs]\n\tlocksverify = false\n"})
-    oid = hashlib.sha256(secret).hexdigest()
-    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {len(secret)}\n"
-    files = {"a.bin": pointer, "b.txt": "b"}
+    files = {"a.bin": pointer_to(secret), "b.txt": "b"}
     if source == "folder":
         attach(service, "theirs", theirs.url, tmp_path / "other", TRACKED | files)
     else:

@@ -5,7 +5,7 @@ import pytest
 from branchworker import GitTarget, NotPublished, Remote, Write
 from fixtures.git import git
 from fixtures.http_server import GitHttpServer
-from fixtures.verdicts import PATH, VERDICTS, ScriptedHost
+from fixtures.verdicts import PATH, VERDICTS, ScriptedHost, Way
 from fixtures.workloads import ADA, BO
 
 
@@ -16,7 +16,11 @@ def failure(service):
     return status
 
 
-@pytest.mark.parametrize("verdict", VERDICTS, ids=lambda it: f"{it.host}: {it.words[:40]}")
+@pytest.mark.parametrize(
+    "verdict",
+    [it for it in VERDICTS if it.way is not Way.LFS],
+    ids=lambda it: f"{it.host}: {it.words[:40]}",
+)
 def test_a_hosts_verdict(verdict, service, remote, tmp_path, monkeypatch):
     host = ScriptedHost(remote, tmp_path)
     monkeypatch.setenv("GIT_SSH_COMMAND", host.ssh_command)

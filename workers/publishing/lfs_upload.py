@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import replace
 
 from branchworker.admission import Endpoint, Failure, GitError, WorkClass
 from branchworker.events.paths import ATTRIBUTES, LFS_SETTINGS
@@ -46,8 +45,7 @@ def upload(
     if result.returncode == 0:
         return None
     error = failure_of(result)
-    said_in_all = f"{to_text(result.stdout)}\n{result.stderr}"  # stdout lists the missing objects
-    if Failure.REFUSED not in (error.kind, replace(result, stderr=said_in_all).error().kind):
+    if error.kind is not Failure.REFUSED:
         raise error
     named = "".join(f"\npath: {it}" for it in _paths_of_objects(mirror, built, error.detail))
     return GitError(Failure.REFUSED, error.detail + named, error.stderr)

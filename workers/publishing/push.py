@@ -13,12 +13,13 @@ from branchworker.admission import (
     WorkClass,
     diagnose,
 )
+from branchworker.admission.failures import without_noise
 from branchworker.workers.repository import Repository
 
 # Said of every branch in the push, when the trouble is with the pack.
 _NOT_STORED = re.compile(rb"\((unpacker error|missing necessary objects|unable to migrate objects)")
 _REMOTE_SAYS = re.compile(r"^remote: *(.*\w.*?) *$", re.MULTILINE)
-_PORCELAIN = re.compile(r".\t|To \S|Done$|Uploading LFS objects:")
+_PORCELAIN = re.compile(r".\t|To \S|Done$")
 _LONGEST_REASON = 2000
 
 
@@ -76,9 +77,12 @@ def failure_of(result: GitResult) -> GitError:
     """With what a pre-push hook has printed, such as the files that Git LFS found locked."""
     error = result.error()
     lines = result.stdout.decode(errors="replace").splitlines()
-    hook_said = [it for it in lines if it.strip() and not _PORCELAIN.match(it)]
-    detail = "\n".join([*hook_said, error.detail])[-_LONGEST_REASON:]
-    return GitError(error.kind, detail, result.stderr)
+    hook_said = [it for it in lines if not _PORCELAIN.match(it)]
+    report = "\n".join([*hook_said, error.detail])
+    # Git LFS lists the objects that it lacks on stdout.
+    is_refusal = diagnose(report, "", 1).kind is Failure.REFUSED
+    kind = Failure.REFUSED if is_refusal and error.kind is Failure.OTHER else error.kind
+    return GitError(kind, without_noise(report)[-_LONGEST_REASON:], result.stderr)
 
 
 def _reported(result: GitResult) -> dict[str, GitError | None]:
