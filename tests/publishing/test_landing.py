@@ -113,30 +113,67 @@ def test_a_push_that_was_rewritten_is_not_sent_again(
     assert {it.outcome.status for it in receipts} == {status}
 
 
-def test_a_push_that_arrived_and_lost_a_race_is_sent_again(in_doubt, http_remote):
+@pytest.mark.parametrize("then", ["nothing", "another commit"])
+def test_a_push_that_was_taken_off_is_set_aside(in_doubt, http_remote, then):
     service, receipts = in_doubt()
-    http_remote.rewind(2)  # the commits stay behind, as when the lease fails after the hooks
-    http_remote.commit({"theirs.md": "1"})
+    http_remote.rewind(2)
+    tip = http_remote.tip() if then == "nothing" else http_remote.commit({"theirs.md": "1"})
     service.flush()
-    assert [receipt.outcome.commit for receipt in receipts] == ours(http_remote)
+    assert http_remote.tip() == tip
+    assert {it.outcome.status for it in receipts} == {"refused"}
+    service.retry_refused(max(it.id for it in service.refused()))
+    service.flush()
     assert http_remote.files()["a.md"] == b"two"
 
 
-def test_a_push_that_lost_a_race_to_its_own_first_part_sends_the_rest(in_doubt, http_remote):
+def test_only_the_part_that_was_taken_off_is_set_aside(in_doubt, http_remote):
     service, receipts = in_doubt()
-    first = ours(http_remote)[0]
-    http_remote.rewind()  # as if an earlier try, with one commit, had landed late
+    http_remote.rewind()
     http_remote.commit({"theirs.md": "1"})
     service.flush()
-    assert [it.outcome.commit for it in receipts] == ours(http_remote)
-    assert (ours(http_remote)[0], http_remote.files()["a.md"]) == (first, b"two")
+    assert [it.outcome.status for it in receipts] == ["committed", "refused"]
+    assert http_remote.files()["a.md"] == b"one"
 
 
-def test_a_push_that_lost_the_race_to_create_its_branch_is_sent_again(in_doubt, http_remote):
+@pytest.mark.parametrize("parent_is_gone", [False, True])
+def test_a_new_branch_that_was_deleted_is_not_made_again(in_doubt, http_remote, parent_is_gone):
     service, receipts = in_doubt("topic", has_published=False)
-    http_remote.git("update-ref", "refs/heads/topic", "main~")
+    for branch in ["topic", "main"] if parent_is_gone else ["topic"]:
+        http_remote.delete_branch(branch)
     service.flush()
-    assert [it.outcome.commit for it in receipts] == ours(http_remote, "topic")
+    assert "topic" not in http_remote.branches()
+    assert {it.outcome.status for it in receipts} == {"refused"}
+
+
+def test_a_push_that_never_arrived_is_sent_again_after_a_race(start, http_server, http_remote):
+    http_remote.commit({"README.md": "0"})
+    service = start()
+    receipt = service.add_target(GitTarget("site", http_remote.url)).write("a.md", "1")
+    http_server.drop_push(times=1)
+    with pytest.raises(NotPublished):
+        service.flush()
+    http_remote.commit({"theirs.md": "1"})
+    service.flush()
+    assert receipt.outcome.commit == http_remote.tip()
+
+
+def test_a_folder_hears_of_it_and_its_next_save_is_whole(start, http_server, http_remote, tmp_path):
+    (folder := tmp_path / "notes").mkdir()
+    (note := folder / "a.md").write_text("1\n2\n3\n")
+    service = start()
+    service.add_target(GitTarget("site", http_remote.url)).attach(folder)
+    service.flush()
+    note.write_text("0\n1\n2\n3\n")
+    http_server.drop_reply(times=1)
+    with pytest.raises(NotPublished):
+        service.flush()
+    http_remote.rewind()
+    service.flush()
+    assert http_remote.files() == {"a.md": b"1\n2\n3\n"}
+    assert len(service.refused()) == 1
+    note.write_text("0\n1\n2\n3\n4\n")
+    service.flush()
+    assert (http_remote.files(), service.refused()) == ({"a.md": note.read_bytes()}, [])
 
 
 def test_a_branch_that_was_merged_and_deleted_is_not_made_again(in_doubt, http_remote):

@@ -141,6 +141,36 @@ def test_a_restored_backup_undoes_nothing(
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("same_window", [True, False])
+def test_a_backup_knows_what_a_folders_owner_committed(start, remote, tmp_path, home, same_window):
+    (home / ".gitconfig").write_text("[user]\nname = Owner\nemail = owner@example.com\n")
+    (folder := tmp_path / "notes").mkdir()
+    service = start()
+    site = service.add_target(GitTarget("site", remote.url, window="1h"))
+    attached = site.attach(folder)
+    (folder / "a.md").write_text("0")
+    service.flush()
+    receipt = site.write("app.yaml", "v1", author=attached.author)  # so they share a window
+    (backup := tmp_path / "backup").mkdir()
+    with (
+        service.context.journal.read() as db,
+        closing(sqlite3.connect(backup / "journal.sqlite3")) as copy,
+    ):
+        db.backup(copy)
+    if not same_window:
+        (folder / "a.md").write_text("1")
+        service.flush()
+    site.write("app.yaml", "v2", author=attached.author)
+    (folder / "a.md").write_text("2")
+    service.flush()
+    assert set(remote.git("log", "--format=%cn", "main").split()) == {"Owner"}
+    service = start(state_dir=backup)
+    service.flush()
+    assert remote.files()["app.yaml"] == b"v2"
+    assert service.receipt(receipt.id).outcome.status == "refused"
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_backups_edits_that_never_went_out_are_published(start, remote, tmp_path):
     service = start()
     site = service.add_target(GitTarget("site", remote.url))

@@ -36,8 +36,8 @@ from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.submissions import Kind
 
 _OUTDATED = (
-    "may be older than what the branch has now, as after a restored backup, a rewritten push or a"
-    " move; retry it to publish it all the same"
+    "may be older than what the branch has now, or have been taken off it, as after a restored"
+    " backup, a push whose reply was lost or a move; retry it to publish it all the same"
 )
 
 

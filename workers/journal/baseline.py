@@ -115,3 +115,7 @@ def forget(db: Connection, folder_id: int, paths: Iterable[bytes]) -> None:
 
 def forget_all(db: Connection, folder_id: int) -> None:
     db.execute("DELETE FROM baseline WHERE folder = ?", (folder_id,))
+
+
+def has_folder(db: Connection, branch: int) -> bool:
+    return db.execute("SELECT 1 FROM folders WHERE branch = ?", (branch,)).fetchone() is not None

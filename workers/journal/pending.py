@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlite3 import Blob, Connection
 from typing import NamedTuple
 
-from branchworker.events.edits import KEEP_MODE, LANDED, OUTDATED
+from branchworker.events.edits import FROM_FOLDER, KEEP_MODE, LANDED, OUTDATED
 from branchworker.events.errors import StateError
 from branchworker.events.text import to_bytes, to_text
 from branchworker.workers.journal import catalog
@@ -42,8 +42,11 @@ class StoredEdit(NamedTuple):
         """Once refused: whether a later edit that builds on it may start from where it did.
 
         A blind write would have replaced whatever it found. These two were not to replace it.
+        A folder's next save must bring all of the file, or the two would differ from then on.
         """
-        return not self.flags & OUTDATED and (self.expect is None or self.made_from is not None)
+        if self.flags & OUTDATED:
+            return bool(self.flags & FROM_FOLDER)
+        return self.expect is None or self.made_from is not None
 
     @property
     def is_void(self) -> bool:

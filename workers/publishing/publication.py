@@ -1,7 +1,7 @@
 """One branch's way through one job, which may take several rounds of fetch, build and push."""
 
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from sqlite3 import Connection
 
 from branchworker.admission import Failure, GitError
@@ -40,6 +40,7 @@ class Position:
     troublesome: bool = False  # it stalled or was refused, so it shares no push
     stalled_at: float = float("-inf")  # of a push that the remote may still be working on
     refused: int | None = None  # the newest attempt that the remote refused at this tip
+    cut_short: set[int] = field(default_factory=set)  # attempts in a shared push that stalled
 
 
 class Publication:
@@ -241,6 +242,7 @@ class Publication:
             with backlog.context.journal.read() as db, mirror.objects() as objects:
                 theirs = overtaking_versions(db, objects, backlog.id, attempt.through, moves)
         position.last_seen = position.tip
+        position.cut_short.clear()
         return backlog.settle(
             attempt.verdicts,
             position.tip,

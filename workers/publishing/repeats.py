@@ -5,7 +5,7 @@ the later ones, and a push whose reply was lost may be rebased or removed before
 Replaying such edits would undo newer work, so they count as landed or are set aside.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ import pygit2
 from branchworker.events.edits import ABSENT, FROM_FOLDER, LANDED, OUTDATED
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.journal import catalog, intake, pending
+from branchworker.workers.journal import baseline, catalog, intake, pending
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.publishing import moves
 from branchworker.workers.publishing.landing import ancestry
@@ -38,33 +38,43 @@ class Repeats(NamedTuple):
         return bool(self.landed or self.outdated or resyncs)
 
 
-def after_rewrite(
+def after_lost_reply(
     db: Connection,
     objects: pygit2.Repository,
-    backlog: Backlog,
     attempts: Sequence[Attempt],
-    tip: str,
+    tip: str | None,
     after: int,
+    cut_short: Collection[int],
     has_arrived: Callable[[str], bool],
 ) -> int:
-    """The end of a push that reached the remote, and that somebody has rewritten since.
+    """The end of a push that the remote has received, and that the branch lacks.
 
-    Arrival is not enough: the remote also keeps the commits of a push that lost a race.
+    It may have lost a race or been refused, but nothing proves that nobody took it off the branch.
+    Only a shared push that we `cut_short` gets the benefit of the doubt, or else one branch's slow
+    hook would set the others' edits aside.
     """
     for attempt in sorted(attempts, key=lambda it: it.verdicts[-1].last, reverse=True):
         through = attempt.verdicts[-1].last
-        if attempt.answered or through <= after or tip == attempt.parent or not attempt.head:
+        if attempt.answered or through <= after or not attempt.head:
             continue
-        versions = {(it.path, it.oid) for it in pending.stored_edits(db, after + 1, through)}
-        history, _ = ancestry(objects, tip, {attempt.parent})
-        # A new branch may have been started elsewhere, by whoever won the race to create it.
-        is_rewound = backlog.confirmed_tip and attempt.parent and attempt.parent not in history
-        # Its own commits prove nothing, since an earlier, shorter push may have landed them.
-        others = history - {attempt.parent, *(it.commit for it in attempt.verdicts)}
-        is_copied = any(versions & moves.changed_by(objects, it).items() for it in others)
-        if (is_rewound or is_copied) and has_arrived(attempt.head):
+        if attempt.id in cut_short and not _is_rewritten(db, objects, attempt, tip, after):
+            continue
+        if has_arrived(attempt.head):
             return through
     return 0
+
+
+def _is_rewritten(
+    db: Connection, objects: pygit2.Repository, attempt: Attempt, tip: str | None, after: int
+) -> bool:
+    history, _ = ancestry(objects, tip, {attempt.parent})
+    if attempt.parent and attempt.parent not in history:
+        return True
+    # Its own commits prove nothing, since an earlier, shorter push may have landed them.
+    others = history - {attempt.parent, *(it.commit for it in attempt.verdicts)}
+    edits = pending.stored_edits(db, after + 1, attempt.verdicts[-1].last)
+    versions = {(it.path, it.oid) for it in edits}
+    return any(versions & moves.changed_by(objects, it).items() for it in others)
 
 
 def after_restore(
@@ -79,8 +89,9 @@ def after_restore(
 ) -> int:
     """The end of an earlier run's edits, if the branch has commits of ours that we do not know.
 
-    A copy of a whole state directory looks like the original. There, such a commit must also be by
-    the author of a waiting edit, and change one of their files.
+    Ours are by the service's committer, except beside a folder, whose owner may be anybody: there
+    it is the files that tell. A copy of a whole state directory looks like the original, so it
+    takes more: a commit by a waiting edit's author to one of their files, or with its content.
     """
     first = intake.settled_through(db, backlog.id) + 1
     if backlog.inherited_through < first or tip == backlog.confirmed_tip:
@@ -90,27 +101,37 @@ def after_restore(
     last = backlog.confirmed_tip if (backlog.confirmed_tip or ABSENT) in objects else None
     recorded = {verdict.commit for attempt in attempts for verdict in attempt.verdicts}
     committer = backlog.context.committer
-    unknown = [
-        commit
-        for commit in moves.commits_since(objects, tip, last, accepted_at, whole=whole)
-        if identity_of(commit.committer) == committer and str(commit.id) not in recorded
-    ]
-    if not unknown:
+    since = moves.commits_since(objects, tip, last, accepted_at, whole=whole)
+    if not (unknown := [it for it in since if str(it.id) not in recorded]):
         return 0
-    if (restored_through := catalog.branch(db, backlog.id).restored_through) >= first:
+    ours = [it for it in unknown if identity_of(it.committer) == committer]
+    restored_through = catalog.branch(db, backlog.id).restored_through
+    is_recognised = restored_through >= first
+    if is_recognised and ours:
         return restored_through
     # Where our last tip is gone, the dates above cannot tell settled commits from unknown ones.
-    if only_if_recognised or (last is None and backlog.confirmed_tip is not None):
+    is_undated = last is None and backlog.confirmed_tip is not None
+    if not is_recognised and (only_if_recognised or is_undated):
         return 0
-    through = backlog.inherited_through
+    through = restored_through if is_recognised else backlog.inherited_through
+    versions = {(it.path, it.oid) for it in pending.stored_edits(db, first, through)}
+    paths = {path for path, _ in versions}
+    has_folder = backlog.committing is not None or baseline.has_folder(db, backlog.id)
     authors = {author or committer for author in pending.authors(db, first, through)}
-    paths = {edit.path for edit in pending.stored_edits(db, first, through)}
-    theirs = (str(it.id) for it in unknown if identity_of(it.author) in authors)
-    return through if any(paths & moves.changed_by(objects, it).keys() for it in theirs) else 0
+    by_authors = [it for it in ours if identity_of(it.author) in authors]
+    by_path = unknown if is_recognised and has_folder else by_authors
+    by_content = unknown if is_recognised or has_folder else []
+    went_out = any(paths & moves.changed_by(objects, str(it.id)).keys() for it in by_path) or any(
+        versions & moves.changed_by(objects, str(it.id)).items() for it in by_content
+    )
+    return through if went_out else 0
 
 
-def sorted_out(db: Connection, tree: Tree, branch: int, after: int, through: int) -> Repeats:
-    """A folder's edits are left to merge, since its next scan puts any older version right."""
+def sorted_out(
+    db: Connection, tree: Tree, branch: int, after: int, restored: int, received: int
+) -> Repeats:
+    """A backup's edits from a folder are left to merge, since its next scan puts them right."""
+    through = max(restored, received)
     edits = pending.stored_edits(db, after + 1, through)
     final = {edit.path: edit.oid for edit in edits}
     repeats = Repeats(branch, after, through, [], [])
@@ -119,6 +140,6 @@ def sorted_out(db: Connection, tree: Tree, branch: int, after: int, through: int
             continue
         if final[edit.path] == (entry.oid if (entry := tree.file(edit.path)) else ABSENT):
             repeats.landed.append(edit.seq)
-        elif not edit.flags & FROM_FOLDER:
+        elif not edit.flags & FROM_FOLDER or (edit.seq or 0) <= received:
             repeats.outdated.append(edit.seq)
     return repeats

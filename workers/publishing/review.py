@@ -25,27 +25,27 @@ def review(
     """Raises HistoryTooShallow, unless the mirror has the `whole` history."""
     backlog, tip, attempts = publication.backlog, publication.start, publication.open_attempts
     landed = landed_part(mirror, tip, attempts, whole=whole) if attempts else None
-    last_seen = publication.position.last_seen
-    if tip is None:
-        return Review(landed, last_seen, None)
+    position, last_seen = publication.position, publication.position.last_seen
     with backlog.context.journal.read(snapshot=False) as db, mirror.objects() as objects:
         accepted_at = pending.first_call(db, backlog.id)
-        if accepted_at is not None and (last_seen is None or last_seen not in objects):
+        if tip and accepted_at is not None and (last_seen is None or last_seen not in objects):
             if last_seen is not None and not whole:  # the mirror has been rebuilt
                 raise HistoryTooShallow
             now = backlog.context.clock.wall()
             start = backlog.read_tip if backlog.read_tip and backlog.read_tip in objects else tip
             last_seen = moves.tip_when_accepted(objects, start, accepted_at, now, whole=whole)
         after = max(intake.settled_through(db, backlog.id), landed.through if landed else 0)
-        is_parents = publication.position.tip is None  # so its commits may be another target's
-        through = repeats.after_restore(
-            db, objects, backlog, attempts, tip, only_if_recognised=is_parents, whole=whole
-        )
+        restored = 0
+        if tip is not None:
+            is_parents = position.tip is None  # so its commits may be another target's
+            restored = repeats.after_restore(
+                db, objects, backlog, attempts, tip, only_if_recognised=is_parents, whole=whole
+            )
         lost = [it for it in attempts if landed is None or it.verdicts != landed.verdicts]
-        through = max(
-            through, repeats.after_rewrite(db, objects, backlog, lost, tip, after, has_arrived)
+        received = repeats.after_lost_reply(
+            db, objects, lost, tip, after, position.cut_short, has_arrived
         )
-        if through <= after:
+        if max(restored, received) <= after:
             return Review(landed, last_seen, None)
-        found = repeats.sorted_out(db, Tree(objects, tip), backlog.id, after, through)
+        found = repeats.sorted_out(db, Tree(objects, tip), backlog.id, after, restored, received)
         return Review(landed, last_seen, found)

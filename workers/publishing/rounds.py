@@ -218,6 +218,9 @@ class Round:
             if error.kind is not Failure.REFUSED:
                 for publication, built in outgoing.items() if never_arrived(error) else ():
                     publication.note_answer(built.attempt)
+                if shared and error.kind is Failure.TIMEOUT:
+                    for publication, built in outgoing.items():
+                        publication.position.cut_short.add(built.attempt.id)
                 raise
             results = {update.branch: error for update in updates}
         refused_together = []
