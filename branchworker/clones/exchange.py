@@ -10,7 +10,7 @@ from branchworker.clones.clone import FETCH
 from branchworker.clones.conflicts import note_pulled, remember_copies, report_conflicts
 from branchworker.clones.destination import Destination
 from branchworker.clones.hooks import HookRefused
-from branchworker.clones.ledger import OUR_MOVE, STASH_WARNING, Ledger, Overtaken
+from branchworker.clones.ledger import OUR_MOVE, Ledger, Overtaken
 from branchworker.clones.local_secrets import LocalSecrets
 from branchworker.clones.recorder import build_on, builder_for
 from branchworker.clones.remaking import Remaking
@@ -295,10 +295,6 @@ class Exchange:
             self._work_tree.update(work)
             if self._remaking is not None:
                 ledger.journal.write(self._remaking.finish).result()
-            if pull.changed:
-                command = self._clone.commands.search()
-                if ledger.has_new_stash() or (command and command.name == "stash"):
-                    ledger.tell(STASH_WARNING)
             if pull.changed and self.tip:
                 self._notify(Pulled(*self._origin, self.tip, pull.changed, pull.deleted))
             return head, self._standing(head)

@@ -17,14 +17,14 @@ from sqlite3 import Connection
 import pygit2
 
 from branchworker.admission import WorkClass
-from branchworker.clones import laggards
+from branchworker.clones import laggards, stashes
 from branchworker.clones.clone import Clone, IndexFacts
 from branchworker.clones.swap import NOTHING
 from branchworker.clones.undoing import undone_by
 from branchworker.events.edits import ABSENT, DELETED, FILE, REGULAR
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Attention
-from branchworker.events.text import to_text
+from branchworker.events.text import listed, to_text
 from branchworker.folders.baselines import NotNow
 from branchworker.folders.descriptors import excerpt
 from branchworker.workers.backlog import Backlog
@@ -37,10 +37,6 @@ from branchworker.workers.journal.pending import StoredEdit
 from branchworker.workers.repository import contains
 
 OUR_MOVE = "branchworker:"  # how our entries in a reflog start
-STASH_WARNING = (
-    "Your `git stash` took files that still lacked a pulled change, so popping it may undo that"
-    " change; check `git stash show --patch` first, or `git diff` after"
-)
 _LOCK_PATIENCE = 3.0
 _LOCK_WORTH_A_MESSAGE = 10.0
 _MARKERS = re.compile(rb"^<{7} .*?^={7}\r?$.*?^>{7} ", re.MULTILINE | re.DOTALL)
@@ -73,7 +69,8 @@ class Ledger:
         self.untracked: set[bytes] = set()  # by the user's last move, and left on disk
         self.frozen: Mapping[bytes, str] = {}  # marked in the index, by the user
         self._stamp_checked = b""  # of the index, for markers
-        self._stash = clone.tip("refs/stash")
+        note = self.journal.state_dir / f"stashes-{folder}.json"
+        self._stashes = stashes.Stashes(clone, self.ref, note)
         self._lock = threading.RLock()
         with self.journal.read() as db:
             self.head = baseline.clone_head(db, folder)
@@ -93,12 +90,10 @@ class Ledger:
                 if time.monotonic() >= give_up_at:
                     raise self._kept_waiting()
                 time.sleep(0.02)
-            self._catch_up()
+            self._catch_up(facts)
             if facts.stamp != self._stamp_checked:
                 self._check_for_markers(facts)
                 self._stamp_checked = facts.stamp
-                if self.has_new_stash() and self.lagging():
-                    self.tell(STASH_WARNING)
                 self.suggestions |= facts.dropped - self.dropped
                 self.dropped = facts.dropped
                 self.emptied |= facts.is_empty and len(facts.dropped) > 1
@@ -121,17 +116,21 @@ class Ledger:
         if self.clone.tip(self.ref) != self.head:
             raise Overtaken("a Git command is changing the clone", passing=True)
 
-    def has_new_stash(self) -> bool:
-        """Since this was last asked."""
-        has_any = os.path.exists(f"{self.clone.common_dir}/logs/refs/stash")
-        before, self._stash = self._stash, self.clone.tip("refs/stash") if has_any else None
-        return self._stash not in (None, before)
+    def note_stashes(self, *, patient: bool = False) -> None:
+        """Before the rows change that say what a stashed file derives from."""
+        give_up_at = time.monotonic() + _LOCK_PATIENCE
+        while patient and time.monotonic() < give_up_at:
+            if (command := self.clone.commands.search()) is None or command.name != "stash":
+                break
+            time.sleep(0.02)
+        self._stashes.note_new(self.head, self.lagging)
 
     def check_alone(self) -> None:
         """No command of the user's may be halfway when the branch moves."""
         self.check_unmoved()
         if self.clone.commands.search() is not None or self.clone.is_locked():
             raise Overtaken("a Git command is changing the clone", passing=True)
+        self.note_stashes()
 
     def tell(self, message: str) -> None:
         backlog = self.backlog
@@ -157,15 +156,14 @@ class Ledger:
 
     def reread(self, paths: set[bytes]) -> None:
         """Drop the uncommitted edits of these files, as if they had never been read."""
-        origins = {
-            path: Seen(DELETED if oid == ABSENT else FILE, oid, b"")
-            for path, oid in self.lagging().items()
-            if path in paths
-        }
+        self.derive(paths, {path: oid for path, oid in self.lagging().items() if path in paths})
+
+    def derive(self, paths: set[bytes], origins: Mapping[bytes, str]) -> None:
+        """Read these files again, as edits of their `origins`, or else of HEAD's versions."""
 
         def store(db: Connection) -> None:
             self._release(db, paths, self.recorded_through)
-            baseline.remember(db, self.folder, origins)
+            baseline.remember(db, self.folder, _rows(origins))
 
         self.journal.write(store).result()
         self.suggestions |= paths
@@ -278,7 +276,7 @@ class Ledger:
         self.was_suspended = True
         return Suspended(f"publishing is suspended while {reason}, and resumes {until}")
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, facts: IndexFacts) -> None:
         head = self.clone.tip(self.ref)
         if (attempt := self._doubtful) is not None:
             with self.clone.objects() as objects:
@@ -286,8 +284,17 @@ class Ledger:
                 rewinds = contains(objects, attempt.parent, attempt.head)
                 grew = not rewinds and contains(objects, head, attempt.head)
             self._conclude(attempt, taken=grew or head == attempt.head)
+        self.note_stashes()
+        is_written = facts.stamp != self._stamp_checked  # as it is by a pop and an apply
+        self._stashes.hand_back(self.head, facts.resolved, self._take_back, look=is_written)
         if head != self.head:
             self._follow_user(head)
+
+    def _take_back(self, origins: dict[bytes, str]) -> None:
+        if origins := dict(origins.items() - self.lagging().items()):
+            self.derive(set(origins), origins)
+            names = listed([to_text(path) for path in sorted(origins)])
+            self.tell(f"Your stash of {names} lacked a change from the remote; it is merged in")
 
     def _conclude(self, attempt: Attempt, *, taken: bool) -> None:
         def store(db: Connection) -> None:
@@ -325,6 +332,9 @@ class Ledger:
         if moved and known and (undone := self._undone_since(self.head)):
             self.set_undone(undone | self.undone)  # before the rows go that show it
         left_behind = self._left_behind(head, known, rows.keys() - moved)
+        if moved and known:
+            lagging = {path: oid for path, oid in self.lagging().items() if path in moved}
+            left_behind |= _rows(stashes.autostashed(self.clone, self.head, head, lagging))
 
         def store(db: Connection) -> None:
             self._release(db, moved, self.recorded_through)
@@ -358,3 +368,7 @@ class Ledger:
             return {}
         with self.clone.objects() as objects:
             return undone_by(objects, moves[starts[-1] :], lagging)
+
+
+def _rows(origins: Mapping[bytes, str]) -> dict[bytes, Seen]:
+    return {p: Seen(DELETED if oid == ABSENT else FILE, oid, b"") for p, oid in origins.items()}

@@ -70,14 +70,8 @@ class WorkTree:
 
     def outdated(self, edits: Collection[StoredEdit], work: WorkClass) -> set[bytes]:
         """The paths whose last edit is not what a look at the folder would find now."""
-        disk = self._disk
         files = {it.path: Entry(it.mode, it.oid) for it in edits if it.mode != SUBMODULE}
-        prints, _ = disk.examine(files)
-        changed = {
-            path
-            for path, stored in disk.as_stored(prints, work).items()
-            if not any(disk.is_version(it, files[path]) for it in (stored, prints[path]))
-        }
+        changed = self._differing(files, work)
         with self._clone.objects() as objects:
             tree = Tree(objects, self._ledger.head)
             untracked = [path for path in files if tree.file(path) is None]
@@ -173,6 +167,8 @@ class WorkTree:
             # Removing the old files takes longer than all that is left to do.
             cleared = self._helper.submit(self._staging.clear) if behind else None
             try:
+                if delivery.arrived:
+                    delivery.arrived -= self._disturbed(delivery.arrived, wanted, work)
                 self._unshield(shielded - delivery.arrived, work)
                 self._finish(wanted, level | delivery.arrived, busy, work)
             finally:
@@ -180,6 +176,28 @@ class WorkTree:
                     cleared.result()
         left = behind.keys() - delivery.arrived
         self._report(delivery.held, {path: (behind[path], wanted[path]) for path in left})
+
+    def _disturbed(
+        self, arrived: set[bytes], wanted: Mapping[bytes, Entry], work: WorkClass
+    ) -> set[bytes]:
+        """Those that a stash, made and popped meanwhile, may have put back as they were."""
+        self._ledger.note_stashes(patient=True)
+        if not self._clone.index_has_changed():
+            return set()
+        files = {path: wanted[path] for path in arrived if not self._clone.unfit(path)}
+        changed = self._differing(files, work)
+        self._ledger.suggestions |= changed
+        return changed
+
+    def _differing(self, entries: Mapping[bytes, Entry], work: WorkClass) -> set[bytes]:
+        disk = self._disk
+        files = {path: it for path, it in entries.items() if it.mode != SUBMODULE}
+        prints, _ = disk.examine(files)
+        return {
+            path
+            for path, stored in disk.as_stored(prints, work).items()
+            if not any(disk.is_version(it, files[path]) for it in (stored, prints[path]))
+        }
 
     def _refill_index(self, work: WorkClass) -> None:
         """Or the user's next commit deletes files that exist. `git add .` would do the same."""

@@ -7,6 +7,7 @@ import pytest
 
 from branchworker import InvalidInput, NotPublished
 from branchworker.clones.clone import Clone
+from branchworker.clones.delivery import Delivery
 from fixtures.clones import LINES, USER, changed
 from fixtures.programs import require, wait_until
 
@@ -173,27 +174,67 @@ def test_the_remotes_change_is_restored_whatever_else_happens(user, remote, mean
     user.assert_level(remote)
 
 
-def test_a_stash_in_the_middle_of_a_pull_is_pointed_out(user, remote, monkeypatch):
-    run = Clone.git
+@pytest.mark.parametrize("popped_at_once", [False, True])
+def test_a_stash_in_the_middle_of_a_pull_undoes_nothing(user, remote, monkeypatch, popped_at_once):
+    run = Delivery.run
 
-    def stashing(clone, args, *rest, **options):
-        if "checkout-index" in args:
-            user.git("stash")
-        return run(clone, args, *rest, **options)
+    def stashing(delivery, behind):
+        monkeypatch.setattr(Delivery, "run", run)
+        user.git("stash")
+        run(delivery, behind)
+        if popped_at_once:
+            user.git("stash", "pop")
 
-    monkeypatch.setattr(Clone, "git", stashing)
-    remote.commit({"a.md": changed(1)})
+    monkeypatch.setattr(Delivery, "run", stashing)
+    theirs = remote.commit({"a.md": changed(1), "new.md": "n"})
     user.sync()
-    assert user.said("popping it may undo") and user.read("a.md") == changed(1)
+    if not popped_at_once:
+        user.git("stash", "pop")
+    user.sync()
+    assert remote.tip() == theirs and user.read("a.md") == changed(1)
+    user.assert_level(remote)
 
 
-def test_so_is_a_stash_of_a_file_that_lags(user, remote):
+@pytest.fixture
+def lagging(user, remote):
+    """a.md has their edit of line 1, and lacks the remote's of line 20, which HEAD has."""
     user.write("a.md", changed(1))
     remote.commit({"a.md": changed(20)})
     user.pull()
+
+
+@pytest.mark.parametrize("back", ["stash pop", "stash apply", "stash pop; commit -am Mine"])
+def test_a_stash_of_a_file_that_lags_undoes_nothing(user, remote, lagging, back):
+    user.git("stash")
+    remote.commit({"a.md": changed(10, 20)})
+    user.sync()
+    user.stop()
+    for command in back.split(";"):
+        user.git(*command.split())
+    user.sync()
+    assert remote.files() == {"a.md": changed(1, 10, 20).encode(), "docs/b.md": b"b\n"}
+    assert user.said("Your stash of a.md lacked")
+    user.assert_level(remote)
+
+
+def test_nor_does_a_stash_that_is_gone_before_it_is_seen(user, remote, lagging):
+    remote.commit({"a.md": changed(10, 20)})
+    user.git("pull", "--rebase", "--autostash")
+    user.sync()
+    assert remote.files() == {"a.md": changed(1, 10, 20).encode(), "docs/b.md": b"b\n"}
+
+
+@pytest.mark.parametrize("dropped", [False, True])
+def test_beside_such_a_stash_they_can_still_undo_the_change(user, remote, lagging, dropped):
     user.git("stash")
     user.sync()
-    assert user.said("popping it may undo")
+    if dropped:
+        user.git("stash", "drop")
+        user.sync()
+    user.write("a.md", LINES)
+    user.git("add", "a.md")
+    user.sync()
+    assert remote.files()["a.md"].decode() == LINES
 
 
 def test_a_new_file_is_never_staged_as_deleted(user, monkeypatch):

@@ -1,0 +1,162 @@
+"""Stashes of files that lacked a pulled change.
+
+Git records the undoing of that change as part of such a stash. So what comes back from it derives
+from the version before the pull, and not from HEAD's.
+"""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import pygit2
+
+from branchworker.clones.clone import Clone
+from branchworker.clones.laggards import replace_durably
+from branchworker.clones.swap import NOTHING
+from branchworker.events.edits import ABSENT, blob_id
+from branchworker.folders.descriptors import excerpt
+from branchworker.workers.commits.tree import Tree
+from branchworker.workers.repository import commit_at
+
+
+class Stashed(NamedTuple):
+    """Three blobs of one file."""
+
+    origin: str  # which it derived from
+    pulled: str  # which HEAD had
+    content: str
+
+
+class Stashes:
+    """Needs the ledger's exclusive hold. What it has noted outlasts a crash."""
+
+    def __init__(self, clone: Clone, ref: str, note: Path) -> None:
+        self._clone = clone
+        self._ref = ref
+        self._note = note
+        self._known: dict[str, dict[bytes, Stashed]] = {
+            stash: {os.fsencode(path): Stashed(*it) for path, it in files.items()}
+            for stash, files in (json.loads(note.read_text()) if note.exists() else {}).items()
+        }
+
+    def note_new(self, head: str | None, lagging: Callable[[], Mapping[bytes, str]]) -> None:
+        """Call it before anything changes what `lagging` returns."""
+        if new := self._listed() - self._known.keys():
+            origins, tips = lagging(), {head, *self._clone.recent_tips(self._ref)}
+            with self._clone.objects() as objects:
+                found = {stash: _taken_by(objects, stash, origins, tips) for stash in new}
+            self._save(self._known | found)
+
+    def hand_back(
+        self,
+        head: str | None,
+        resolved: Collection[bytes],
+        to: Callable[[dict[bytes, str]], None],
+        *,
+        look: bool,
+    ) -> None:
+        """Give `to` the origin of each file that a pop or an apply has put back.
+
+        Without `look`, only the stashes that are gone are considered.
+        """
+        listed, origins = self._listed() if self._known else set(), {}
+        if not (self._known.keys() - listed or (look and any(self._known.values()))):
+            return
+        with self._clone.objects() as objects:
+            tree = Tree(objects, head)
+            for stash, files in self._known.items():
+                for path, stashed in files.items() if look or stash not in listed else ():
+                    now = on_disk(self._clone, path)
+                    if _oid_of(now) == (tree.file(path) or NOTHING).oid:
+                        continue
+                    # After a conflict, the stash stays and only some of it may have been taken.
+                    is_back = stash not in listed or path in resolved
+                    if (is_back or _has_all_of(objects, stashed, now)) and lacks_change(
+                        objects, stashed.origin, stashed.pulled, now
+                    ):
+                        origins[path] = stashed.origin
+        if origins:
+            to(origins)
+        if self._known.keys() - listed:
+            self._save({stash: it for stash, it in self._known.items() if stash in listed})
+
+    def _listed(self) -> set[str]:
+        return {move.new for move in self._clone.recent_moves("refs/stash", far=True)}
+
+    def _save(self, known: dict[str, dict[bytes, Stashed]]) -> None:
+        named = {
+            stash: {os.fsdecode(path): it for path, it in files.items()}
+            for stash, files in known.items()
+        }
+        replace_durably(self._note, json.dumps(named).encode())
+        self._known = known
+
+
+def autostashed(
+    clone: Clone, old: str | None, new: str | None, lagging: Mapping[bytes, str]
+) -> dict[bytes, str]:
+    """Those that still lag after the user's move, as they do if it came between stash and pop."""
+    found = {}
+    with clone.objects() as objects:
+        before, after = Tree(objects, old), Tree(objects, new)
+        for path, origin in lagging.items():
+            pulled, wanted = (before.file(path) or NOTHING).oid, (after.file(path) or NOTHING).oid
+            if lacks_change(objects, origin, pulled, on_disk(clone, path)) and not lacks_change(
+                objects, origin, pulled, _content(objects, wanted)
+            ):
+                found[path] = origin
+    return found
+
+
+def lacks_change(objects: pygit2.Repository, old: str, new: str, content: bytes | None) -> bool:
+    """Whether it is short of a line that the change added, or has one that it removed."""
+    if _oid_of(content) in (old, new):
+        return _oid_of(content) != new
+    before, after = _lines(_content(objects, old)), _lines(_content(objects, new))
+    now = _lines(content)
+    return bool((after - before) & (after - now) or (before - after) & (now - after))
+
+
+def on_disk(clone: Clone, path: bytes) -> bytes | None:
+    file = clone.work_tree / os.fsdecode(path)
+    if os.path.islink(file):
+        return os.fsencode(os.readlink(file))
+    return excerpt(file, file.stat().st_size) if os.path.isfile(file) else None
+
+
+def _taken_by(
+    objects: pygit2.Repository, stash: str, origins: Mapping[bytes, str], tips: set[str | None]
+) -> dict[bytes, Stashed]:
+    if not origins or stash not in objects:
+        return {}
+    parent = next(map(str, commit_at(objects, stash).parent_ids), ABSENT)
+    if parent == ABSENT or parent not in tips:  # it was made on another branch
+        return {}
+    trees = Tree(objects, parent), Tree(objects, stash)
+    files = {
+        path: Stashed(origin, *((tree.file(path) or NOTHING).oid for tree in trees))
+        for path, origin in origins.items()
+    }
+    return {path: it for path, it in files.items() if it.pulled not in (it.origin, it.content)}
+
+
+def _has_all_of(objects: pygit2.Repository, stashed: Stashed, content: bytes | None) -> bool:
+    before, after = (_lines(_content(objects, it)) for it in (stashed.pulled, stashed.content))
+    now = _lines(content)
+    added, removed = after - before, before - after
+    return added <= now - before and removed <= before - now
+
+
+def _content(objects: pygit2.Repository, oid: str) -> bytes | None:
+    return objects[oid].read_raw() if oid != ABSENT and oid in objects else None
+
+
+def _oid_of(content: bytes | None) -> str:
+    return ABSENT if content is None else blob_id(content)
+
+
+def _lines(content: bytes | None) -> Counter[bytes]:
+    return Counter((content or b"").splitlines())
