@@ -5,7 +5,7 @@ import time
 from sqlite3 import Connection
 
 from branchworker.admission import Failure, GitError, WorkClass
-from branchworker.clones import amending, folding, remaking, replay, undoing, untracking
+from branchworker.clones import amending, deferring, folding, remaking, replay, undoing, untracking
 from branchworker.clones.clone import FETCH
 from branchworker.clones.conflicts import note_pulled, remember_copies, report_conflicts
 from branchworker.clones.destination import Destination
@@ -65,6 +65,7 @@ class Exchange:
         self._notify = ledger.backlog.context.notifier.send
         self.tip = self._clone.tip(upstream.tracking_ref)
         self.covered_through = 0  # the pending writes whose commits the upstream now has
+        self.held: GitError | None = None  # why some files' commits stay behind
         self._once_seen = {*filter(None, [ledger.backlog.confirmed_tip])}
         self._seen_before_fetch: set[str] = set()
         self._redirected = destination.has_changed(upstream)  # nothing is known of its past
@@ -105,12 +106,15 @@ class Exchange:
                 pushed += new
                 break
             lost_race = isinstance(rejection, GitError) and rejection.kind is Failure.MOVED
-            if race == MOST_RACES or not (
+            if race == MOST_RACES:
+                raise rejection
+            if not (
                 lost_race
                 or self._may_remake(state.unpublished)
                 or self._fold(state.unpublished, pushed)
             ):
-                raise rejection
+                pushed += self._push_the_rest(new, rejection)
+                break
         with self._clone.objects() as objects:
             return replay.described(objects, pushed, self._policy.target)
 
@@ -260,6 +264,29 @@ class Exchange:
             pushed.append(commit)
         self._folds[unpublished[-1]] = commit
         return True
+
+    def _push_the_rest(self, commits: list[str], rejection: GitError | HookRefused) -> list[str]:
+        """Push all but the files that the remote names, or else raise its rejection."""
+        paths: set[bytes] = set()
+        while isinstance(rejection, GitError) and rejection.kind is Failure.REFUSED:
+            with self._clone.objects() as objects:
+                named = deferring.blamed(objects, commits, self._policy, rejection)
+            if not named - paths:
+                break
+            paths |= named
+            with self._ledger.exclusive(self._work):
+                ahead, withdrawn, behind = self._standing(self._ledger.head)
+                if withdrawn or behind:  # the lease would let us push that over the upstream
+                    break
+                free = deferring.defer(self._ledger, ahead, paths, self._policy, self._work)
+            if free is None:
+                break
+            self.held, self.covered_through = deferring.held(rejection, paths), 0
+            commits = free if self.tip or not free else self._on_no_other_branch(free[-1])
+            if not free or (another := self._push(free[-1], free)) is None:
+                return commits
+            rejection = another
+        raise rejection
 
     def _integrate(self) -> tuple[str | None, Standing]:
         """Put the unpublished commits on top of the upstream, and update the files."""

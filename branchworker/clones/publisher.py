@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from branchworker.admission import Threads, WorkClass
 from branchworker.clones.copies import Copies
+from branchworker.clones.deferring import FilesHeld
 from branchworker.clones.destination import Destination
 from branchworker.clones.exchange import Exchange
 from branchworker.clones.hooks import HookRefused, Hooks
@@ -142,7 +143,7 @@ class ClonePublisher:
         try:
             pushed = self._outlasting_races(job)
         except Exception as error:
-            self._held = isinstance(error, HookRefused | SigningFailed | Suspended)
+            self._held = isinstance(error, FilesHeld | HookRefused | SigningFailed | Suspended)
             self._upkeep.sweep()
             self._upkeep.request()
             job.finish(error, False)
@@ -187,6 +188,7 @@ class ClonePublisher:
                     head, recorded, built_on=built_on, made=made, fetch_first=job.failures > 0
                 )
                 head, recorded = exchange.tip, exchange.covered_through
+                held = held or exchange.held
                 self._secrets.review(head, head, work)
                 if head is not None and not upstream.configured:
                     self._remember(upstream, work)

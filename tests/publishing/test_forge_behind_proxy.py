@@ -145,6 +145,7 @@ def test_a_clone_goes_on_once_a_refused_object_is_removed(project, kind):
     project.start(kind)
     with pytest.raises(NotPublished, match="LFS server does not take this file"):
         project.publish(TRACKED | {"big.bin": bytes(REFUSED_SIZES["422"]), "a.md": "a"})
+    assert sorted(project.remote.files()) == [".gitattributes", "README.md", "a.md"]
     (project.folder / "big.bin").unlink()
     project.service.flush()
     assert sorted(project.remote.files()) == [".gitattributes", "README.md", "a.md"]
@@ -177,15 +178,18 @@ def test_a_lock_on_a_plain_file_binds_python_too(project):
 
 
 @pytest.mark.parametrize("kind", ["clone", "clone without hooks"])
-def test_anothers_lock_holds_a_clones_push(project, kind):
+def test_anothers_lock_holds_only_that_file_of_a_clone(project, kind):
     project.start(kind)
     project.publish(TRACKED | {"a.bin": b"\0one"})
-    project.lock_as_another("a.bin")
-    tip = project.remote.tip()
+    unlock, before = project.lock_as_another("a.bin"), project.remote.files()["a.bin"]
     git("config", "--global", "lfs.locksverify", "true")
     with pytest.raises(NotPublished, match=r"a\.bin.*holds the Git LFS lock"):
-        project.publish({"a.bin": b"\0two"})
-    assert project.remote.tip() == tip
+        project.publish({"a.bin": b"\0two", "b.bin": b"\0free"})
+    assert project.remote.files()["a.bin"] == before and "b.bin" in project.remote.files()
+    unlock()
+    project.service.flush()
+    fresh = project.clone("fresh")
+    assert [(fresh / it).read_bytes() for it in ("a.bin", "b.bin")] == [b"\0two", b"\0free"]
 
 
 def test_giteas_own_verdicts(project):

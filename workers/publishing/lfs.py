@@ -12,7 +12,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from branchworker.admission import GitError
 from branchworker.events.edits import IN_LFS
+from branchworker.events.text import to_text
 from branchworker.workers.journal.database import Journal, JournalReader
 
 GRACE = 24 * 3600
@@ -27,6 +29,18 @@ def lfs_storage(state_dir: Path) -> Path:
 def object_named_by(pointer: bytes) -> str | None:
     found = _POINTER.search(pointer)
     return found[1].decode() if found else None
+
+
+def naming_files(refusal: GitError, pointers: Iterable[tuple[bytes, bytes]]) -> GitError:
+    """The server speaks of a file by its object's id. `pointers` are paths and their content."""
+    named = dict.fromkeys(
+        f"\npath: {to_text(path)}"
+        for path, pointer in pointers
+        if (oid := object_named_by(pointer)) and oid in refusal.detail
+    )
+    if not named:
+        return refusal
+    return GitError(refusal.kind, refusal.detail + "".join(named), refusal.stderr)
 
 
 def lend(storage: Path, objects: Iterable[str], borrower: Path) -> None:

@@ -5,10 +5,9 @@ from collections.abc import Callable
 
 from branchworker.admission import Endpoint, Failure, GitError, WorkClass
 from branchworker.events.paths import ATTRIBUTES, LFS_SETTINGS
-from branchworker.events.text import to_text
 from branchworker.workers.commits.builder import Built
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.publishing.lfs import object_named_by
+from branchworker.workers.publishing.lfs import naming_files
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.push import Update, failure_of
 from branchworker.workers.repository import has_object, is_true
@@ -47,21 +46,15 @@ def upload(
     error = failure_of(result)
     if error.kind is not Failure.REFUSED:
         raise error
-    named = "".join(f"\npath: {it}" for it in _paths_of_objects(mirror, built, error.detail))
-    return GitError(Failure.REFUSED, error.detail + named, error.stderr)
-
-
-def _paths_of_objects(mirror: Mirror, built: Built, words: str) -> list[str]:
-    """The server speaks of a file by its object's id."""
     pointers = set(built.plan.lfs_pointers)
-    changes = (change for commit in built.plan.commits for change in commit.changes)
     with mirror.objects() as objects:
-        return [
-            to_text(path)
-            for path, entry in changes
+        files = (
+            (path, objects[entry.oid].read_raw())
+            for commit in built.plan.commits
+            for path, entry in commit.changes
             if entry and entry.oid in pointers and has_object(objects, entry.oid)
-            if (oid := object_named_by(objects[entry.oid].read_raw())) and oid in words
-        ]
+        )
+        return naming_files(error, files)
 
 
 def _mentions_locks(mirror: Mirror, settings: str | None, work: WorkClass) -> bool:

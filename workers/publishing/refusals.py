@@ -177,6 +177,15 @@ class RefusalSearch:
         )
 
 
+def blamed_paths(writes: list[PendingWrite], refusal: GitError) -> set[bytes]:
+    """The files that a refusal names, unless it may be about every push."""
+    named = _named_paths(writes, refusal)
+    refusal = refusal.ignoring(map(to_text, named))
+    if refusal.kind is not Failure.REFUSED or refusal.blame is Blame.REMOTE:
+        return set()
+    return named if _weighed(refusal, named) in (_Evidence.NAME, _Evidence.PROOF) else set()
+
+
 def _with_way_out(refusal: GitError, suspect: PendingWrite) -> GitError:
     paths = listed(sorted({to_text(edit.path) for edit in suspect.edits}))
     what = f"to {paths}" if paths else "a resync"

@@ -1,0 +1,131 @@
+"""Gets the other files past one that the remote refuses by name.
+
+Our changes to that file move to the end of the branch, into commits of their own, and what comes
+before them is pushed. The tip's tree stays the same, so no file is touched, and the held commits
+go out like any others once the remote relents.
+"""
+
+from collections.abc import Set
+from dataclasses import replace
+from sqlite3 import Connection
+
+import pygit2
+
+from branchworker.admission import GitError, WorkClass
+from branchworker.clones import replay, undoing
+from branchworker.clones.ledger import Ledger
+from branchworker.clones.recorder import build_on, builder_for
+from branchworker.events.edits import REGULAR
+from branchworker.events.text import listed, to_text
+from branchworker.workers.journal import attempts, pending
+from branchworker.workers.journal.attempts import Attempt, Verdict
+from branchworker.workers.journal.pending import PendingWrite
+from branchworker.workers.publishing.lfs import naming_files
+from branchworker.workers.publishing.refusals import blamed_paths
+from branchworker.workers.repository import commit_at, has_object
+from branchworker.workers.submissions import Policy
+
+_LARGEST_POINTER = 1024
+
+
+class FilesHeld(GitError):
+    pass
+
+
+def held(refusal: GitError, paths: Set[bytes]) -> FilesHeld:
+    names = listed(sorted(map(to_text, paths)))
+    remedy = f"{refusal.remedy} Only the changes to {names} wait; other files are published."
+    return FilesHeld(refusal.kind, refusal.detail, refusal.stderr, remedy=remedy)
+
+
+def blamed(
+    objects: pygit2.Repository, commits: list[str], policy: Policy, refusal: GitError
+) -> set[bytes]:
+    writes = list(replay.as_writes(objects, commits, policy).values())
+    pointers = (
+        (edit.path, objects[edit.oid].read_raw())
+        for write in writes
+        for edit in write.edits
+        if edit.mode in REGULAR and has_object(objects, edit.oid)
+        if objects.odb.read_header(edit.oid)[1] <= _LARGEST_POINTER
+    )
+    return blamed_paths(writes, naming_files(refusal, pointers))
+
+
+def defer(
+    ledger: Ledger, unpublished: list[str], paths: Set[bytes], policy: Policy, work: WorkClass
+) -> list[str] | None:
+    """Return the commits that are then free of `paths`, or None if that is the user's to do.
+
+    Needs the ledger's exclusive hold.
+    """
+    clone = ledger.clone
+    with clone.objects() as objects:
+        writes = replay.as_writes(objects, unpublished, policy)
+    holding = [it for it, write in writes.items() if any(e.path in paths for e in write.edits)]
+    generated = _has_generated_message(ledger)
+    if not holding or not generated.keys() >= set(holding):
+        return None
+    start = unpublished.index(holding[0])
+    free, tail = unpublished[:start], unpublished[start:]
+    signs = builder_for(ledger, work).signing is not None
+    with clone.objects() as objects:
+        if replay.needs_merge(objects, tail, signs=signs) or undoing.has_restoration(objects, tail):
+            return None
+    ahead: dict[str, PendingWrite] = {}
+    behind: dict[str, PendingWrite] = {}
+    for commit in tail:
+        write = writes[commit]
+        refused = [it for it in write.edits if it.path in paths]
+        rest = [it for it in write.edits if it.path not in paths]
+        if refused and rest and generated[commit]:
+            write = replace(write, message=None)
+        if rest or not refused:
+            ahead[commit] = replace(write, edits=rest, origin=None)
+        if refused:
+            behind[commit] = replace(write, edits=refused, origin=None)
+    if not ahead:
+        return free
+    parent = writes[tail[0]].origin
+    built = build_on(ledger, parent, [*ahead.values(), *behind.values()], work).attempt
+    with clone.objects() as objects:  # as when a file has taken a directory's place
+        if len({commit_at(objects, it or tail[-1]).tree_id for it in (built.head, tail[-1])}) > 1:
+            return None
+    if any(it.commit is None or it.conflicts or it.refused for it in built.verdicts):
+        return None
+    early = dict(zip(ahead, built.verdicts, strict=False))
+    late = dict(zip(behind, built.verdicts[len(ahead) :], strict=True))
+    ledger.move(Attempt(built.head, tail[-1], []), "hold", work)
+    ledger.small_commits.difference_update(tail)
+
+    def successors(verdict: Verdict) -> list[Verdict]:
+        """So that receipts name the commits that the remote gets, and these count as ours."""
+        was = verdict.commit or ""
+        if (last := late.get(was) or early.get(was)) is None:
+            return [verdict]
+        parts = [replace(verdict, commit=last.commit, subject=last.subject)]
+        if was in early and was in late:
+            only = [to_text(it.path) for it in ahead[was].edits]
+            parts.insert(0, replace(early[was], last=verdict.last, only=only))
+        return parts
+
+    def store(db: Connection) -> None:
+        for attempt in attempts.load(db, ledger.backlog.id):
+            attempt.verdicts = [part for it in attempt.verdicts for part in successors(it)]
+            attempts.update(db, attempt)
+
+    ledger.journal.write(store).result()
+    return [*free, *filter(None, (it.commit for it in early.values()))]
+
+
+def _has_generated_message(ledger: Ledger) -> dict[str | None, bool]:
+    """For each commit of ours. Such a message is made again, to name the right files."""
+    branch = ledger.backlog.id
+    is_edited = any(map(ledger.clone.has_hook, ("prepare-commit-msg", "commit-msg")))
+    with ledger.journal.read() as db:
+        saves = {it.last for it in pending.load(db, branch, ledger.recorded_through) if it.message}
+        return {
+            verdict.commit: not is_edited and verdict.last not in saves
+            for attempt in attempts.load(db, branch)
+            for verdict in attempt.verdicts
+        }
