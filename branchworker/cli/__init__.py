@@ -77,6 +77,8 @@ def main() -> None:
         _fail(f"{cause}{stop} See `{command} --help`.", error.exit_code)
     except (BranchworkerError, OSError) as error:
         _fail(str(error), 2 if isinstance(error, InvalidInput) else 1)
+    finally:
+        gc.freeze()  # or Python takes apart every module before it exits
 
 
 def _fail(cause: str, status: int) -> NoReturn:

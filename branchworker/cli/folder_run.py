@@ -1,5 +1,6 @@
 """Runs one folder for `watch` and `sync`: chooses where it goes, and says what happens."""
 
+import gc
 import os
 import shlex
 from contextlib import closing
@@ -74,6 +75,7 @@ def watch(options: Options) -> int:
 
 
 def sync(options: Options) -> int:
+    gc.set_threshold(1_000_000)  # it ends soon, and nearly all that it makes is in use until then
     run = _Run(options, patient=False)
     if options.dry_run:
         with StopSignals(interrupts=True), dry_run.rehearsal(run.state_dir) as service:

@@ -33,20 +33,21 @@ _kept: dict[int, tuple[int, int]] = {}  # the device and inode of each, oldest f
 @contextmanager
 def opened(file: File) -> Iterator[int]:
     """For `pread`. A symbolic link is not followed."""
-    descriptor = _take(file) if _kept else None
-    if descriptor is None:
-        descriptor = os.open(file, _OPEN)
+    descriptor = _open(file)
     try:
         yield descriptor
     finally:
-        info = os.fstat(descriptor)
-        if _must_stay_open(descriptor, info, _IDLE):
-            with _lock:
-                _kept[descriptor] = info.st_dev, info.st_ino
-            if len(_kept) > _MOST_KEPT:
-                close_kept(idle=0)
-        else:
-            os.close(descriptor)
+        _release(descriptor)
+
+
+def read_start(file: File, size: int) -> tuple[bytes, os.stat_result]:
+    """Up to `size` bytes, and the file's state once they were read."""
+    descriptor = _open(file)
+    try:
+        content = os.pread(descriptor, size, 0)
+    finally:
+        info = _release(descriptor)
+    return content, info
 
 
 def close_kept(idle: float = _IDLE) -> None:
@@ -94,6 +95,23 @@ def excerpt(file: File, size: int, start: int = 0) -> bytes:
     with suppress(OSError), opened(file) as descriptor:
         return os.pread(descriptor, size, start)
     return b""
+
+
+def _open(file: File) -> int:
+    kept = _take(file) if _kept else None
+    return os.open(file, _OPEN) if kept is None else kept
+
+
+def _release(descriptor: int) -> os.stat_result:
+    info = os.fstat(descriptor)
+    if _must_stay_open(descriptor, info, _IDLE):
+        with _lock:
+            _kept[descriptor] = info.st_dev, info.st_ino
+        if len(_kept) > _MOST_KEPT:
+            close_kept(idle=0)
+    else:
+        os.close(descriptor)
+    return info
 
 
 def _take(file: File) -> int | None:

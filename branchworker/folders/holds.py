@@ -61,9 +61,10 @@ class Holds:
         """What `reader` gives, with a hold in the place of each version that must not go."""
         waiting = self._not_ready(files)
         yield from waiting.values()
-        ready = {path: info for path, info in files.items() if path not in waiting}
+        if waiting:
+            files = {path: info for path, info in files.items() if path not in waiting}
         secrets = []
-        for read in reader.read(ready):
+        for read in reader.read(files):
             seen = self.found.known.get(read.path)
             if isinstance(read, Held) or (seen and seen[:2] == (read.mode, read.oid)):
                 yield read
@@ -102,9 +103,9 @@ class Holds:
 
     def _torn(self, read: Version, before: os.stat_result) -> Held | None:
         """A database must have stood still since it was found whole, and still be whole."""
-        file = self._root + read.path
-        if read.mode not in REGULAR or not databases.may_be_database(before):
+        if not databases.may_be_database(before) or read.mode not in REGULAR:
             return None
+        file = self._root + read.path
         if not databases.is_database(file):
             return None
         if databases.is_incomplete(file):

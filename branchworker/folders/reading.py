@@ -22,7 +22,7 @@ from branchworker.events.edits import (
     SYMLINK,
     blob_id,
 )
-from branchworker.folders.descriptors import excerpt, opened
+from branchworker.folders.descriptors import excerpt, read_start
 from branchworker.workers.commits.attributes import attributes_of, filter_name
 from branchworker.workers.commits.fast_import import quote
 from branchworker.workers.publishing.lfs import object_named_by
@@ -31,12 +31,13 @@ from branchworker.workers.repository import Repository, is_true
 # A file that changed this recently could change again without its timestamps showing it.
 FINE_TICK = 0.02
 _COARSE_TICK = 2.0
-_TRIES = 3
+_TRIES = 4
 _LARGEST_POINTER = 1024
 _ABSENT = re.compile("could not open .* for reading: (No such file|Not a directory)")
 _LINE_ENDINGS = (b"text", b"eol", b"crlf")
 _REWRITING = (b"filter", b"ident", b"working-tree-encoding")
-_REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)  # gone, or of another type
+# Gone, or of another type.
+_REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EISDIR, errno.ESPIPE)
 _STAMP = struct.Struct("<QqqQ")
 _TOO_LARGE = "it is larger than the limit of 100 MiB; track it with Git LFS, or exclude it"
 
@@ -99,7 +100,7 @@ class Reader:
                 else:
                     yield Held(path, f"its filter '{name}' is not set up in Git's config here")
             else:
-                version = self.raw(path)
+                version = self.raw(path, info)
                 # Without a carriage return there is no line ending for Git to convert.
                 convertible = isinstance(version, Version) and b"\r" in version.content
                 if convertible and self._may_convert_line_endings(path, found):
@@ -108,22 +109,21 @@ class Reader:
                     yield version
         yield from self._converted(to_convert)
 
-    def raw(self, path: bytes) -> Version | Held:
-        """A regular file's own bytes, read again if it changed meanwhile."""
+    def raw(self, path: bytes, info: os.stat_result | None = None) -> Version | Held:
+        """A regular file's own bytes, read again unless it stood still since an earlier `info`."""
+        file = self._root + path
         try:
-            with opened(self._root + path) as descriptor:
-                for _ in range(_TRIES):
-                    began = time.time_ns()
-                    info = os.fstat(descriptor)
-                    if not stat.S_ISREG(info.st_mode):
-                        return Held(path, None)
-                    if info.st_size > MAX_FILE_BYTES:
-                        return Held(path, _TOO_LARGE)
-                    content = os.pread(descriptor, info.st_size + 1, 0)
-                    stamp = stamp_of(info)
-                    if len(content) == info.st_size and stamp_of(os.fstat(descriptor)) == stamp:
-                        stamp = stamp if _is_settled(info, began) else b""
-                        return Version(path, _mode_of(info), blob_id(content), 0, content, stamp)
+            info = info or os.lstat(file)
+            for _ in range(_TRIES):
+                if not stat.S_ISREG(info.st_mode):
+                    return Held(path, None)
+                if info.st_size > MAX_FILE_BYTES:
+                    return Held(path, _TOO_LARGE)
+                began, stamp = time.time_ns(), stamp_of(info)
+                content, info = read_start(file, info.st_size + 1)
+                if len(content) == info.st_size and stamp_of(info) == stamp:
+                    stamp = stamp if _is_settled(info, began) else b""
+                    return Version(path, _mode_of(info), blob_id(content), 0, content, stamp)
         except OSError as error:
             return _unreadable(path, error)
         return still_changing(path)

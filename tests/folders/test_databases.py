@@ -58,11 +58,11 @@ def test_what_a_crash_left_half_written_is_not_published(site):
 def test_a_transaction_that_begins_during_the_look_is_not_published(site, monkeypatch):
     raw = Reader.raw
 
-    def racing(reader, path):
+    def racing(reader, *file):
         monkeypatch.setattr(Reader, "raw", raw)
         app.run("BEGIN")
         app.add(*range(20))
-        version = raw(reader, path)
+        version = raw(reader, *file)
         app.run("ROLLBACK")
         return version
 
