@@ -1,5 +1,6 @@
 """`branchworker sync` of 50,000 new files, against `git add -A`, `commit` and `push`."""
 
+import compileall
 import shutil
 import sysconfig
 from collections.abc import Iterator
@@ -24,6 +25,9 @@ FILES = 50_000
 
 
 def run(options: Options) -> Iterator[Result]:
+    # As an installation does. Under PYTHONDONTWRITEBYTECODE, each start would compile a checkout.
+    for package in ("admission", "branchworker", "events", "workers"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     with scratch() as root:
         costs = compare(root, sample_folder(root / "folder", FILES), options.repeats)
         yield Ratio("First publication of 50,000 files", "s", *costs, 2)
