@@ -23,7 +23,7 @@ from branchworker.events.notices import (
     WindowClosed,
 )
 from branchworker.events.outcomes import CloseReason, Outcome
-from branchworker.workers.backlog import Backlog, Outage
+from branchworker.workers.backlog import Backlog, Flushed, Outage
 from branchworker.workers.clock import Timer
 from branchworker.workers.journal import catalog, pending, receipts
 from branchworker.workers.journal.catalog import Health
@@ -188,6 +188,8 @@ class BranchActor(pykka.ThreadingActor):
             case WhenIdle(done):
                 self._idlers.append(done)
         self._carry_out(rules.decide(now))
+        if isinstance(message.message, Flush) and rules.may_join_attempt():
+            self._backlog.flushed = Flushed(rules.closed_through, self._stored)
         self._arm_timer()
         if self._waiters or self._idlers:
             self._release_waiters()
@@ -264,6 +266,7 @@ class BranchActor(pykka.ThreadingActor):
             self._context.notifier.send(IntakeResumed(*self._origin))
         if decision.publish and self._context.may_publish:
             self._attempts += 1
+            self._backlog.flushed = Flushed(0, None)
             polling = self._only_polling and rules.closed_through == rules.settled_through
             work = WorkClass.BACKGROUND if polling else WorkClass.INTERACTIVE
             self._supervisor.start_publication(

@@ -38,6 +38,7 @@ class Backlog:
         self.confirmed_tip = record.tip
         self.confirmed_at = NEVER  # the remote was at that tip then, or later
         self.read_tip: str | None = None  # what a read saw, before the writes that now wait
+        self.flushed = Flushed(0, None)  # during the present job, which may take that along
         self.outage: Outage | None = None
         self.retry_at = 0.0  # of the last attempt, if that failed
         # Of a folder's owner, if their settings apply. It takes whether to read them afresh.
@@ -100,6 +101,11 @@ class Backlog:
             send(notice(*there, tip, tuple(settled.commits), tuple(settled.latencies)))
         self.on_settled(settled)
         self.context.receipts.announce(settled.outcomes)
+
+
+class Flushed(NamedTuple):
+    through: int
+    stored: Future[None] | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ Window    Exactly one is open, for one (author, target). It closes on silence, a
           identity, the buffer limit, an atomic write, a resync, a save, a flush or shutdown.
           A closed window is a pending write, retained until the remote has confirmed it.
 Cooldown  The first push goes at once; later ones wait from the last successful push and carry
-          everything pending. Only a flush skips the wait.
+          everything pending. Only a flush skips the wait, and may join a push that has only begun.
 Retry     A failure arms one deadline, which replaces the cooldown. Its delay doubles, except
           after a lost race. New edits do not move it. A flush makes one attempt, which does not
           move it either; during an outage, flushes get only a few attempts a minute.
@@ -161,6 +161,10 @@ class BranchRules:
         self._saves = []
         self._forced |= reason is CloseReason.SHUTDOWN
         return self.want_sync(now, at_once=True)
+
+    def may_join_attempt(self) -> bool:
+        """What a flush has closed. If the attempt leaves it behind or fails, it gets its own."""
+        return self.publishing and not self.failures and not self.suspended
 
     def want_sync(self, now: float, *, at_once: bool) -> bool:
         """Only a two-way branch has anything to exchange when nothing is pending."""

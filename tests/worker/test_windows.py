@@ -1,6 +1,7 @@
 """Windows, saves, the cooldown and receipts, through real actors."""
 
 import asyncio
+import threading
 from datetime import UTC, datetime
 
 import pytest
@@ -10,6 +11,7 @@ from branchworker import Delete, GitTarget, KeyReused, NotFound, WaitTimeout, Wr
 from branchworker.reports.inspector import Inspector
 from branchworker.testing import advance, send, settle
 from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.publishing.rounds import Round
 from fixtures.workloads import ADA, BO
 
 
@@ -40,6 +42,23 @@ def test_alternating_authors_each_commit_their_own_content(site, service, remote
     assert [it.id for it in announced] == [it.id for it in log]
     assert [it.reason for it in announced] == ["identity"] * 3 + ["flush"]
     remote.fsck()
+
+
+@pytest.mark.parametrize("flushed", [True, False])
+def test_only_a_flush_joins_a_publication_that_has_just_begun(
+    site, service, remote, listen, monkeypatch, flushed
+):
+    published, go_on, run = listen(service.signals.published), threading.Event(), Round.run
+    monkeypatch.setattr(Round, "run", lambda it: go_on.wait(30) and run(it))
+    site.submit([Write("a.md", "1", author=ADA), Write("b.md", "2", author=BO)])
+    site.write("c.md", "3", author=ADA)
+    if flushed:
+        site.worker.flush(give_up=True)
+    site.worker.handled().result(30)
+    go_on.set()
+    settle(service)
+    assert [len(it.commits) for it in published] == [3 if flushed else 1]
+    assert len(remote.files()) == (3 if flushed else 1)
 
 
 def test_each_closing_reason_is_reported(start, remote, listen):

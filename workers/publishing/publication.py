@@ -1,7 +1,7 @@
 """One branch's way through one job, which may take several rounds of fetch, build and push."""
 
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from sqlite3 import Connection
 
 from branchworker.admission import Failure, GitError
@@ -55,6 +55,7 @@ class Publication:
         self.pushed = False  # only that starts the cooldown
         self.open_attempts: list[Attempt] = []
         self._search: RefusalSearch | None = None
+        self._rounds = 0
         self._began = NEVER  # this round
         self._races = 0
         self._must_fetch = False
@@ -81,6 +82,7 @@ class Publication:
     def load(self, db: Connection) -> None:
         """Begin a round. The job is finished if there is nothing left to publish."""
         self.fresh, self.start = False, self.position.tip
+        self._rounds += 1
         self._began = moment(self.backlog.context.clock.now())
         self.open_attempts = attempts.load(db, self.backlog.id)
         if self.job.only_resolves and all(it.answered for it in self.open_attempts):
@@ -94,6 +96,20 @@ class Publication:
             self._search = RefusalSearch(writes, searches, self._is_owners)
             if not writes:
                 self.finish(None)
+
+    def join_flush(self) -> None:
+        """Take along what a flush has closed since the job began, which spares it a second push."""
+        through, stored = self.backlog.flushed
+        if through <= self.job.through or self.job.only_resolves:
+            return
+        if self._rounds > 1 or self.open_attempts:
+            return
+        if stored is not None:
+            stored.result()
+        after, room = self.job.through, _MOST_COMMITS_PER_PUSH - self.search.waiting
+        with self.backlog.context.journal.read() as db:
+            self.search.extend(pending.load(db, self.backlog.id, through, after=after, most=room))
+        self.job = replace(self.job, through=through, stored=stored)
 
     def _repeats_a_search(self) -> bool:
         """Each search may mistake the end of an outage for proof, so flushes must not add any."""

@@ -81,6 +81,15 @@ class RefusalSearch:
         self._took_any = False
 
     @property
+    def waiting(self) -> int:
+        return len(self._queue)
+
+    def extend(self, writes: list[PendingWrite]) -> None:
+        """Before the first push."""
+        self._queue += writes
+        self._width = len(self._queue)
+
+    @property
     def finished(self) -> bool:
         return not self._queue and not self._ahead
 
