@@ -310,10 +310,10 @@ class Service:
         choice = resolution.choose(found, path, mine=mine, keep=keep, noted=noted)
         folder = self._targets[name].folder if name in self._targets else None
         reader = self._inspector.reader
+        dropped = [(to_bytes(choice.path), to_bytes(it)) for it in choice.copies]
+        self.context.journal.write(lambda db: copies.note(db, record.branch, dropped)).result()
         if isinstance(source := reader.source(record.branch), CloneSource):
             resolution.apply_in_clone(source.repository, choice)
-            dropped = [(to_bytes(choice.path), to_bytes(it)) for it in choice.copies]
-            self.context.journal.write(lambda db: copies.note(db, record.branch, dropped)).result()
             return choice
         author = folder.author if folder else ""
         edits = reader.look(record.branch, lambda view: resolution.edits_for(view, choice, author))

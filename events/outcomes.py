@@ -32,19 +32,21 @@ class Conflict:
     """The branch held something other than what an edit expected.
 
     Paths are relative to the repository. `copy` is where the other version was kept, or where a
-    merged file is after a rename.
+    merged file is after a rename. `driver` is the user's merge driver, if it failed on this file.
     """
 
     path: str
     resolution: Resolution
     copy: str | None = None
+    driver: str | None = None
 
     def __str__(self) -> str:
+        failure = f", and the merge driver '{self.driver}' failed on it" if self.driver else ""
         explanation = {
             "merged": f"merged with a rename, and is now {self.copy}"
             if self.copy
             else "merged with a change on the branch",
-            "kept_both": f"changed on both sides; yours stays in the file, and the one"
+            "kept_both": f"changed on both sides{failure}; yours stays in the file, and the one"
             f" that was published first is in {self.copy}. {HOW_TO_END}",
             "kept_edit": f"deleted here, and renamed on the other side; {self.copy} was kept"
             if self.copy

@@ -14,6 +14,7 @@ from branchworker.workers.commits.tree import Tree
 from branchworker.workers.journal import copies
 from branchworker.workers.journal.attempts import Verdict
 from branchworker.workers.journal.copies import Copy
+from branchworker.workers.publishing.overruled import fates_of
 from branchworker.workers.submissions import Policy
 
 
@@ -39,27 +40,20 @@ def note_pulled(ledger: Ledger, old: str | None, new: str | None, paths: Collect
 
 
 def _note_overruled(ledger: Ledger, old: str | None, new: str | None) -> None:
-    """To keep the file is only to delete the copy, which merges cleanly with the other choice."""
     with ledger.journal.read() as db:
         rows = copies.below(db, ledger.backlog.id, b"")
     root = os.fsencode(ledger.clone.work_tree) + b"/"
     if old is None or not (gone := [it for it in rows if not os.path.lexists(root + it.copy)]):
         return
-    ended = []
     with ledger.clone.objects() as objects:
-        before, after = Tree(objects, old), Tree(objects, new)
-        for it in gone:
-            now, parts = after.file(it.path), copy_parts(it.copy)
-            if now is None or now == before.file(it.path) or after.entry(it.copy):
-                continue
-            ended.append(it)
-            if parts and now.oid.startswith(parts.short_id):
-                ledger.tell(
-                    f"{to_text(it.path)}: its conflict was also resolved elsewhere, the other way,"
-                    " so it now has the version that you dropped. To get yours back, run"
-                    f" `git restore --source {old[:12]} -- {shlex.quote(to_text(it.path))}`"
-                    f" in {ledger.clone.work_tree}"
-                )
+        ended, overruled = fates_of(gone, Tree(objects, old), Tree(objects, new))
+    for it in overruled:
+        ledger.tell(
+            f"{to_text(it.path)}: its conflict was also resolved elsewhere, the other way,"
+            " so it now has the version that you dropped. To get yours back, run"
+            f" `git restore --source {old[:12]} -- {shlex.quote(to_text(it.path))}`"
+            f" in {ledger.clone.work_tree}"
+        )
     if ended:
         ledger.journal.write(lambda db: copies.forget(db, ledger.backlog.id, ended)).result()
 

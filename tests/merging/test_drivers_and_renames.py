@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 
 from branchworker import Conflict, Delete, Write, blob_id
+from branchworker.workers.commits.builder import Builder
 from fixtures.clones import LINES, User, changed
 from fixtures.git import git
 from fixtures.merging import BASE, ROT13, Plain, copies
@@ -39,6 +40,15 @@ def test_the_users_driver(join, remote, tmp_path, script):
     user.sync()
     merged = (b"1\n2\n", []) if "sort" in script else (b"1\n", [b"2\n"])
     assert (remote.files()["a.md"], list(copies(remote).values())) == merged
+    assert len(user.said("the merge driver 'sorted' failed")) == ("sort" not in script)
+
+
+def test_a_driver_that_is_not_set_up_gets_no_blame(join, remote):
+    user = join({".gitattributes": "*.txt merge=absent\n", "a.txt": "0\n"})
+    remote.commit({"a.txt": "2\n"})
+    user.write("a.txt", "1\n")
+    user.sync()
+    assert user.said("changed on both sides") and not user.said("merge driver")
 
 
 def test_a_caller_sets_off_no_driver(call, remote, tmp_path):
@@ -97,14 +107,24 @@ def test_adjacent_keys_merge_and_a_duplicate_key_does_not(call, remote):
     assert remote.files()["d.yaml"] == b"a: 2\nb: 2\n"
 
 
-def test_a_long_chain_of_merges(call, remote):
+@pytest.mark.parametrize("conflicting", [False, True])
+def test_a_long_chain_of_merges_is_not_planned_once_for_each(
+    call, remote, monkeypatch, conflicting
+):
     versions = [f"{LINES}{number}\n" for number in range(12)]
     remote.commit({"a": versions[0]})
     remote.commit({"a": f"theirs\n{versions[0]}"})
-    chain = pairwise(versions)
-    edits = [Write("a", new, base=blob_id(old.encode())) for old, new in chain]
-    call([*edits, *(Write(f"d/{number}", "") for number in range(600))], window=0)
-    assert remote.files()["a"] == f"theirs\n{versions[-1]}".encode()
+    plans, plan = [], Builder._plan
+    monkeypatch.setattr(Builder, "_plan", lambda *it: plans.append(1) or plan(*it))
+    edits = [
+        Write("a", new, base=blob_id((versions[0] if conflicting else old).encode()))
+        for old, new in pairwise(versions)
+    ]
+    call(edits, window=0, on_conflict="keep_both")
+    assert (
+        remote.files()["a"] == ("" if conflicting else "theirs\n").encode() + versions[-1].encode()
+    )
+    assert len(plans) <= 4
 
 
 @pytest.mark.parametrize("name", ["secret.txt", "my [secret].txt"])

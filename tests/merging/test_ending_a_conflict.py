@@ -11,6 +11,7 @@ from branchworker import ABSENT, GitTarget, InvalidInput, NotPublished, Service,
 from branchworker.events.paths import conflict_copy
 from fixtures.cli import run
 from fixtures.clones import LINES, USER, User, changed
+from fixtures.merging import Plain
 
 
 def command(*arguments, status=0):
@@ -218,6 +219,27 @@ def test_whoever_is_overruled_hears_of_it(remote, tmp_path, first, agreed):
     for line in b.said("the other way"):
         b.git(*line.split("`")[1].split()[1:])
         assert b.read("d/a.txt") == "b"
+
+
+@pytest.mark.parametrize("folder_resolves", [False, True])
+@pytest.mark.parametrize("agreed", [False, True])
+def test_a_plain_folder_hears_that_it_was_overruled(remote, tmp_path, folder_resolves, agreed):
+    remote.commit({"d/a.txt": "old"})
+    clone, folder = User.cloning(remote, tmp_path / "a"), Plain(remote, tmp_path / "b")
+    for user in (clone, folder):
+        user.write("d/a.txt", user.folder.name)
+        user.sync()
+    clone.sync()
+    resolve(clone, mine=not agreed)
+    if folder_resolves:
+        resolve(folder, mine=True)
+    for user in (folder, clone, folder, clone, folder):
+        user.write(user.folder.name, str(remote.tip()))
+        user.sync()
+    assert remote.files()["d/a.txt"] == (b"b" if agreed else b"a")
+    said = folder.said("the other way")
+    assert len(said) == (folder_resolves and not agreed)
+    assert all(remote.git("show", f"{line.split()[-1]}:d/a.txt") == "b" for line in said)
 
 
 def test_a_callers_side_lasts_until_another_writes(remote, tmp_path):

@@ -46,12 +46,27 @@ class Attributes:
         self._settings: dict[str, str] | None = None
         self.questions: dict[Scope, set[bytes]] = {}
 
-    def rules_for(self, entry_at: Callable[[bytes], Entry | None], path: bytes) -> Rules:
-        """Raises Later."""
-        files = [ATTRIBUTES, *(parent + b"/" + ATTRIBUTES for parent in parents_of(path))]
-        entries = ((file, entry_at(file)) for file in files)
-        rules = tuple((file, e.oid) for file, e in entries if e and e.mode in REGULAR)
-        if [oid for _, oid in rules if not self._blobs.require(oid)]:
+    def rules_for(
+        self,
+        entry_at: Callable[[bytes], Entry | None],
+        path: bytes,
+        known: dict[bytes, Rules] | None = None,
+    ) -> Rules:
+        """`known` has the rules of directories, and gains those above the path. Raises Later."""
+        known = {} if known is None else known
+        rules: Rules = ()
+        is_complete = True
+        for directory in (b"", *parents_of(path)):
+            if directory in known:
+                rules = known[directory]
+                continue
+            file = directory + b"/" + ATTRIBUTES if directory else ATTRIBUTES
+            if (entry := entry_at(file)) and entry.mode in REGULAR:
+                rules = (*rules, (file, entry.oid))
+                is_complete &= self._blobs.require(entry.oid)
+            if is_complete:
+                known[directory] = rules
+        if not is_complete:
             raise Later
         return rules
 
@@ -68,10 +83,12 @@ class Attributes:
         """Raises Later."""
         if self.ask(scope, paths):
             raise Later
-        return [self._answers[scope, path] for path in paths]
+        return [self._answers.get((scope, path), {}) for path in paths]
 
     def ask(self, scope: Scope, paths: Iterable[bytes]) -> bool:
         """Whether any of it is yet to be answered."""
+        if not any(scope):  # nothing can give it an attribute
+            return False
         if new := [path for path in paths if (scope, path) not in self._answers]:
             self.questions.setdefault(scope, set()).update(new)
         return bool(new)
@@ -79,17 +96,24 @@ class Attributes:
     def answer(self) -> None:
         for scope, paths in self.questions.items():
             found = {}
-            if scope.rules or (scope.is_users and self._repository.may_have_attributes(paths)):
+            if scope.rules or self._repository.may_have_attributes(paths):
                 found = attributes_of(self.checkout(scope), paths, None, self._work)
             self._answers |= {(scope, path): found.get(path, {}) for path in paths}
         self.questions = {}
 
     def default_driver(self, scope: Scope) -> bytes | None:
+        return self._setting(scope, "merge.default").encode() or None
+
+    def has_driver(self, scope: Scope, name: bytes) -> bool:
+        """For a name that is not set up, Git merges by lines."""
+        return bool(self._setting(scope, f"merge.{to_text(name)}.driver"))
+
+    def _setting(self, scope: Scope, key: str) -> str:
         if not scope.is_users:
-            return None
+            return ""
         if self._settings is None:
             self._settings = self.checkout(scope).settings(self._work)
-        return self._settings.get("merge.default", "").encode() or None
+        return self._settings.get(key, "")
 
     def checkout(self, scope: Scope) -> Repository:
         """The repository, with a work tree in which Git finds these attributes."""

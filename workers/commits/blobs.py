@@ -19,6 +19,7 @@ Source = int | Path | bytes
 """A sequence number in the journal, a file that holds the content, or the content."""
 
 _MEMORY_BUDGET = 8 * 2**20
+_READ_AHEAD, _SMALL = 100, 16 * 1024  # edits, and the bytes of one that is worth it
 
 
 class Later(Exception):
@@ -35,6 +36,10 @@ class Blobs:
         self._temporary: TemporaryDirectory[str] | None = None
         self._removals: list[threading.Thread] = []
         self._in_memory = 0
+        self._next_seq = 0
+        self._ahead_of = range(0)
+        self._ahead: dict[int, bytes] = {}
+        self._stored: set[str] = set()  # found in the repository
         self.sources: dict[str, Source] = {}
         self.missing: set[str] = set()
         self.missing_bases: set[str] = set()  # the remote may never have had these
@@ -65,8 +70,16 @@ class Blobs:
 
     def content(self, source: Source) -> bytes:
         if isinstance(source, int):
-            return pending.content(self._db, source)
+            return self._journalled(source)
         return source if isinstance(source, bytes) else source.read_bytes()
+
+    def _journalled(self, seq: int) -> bytes:
+        """Edits are mostly read in order, and a query costs more than a small file."""
+        if seq == self._next_seq and seq not in self._ahead_of:
+            self._ahead_of = ahead = range(seq, seq + _READ_AHEAD)
+            self._ahead = pending.small_contents(self._db, seq, ahead[-1], _SMALL)
+        self._next_seq = seq + 1
+        return self._ahead[seq] if seq in self._ahead else pending.content(self._db, seq)
 
     def add(self, content: bytes) -> str:
         oid = blob_id(content)
@@ -79,15 +92,24 @@ class Blobs:
                 file.write_bytes(content)
         return oid
 
+    def has(self, oid: str) -> bool:
+        """The repository is asked once, and again only for what was missing in an earlier plan."""
+        if oid in self.sources or oid in self._stored:
+            return True
+        if oid in self.missing or not has_object(self._objects, oid):
+            return False
+        self._stored.add(oid)
+        return True
+
     def require(self, oid: str) -> bool:
-        if oid in self.sources or has_object(self._objects, oid):
+        if self.has(oid):
             return True
         self.missing.add(oid)
         return False
 
     def require_base(self, branch: int, path: bytes, oid: str) -> bool:
         """False if it is lost. Raises Later until the remote has been asked."""
-        if oid in self.sources or has_object(self._objects, oid):
+        if self.has(oid):
             return True
         if (kept := versions.content(self._db, branch, path, oid)) is not None:
             self.add(kept)

@@ -96,9 +96,10 @@ class Builder:
                 self.fetch_blobs(needed, bases - needed)
                 asked |= needed
                 blobs.asked_bases |= bases
-            elif merges.questions:
-                merges.at_once = len(merges.questions) * _EDITS_PLANNED_PER_MERGE < edits
-                merges.answer()
+            # Each merge of a file builds on the last, so a plan finds only one more for each file.
+            paths = merges.answer()
+            if (len(paths) - 1) * _EDITS_PLANNED_PER_MERGE < edits:
+                merges.at_once |= paths
             tools.attributes.answer()
 
     def _plan(self, request: Request, tools: Tools) -> Plan | None:

@@ -1,5 +1,7 @@
 """What becomes of an edit that meets somebody else's change, under each policy."""
 
+from collections.abc import Collection
+
 from branchworker.events.edits import (
     ABSENT,
     FROM_FOLDER,
@@ -87,18 +89,21 @@ class Conflicts:
 
     def has_base(self, edit: StoredEdit, *places: bytes) -> bool:
         """Whether its base is at hand, and is a version of its own file and nobody else's."""
-        draft, base, paths = self._draft, edit.base or ABSENT, {edit.path, *places}
+        draft, base = self._draft, edit.base or ABSENT
+        is_own = self._is_own_base(edit, {edit.path, *places})
+        return is_own and draft.tools.blobs.require_base(draft.branch, edit.path, base)
+
+    def _is_own_base(self, edit: StoredEdit, paths: Collection[bytes]) -> bool:
+        if edit.flags & FROM_FOLDER:
+            return True
+        draft, base = self._draft, edit.base or ABSENT
         tools, seen = draft.tools, draft.tree_at(draft.last_seen)
-        is_own = (
-            edit.flags & FROM_FOLDER
-            or any((path, base) in draft.replaced for path in paths)
-            or any((entry := seen.file(path)) and entry.oid == base for path in paths)
-            or any(versions.is_known(tools.db, draft.branch, path, base) for path in paths)
-            or any(
-                tools.history.has_held(draft.branch, draft.plan.parent, it, base) for it in paths
-            )
+        for path in paths:
+            if (path, base) in draft.replaced or ((it := seen.file(path)) and it.oid == base):
+                return True
+        return any(versions.is_known(tools.db, draft.branch, it, base) for it in paths) or any(
+            tools.history.has_held(draft.branch, draft.plan.parent, it, base) for it in paths
         )
-        return bool(is_own) and tools.blobs.require_base(draft.branch, edit.path, base)
 
     def can_reconcile(self, edit: StoredEdit, place: bytes, theirs: Entry) -> bool:
         if self._keeps_both(edit) or edit.base in (edit.oid, theirs.oid):
@@ -134,20 +139,27 @@ class Conflicts:
             return Entry(ours.mode, oid)
         if not self._keeps_both(edit):
             raise draft.conflict(path, f"{CHANGED}, and the two cannot be merged")
-        draft.report(
-            path, "kept_both", self._copies.make(edit, place, [(place, theirs)], theirs.oid)
-        )
+        copy = self._copies.make(edit, place, [(place, theirs)], theirs.oid)
+        driver = draft.tools.merges.failed_drivers.get(self._merge_of(edit, place, theirs.oid))
+        draft.report(path, "kept_both", copy, driver)
         return ours
 
     def _merged(self, edit: StoredEdit, place: bytes, published: str) -> str | None:
-        draft = self._draft
-        draft.tools.blobs.require(published)  # so that one fetch brings it with the base
-        scope = draft.scope_for(edit, place)
-        if edit.base != ABSENT and not self.has_base(edit, place):
-            return None
-        return draft.tools.merges.result(
-            Merge(scope, place, edit.base or ABSENT, published, edit.oid)
-        )
+        draft, base = self._draft, edit.base or ABSENT
+        blobs, merges = draft.tools.blobs, draft.tools.merges
+        blobs.require(published)  # so that one fetch brings it with the base
+        merge = self._merge_of(edit, place, published)
+        if base != ABSENT:
+            if not self._is_own_base(edit, {edit.path, place}):
+                return None
+            merges.ask(merge)  # now, so that no plan is needed between the fetch and the merge
+            if not blobs.require_base(draft.branch, edit.path, base):
+                return None
+        return merges.result(merge)
+
+    def _merge_of(self, edit: StoredEdit, place: bytes, published: str) -> Merge:
+        scope = self._draft.scope_for(edit, place)
+        return Merge(scope, place, edit.base or ABSENT, published, edit.oid)
 
     def _keeps_both(self, edit: StoredEdit) -> bool:
         """A caller can be told, and try again. A folder cannot."""

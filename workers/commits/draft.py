@@ -13,7 +13,7 @@ from branchworker.workers.commits.attributes import Attributes, Rules, Scope, is
 from branchworker.workers.commits.blobs import Blobs
 from branchworker.workers.commits.history import History
 from branchworker.workers.commits.plan import Plan
-from branchworker.workers.commits.tree import Entry, Tree
+from branchworker.workers.commits.tree import Entry, Stored, Tree
 from branchworker.workers.journal.attempts import Verdict
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.journal.refused import Detours
@@ -38,7 +38,7 @@ class Tools:
     history: History
     merges: Merges
     renames: Renames
-    directories: dict[str, pygit2.Tree] = field(default_factory=dict)
+    directories: dict[str, Stored] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -88,8 +88,14 @@ class Draft:
                 self.tree.put(path, entry)
         self._rules.clear()
 
-    def report(self, path: bytes, resolution: Resolution, copy: bytes | None = None) -> None:
-        conflict = Conflict(to_text(path), resolution, to_text(copy) if copy else None)
+    def report(
+        self,
+        path: bytes,
+        resolution: Resolution,
+        copy: bytes | None = None,
+        driver: str | None = None,
+    ) -> None:
+        conflict = Conflict(to_text(path), resolution, to_text(copy) if copy else None, driver)
         self.verdict.conflicts.append(conflict)
 
     def conflict(self, path: bytes, reason: str) -> Refusal:
@@ -124,14 +130,12 @@ class Draft:
         return self._own_attribute_files
 
     def rules_for(self, path: bytes) -> Rules:
-        directory = path.rpartition(b"/")[0]
-        if (rules := self._rules.get(directory)) is None:
-            rules = self.tools.attributes.rules_for(self.tree.entry, path)
-            if rules and len(rules[-1][0]) > _LONGEST_ATTRIBUTE_PATH:
-                raise Refusal(
-                    f"is under a .gitattributes whose path is over {_LONGEST_ATTRIBUTE_PATH} bytes"
-                )
-            self._rules[directory] = rules
+        if (rules := self._rules.get(path.rpartition(b"/")[0])) is None:
+            rules = self.tools.attributes.rules_for(self.tree.entry, path, self._rules)
+        if rules and len(rules[-1][0]) > _LONGEST_ATTRIBUTE_PATH:
+            raise Refusal(
+                f"is under a .gitattributes whose path is over {_LONGEST_ATTRIBUTE_PATH} bytes"
+            )
         return rules
 
     def scope_for(self, edit: StoredEdit, path: bytes) -> Scope:

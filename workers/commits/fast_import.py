@@ -21,7 +21,11 @@ _CONFIG = {"core.ignoreCase": "false"}  # it would fold names that differ only i
 
 
 def quote(path: bytes) -> bytes:
-    return b'"%s"' % _NEEDS_ESCAPE.sub(lambda found: b"\\%03o" % found[0][0], path)
+    return b'"%s"' % _NEEDS_ESCAPE.sub(_escaped, path)
+
+
+def _escaped(found: re.Match[bytes]) -> bytes:
+    return b"\\%03o" % found[0][0]
 
 
 def import_commits(
@@ -104,9 +108,11 @@ def _changes(changes: Iterable[Change], blobs: Blobs) -> Iterator[bytes]:
         elif (content := _content(blobs, entry)) is None:
             yield b"M %o %s %s\n" % (entry.mode, entry.oid.encode(), quote(path))
         else:
-            yield b"M %o inline %s\ndata %d\n" % (entry.mode, quote(path), len(content))
-            yield content
-            yield b"\n"
+            header = b"M %o inline %s\ndata %d\n" % (entry.mode, quote(path), len(content))
+            if len(content) < _CHUNK:
+                yield header + content + b"\n"
+            else:  # not worth a copy
+                yield from (header, content, b"\n")
     yield b"\n"
 
 

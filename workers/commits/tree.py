@@ -19,31 +19,42 @@ class Entry(NamedTuple):
 _SUBDIRECTORY = Entry(DIRECTORY, "")
 
 
+class Stored:
+    """A directory in the repository, with the answers that it has given."""
+
+    __slots__ = ("found", "tree")
+
+    def __init__(self, objects: pygit2.Repository, oid: str) -> None:
+        self.tree = objects[oid].peel(pygit2.Tree)
+        self.found: dict[bytes, Entry | None] = {}
+
+    def get(self, name: bytes) -> Entry | None:
+        if name not in self.found:
+            text = os.fsdecode(name)
+            # Asking first is cheaper than a KeyError.
+            self.found[name] = _entry_of(self.tree[text]) if text in self.tree else None
+        return self.found[name]
+
+    def entries(self) -> dict[bytes, Entry]:
+        return {item.raw_name or b"": _entry_of(item) for item in self.tree}
+
+
 class _Directory:
     __slots__ = ("known", "size", "stored")
 
-    def __init__(self, stored: pygit2.Tree | None) -> None:
+    def __init__(self, stored: Stored | None) -> None:
         self.stored = stored
-        self.size = 0 if stored is None else len(stored)
-        self.known: dict[bytes, Entry | None] = {}
+        self.size = 0 if stored is None else len(stored.tree)
+        self.known: dict[bytes, Entry | None] = {}  # the planned changes
 
     def get(self, name: bytes) -> Entry | None:
-        known = self.known
-        if name in known or self.stored is None:
-            return known.get(name)
-        try:
-            found = self.stored[os.fsdecode(name)]
-        except KeyError:
-            entry = None
-        else:
-            entry = Entry(int(found.filemode), str(found.id))
-        known[name] = entry
-        return entry
+        if self.stored is None or name in self.known:
+            return self.known.get(name)
+        return self.stored.get(name)
 
     def entries(self) -> list[tuple[bytes, Entry]]:
-        stored = () if self.stored is None else self.stored
-        merged = {item.raw_name: Entry(int(item.filemode), str(item.id)) for item in stored}
-        return [(name, entry) for name, entry in (merged | self.known).items() if name and entry]
+        stored = {} if self.stored is None else self.stored.entries()
+        return [(name, entry) for name, entry in (stored | self.known).items() if name and entry]
 
 
 class Tree:
@@ -51,13 +62,12 @@ class Tree:
         self,
         objects: pygit2.Repository,
         commit_id: str | None,
-        stored: dict[str, pygit2.Tree] | None = None,
+        stored: dict[str, Stored] | None = None,
     ) -> None:
         """Trees that share `stored` read each directory once."""
         self._objects = objects
         self._stored = {} if stored is None else stored
-        root = None if commit_id is None else objects[commit_id].peel(pygit2.Tree)
-        self._directories = {b"": _Directory(root)}
+        self._directories = {b"": _Directory(None) if commit_id is None else self._read(commit_id)}
 
     def entry(self, path: bytes) -> Entry | None:
         """A file, link, submodule or directory."""
@@ -119,17 +129,22 @@ class Tree:
     def _directory(self, path: bytes) -> _Directory | None:
         if (directory := self._directories.get(path)) is not None:
             return directory
-        directory = self._directories[b""]
-        for step in (*parents_of(path), path):
-            if step not in self._directories:
-                entry = directory.get(step.rpartition(b"/")[2])
-                if entry is None or entry.mode != DIRECTORY:
-                    return None
-                if entry.oid not in self._stored:
-                    self._stored[entry.oid] = self._objects[entry.oid].peel(pygit2.Tree)
-                self._directories[step] = _Directory(self._stored[entry.oid])
-            directory = self._directories[step]
+        unread = []
+        while directory is None:
+            unread.append(path)
+            path = path.rpartition(b"/")[0]
+            directory = self._directories.get(path)
+        for step in reversed(unread):
+            entry = directory.get(step.rpartition(b"/")[2])
+            if entry is None or entry.mode != DIRECTORY:
+                return None
+            directory = self._directories[step] = self._read(entry.oid)
         return directory
+
+    def _read(self, oid: str) -> _Directory:
+        if oid not in self._stored:
+            self._stored[oid] = Stored(self._objects, oid)
+        return _Directory(self._stored[oid])
 
 
 def differences(
@@ -161,4 +176,8 @@ def differences(
 def _children(objects: pygit2.Repository, entry: Entry | None) -> dict[bytes, Entry]:
     if entry is None or entry.mode != DIRECTORY:
         return {}
-    return dict(_Directory(objects[entry.oid].peel(pygit2.Tree)).entries())
+    return dict(_Directory(Stored(objects, entry.oid)).entries())
+
+
+def _entry_of(item: pygit2.Object) -> Entry:
+    return Entry(int(item.filemode), str(item.id))

@@ -170,6 +170,11 @@ def content(db: Connection, seq: int) -> bytes:
     return data
 
 
+def small_contents(db: Connection, first: int, last: int, largest: int) -> dict[int, bytes]:
+    query = "SELECT seq, content FROM edits WHERE seq BETWEEN ? AND ? AND length(content) <= ?"
+    return dict(db.execute(query, (first, last, largest)))
+
+
 def open_content(db: Connection, seq: int) -> Blob:
     return db.blobopen("edits", "content", seq, readonly=True)
 

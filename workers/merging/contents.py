@@ -6,6 +6,7 @@ from typing import NamedTuple
 from branchworker.admission import Failure, GitError, WorkClass
 from branchworker.events.edits import ABSENT, FILE
 from branchworker.events.paths import parents_of
+from branchworker.events.text import to_text
 from branchworker.workers.commits.attributes import (
     Attributes,
     Scope,
@@ -38,21 +39,37 @@ class Merges:
         self._work = work
         self._results: dict[Merge, str | None] = {}
         self.questions: set[Merge] = set()
-        self.at_once = False  # for a long chain of merges, where planning again costs more
+        self.failed_drivers: dict[Merge, str] = {}
+        self.at_once: set[bytes] = set()  # paths whose further merges wait for no batch
+
+    def ask(self, merge: Merge) -> None:
+        if merge not in self._results:
+            self.questions.add(merge)
 
     def result(self, merge: Merge) -> str | None:
         """The merged blob, or None for a conflict. Raises Later."""
         if merge not in self._results:
-            if not (self._blobs.require(merge.published) & self._blobs.require(merge.ours)):
-                raise Later
             self.questions.add(merge)
-            if not self.at_once:
+            is_ready = self._blobs.require(merge.published) & self._blobs.require(merge.ours)
+            if not is_ready or merge.path not in self.at_once:
                 raise Later
-            self.answer()
+            self.questions.remove(merge)
+            self._answer([merge])
         return self._results[merge]
 
-    def answer(self) -> None:
-        questions, self.questions = sorted(self.questions), set()
+    def answer(self) -> set[bytes]:
+        """Do those whose versions are all at hand, and return their paths."""
+        has = self._blobs.has
+        ready = sorted(
+            it
+            for it in self.questions
+            if has(it.published) and has(it.ours) and (it.base == ABSENT or has(it.base))
+        )
+        self.questions = set()
+        self._answer(ready)
+        return {it.path for it in ready}
+
+    def _answer(self, questions: list[Merge]) -> None:
         for merge in questions:
             self._attributes.ask(merge.scope, [merge.path])
         self._attributes.answer()
@@ -68,10 +85,13 @@ class Merges:
         for (scope, driver), merges in groups.items():
             for batch in _batches(merges):
                 try:
-                    self._run(scope, batch, has_driver=driver is not None)
+                    unmerged = self._run(scope, batch, has_driver=driver is not None)
                 except GitError as error:  # a driver that dies or hangs has not merged its files
                     if driver is None or error.kind not in (Failure.OTHER, Failure.TIMEOUT):
                         raise
+                    unmerged = batch
+                if unmerged and driver and self._attributes.has_driver(scope, driver):
+                    self.failed_drivers |= dict.fromkeys(unmerged, to_text(driver))
         for merge in questions:
             if self._results[merge] is None and is_attribute_file(merge.path):
                 self._results[merge] = self._with_all_rules(merge)
@@ -82,7 +102,8 @@ class Merges:
         merged = formats.union(*(b"" if it == ABSENT else self._blobs.read(it) for it in sides))
         return None if merged is None else self._blobs.add(merged)
 
-    def _run(self, scope: Scope, merges: list[Merge], *, has_driver: bool) -> None:
+    def _run(self, scope: Scope, merges: list[Merge], *, has_driver: bool) -> list[Merge]:
+        """Return those that Git left in conflict."""
         # Where no attribute can depend on a path, one directory spares Git a tree for each.
         named = {it.path if any(scope) else b"%d" % n: it for n, it in enumerate(merges)}
         base = {name: Entry(FILE, it.base) for name, it in named.items() if it.base != ABSENT}
@@ -97,6 +118,7 @@ class Merges:
                 entry = None if name in result.conflicts else result.tree.file(name)
                 content = self._checked(merge, entry and result.objects[entry.oid].read_raw())
                 self._results[merge] = None if content is None else self._blobs.add(content)
+            return [merge for name, merge in named.items() if name in result.conflicts]
 
     def _checked(self, merge: Merge, by_git: bytes | None) -> bytes | None:
         path, read = merge.path, self._blobs.read
@@ -121,7 +143,7 @@ def _batches(merges: list[Merge]) -> Iterator[list[Merge]]:
         batch: dict[bytes, Merge] = {}
         rest = []
         for merge in merges:
-            is_taken = any(it in batch for it in (merge.path, *parents_of(merge.path)))
+            is_taken = merge.path in batch or not batch.keys().isdisjoint(parents_of(merge.path))
             if is_taken or len(batch) == _MOST_PER_TRIAL:
                 rest.append(merge)
             else:

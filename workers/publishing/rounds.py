@@ -22,6 +22,7 @@ from branchworker.workers.publishing.damage import suggests_damage
 from branchworker.workers.publishing.landing import HistoryTooShallow, never_arrived
 from branchworker.workers.publishing.lfs_upload import upload
 from branchworker.workers.publishing.mirror import Mirror
+from branchworker.workers.publishing.overruled import tell_folders
 from branchworker.workers.publishing.publication import Publication
 from branchworker.workers.publishing.push import Update
 from branchworker.workers.publishing.remote import Remote
@@ -91,6 +92,9 @@ class Round:
             for publication in list(self._active):
                 with self._alone(publication):
                     publication.load(db)
+        for publication in list(self._active):
+            with self._alone(publication):
+                publication.join_flush()
 
     def _fetch(self) -> None:
         present = self._mirror.has({p.position.tip for p in self._active if p.position.tip})
@@ -131,6 +135,8 @@ class Round:
 
     def _act_on(self, publication: Publication, found: Review) -> None:
         publication.position.last_seen = found.last_seen
+        seen = found.landed.head if found.landed else found.last_seen
+        tell_folders(publication.backlog, self._mirror, seen, publication.position.tip)
         if found.repeats is not None and self._context.journal.write(found.repeats.mark).result():
             publication.reload()
             self._release(publication)
