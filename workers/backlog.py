@@ -1,6 +1,8 @@
 """One branch's accepted work, as publishers see it: load it, record attempts, settle it."""
 
 import os
+import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -8,6 +10,8 @@ from sqlite3 import Connection
 from typing import NamedTuple, Protocol
 
 from branchworker.admission import GitError, WorkClass
+from branchworker.events.edits import ABSENT, FROM_FOLDER, UNSEEN
+from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Conflicted, KeptLocally, Published, Refused
 from branchworker.events.outcomes import Commit
 from branchworker.workers.clock import NEVER, Moment
@@ -15,7 +19,18 @@ from branchworker.workers.context import Context
 from branchworker.workers.journal import attempts, overtaken, settlement
 from branchworker.workers.journal.attempts import Attempt, Verdict
 from branchworker.workers.journal.catalog import BranchRecord
+from branchworker.workers.journal.pending import PendingWrite
 from branchworker.workers.journal.settlement import Settlement
+
+Screen = Callable[[Sequence[PendingWrite]], bool]
+"""Voids the edits that a folder no longer wants sent, and returns whether there were any."""
+
+BUSY = "busy"  # the kind of error of an attempt that was Postponed
+_ATTACHING = 3.0  # seconds within which a restarted program attaches its folders again
+
+
+class Postponed(BranchworkerError):
+    """Nothing is wrong: the owner of a clone is at work in it."""
 
 
 class Outage(NamedTuple):
@@ -46,6 +61,29 @@ class Backlog:
         self.inherited_through = 0  # edits up to here were accepted by an earlier run
         self.generation = record.generation
         self.on_settled: Callable[[Settlement], None] = lambda _: None
+        self._screens: dict[str, Screen] = {}  # by target
+        self._screen_added = threading.Condition()
+        self._attached_by = time.monotonic() + _ATTACHING
+
+    def add_screen(self, target: str, screen: Screen) -> None:
+        with self._screen_added:
+            self._screens[target] = screen
+            self._screen_added.notify_all()
+
+    def screen(self, writes: Sequence[PendingWrite]) -> bool:
+        """An earlier run's new files wait a moment for their folder, whose rules may be new."""
+        targets = {
+            write.policy.target
+            for write in writes
+            if any(it.flags & FROM_FOLDER and it.base in (ABSENT, UNSEEN) for it in write.edits)
+        }
+        with self._screen_added:
+            patience = self._attached_by - time.monotonic()
+            self._screen_added.wait_for(lambda: targets <= self._screens.keys(), patience)
+        return any(
+            self._screens[target]([it for it in writes if it.policy.target == target])
+            for target in targets & self._screens.keys()
+        )
 
     def settle(
         self,

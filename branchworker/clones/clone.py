@@ -56,6 +56,7 @@ class IndexFacts(NamedTuple):
     unmerged: frozenset[bytes]
     resolved: frozenset[bytes]  # unmerged until lately
     dropped: frozenset[bytes]  # in HEAD only, as after `git rm --cached`
+    added: frozenset[bytes]  # in the index only, as after `git add`
     is_empty: bool
 
 
@@ -311,15 +312,18 @@ class Clone(Repository):
             command = ["ls-files", "-v", "-z", "--cached", "--resolve-undo"]
             listing = self.git(command, work).stdout.split(b"\0")
             marked = [(entry[0], entry[2:]) for entry in listing if entry and entry[0] != ord("H")]
-            command = ["diff", "--cached", "--diff-filter=D", "--name-only", "--no-renames", "-z"]
-            dropped = self.git(command, work).stdout.split(b"\0")[:-1] if stamp else []
+            command = ["diff", "--cached", "--diff-filter=AD", "--ita-visible-in-index"]
+            command += ["--name-status", "--no-renames", "-z"]
+            fields = self.git(command, work).stdout.split(b"\0") if stamp else []
+            staged = list(zip(fields[::2], fields[1::2], strict=False))
             ours = shields.read(self.git_dir)
             self._index = IndexFacts(
                 stamp,
                 {path: _MARKS[tag] for tag, path in marked if tag in _MARKS and path not in ours},
                 frozenset(path for tag, path in marked if tag in b"Mm"),
                 frozenset(rest.partition(b"\t")[2] for tag, rest in marked if tag == ord("U")),
-                frozenset(dropped),
+                frozenset(path for change, path in staged if change == b"D"),
+                frozenset(path for change, path in staged if change == b"A"),
                 is_empty=not any(listing),
             )
         return self._index
@@ -335,6 +339,7 @@ class Clone(Repository):
                 stamp=self.index_stamp(),
                 is_empty=False,
                 dropped=self._index.dropped.difference(paths),
+                added=self._index.added.difference(paths),
                 frozen={path: it for path, it in self._index.frozen.items() if path not in paths},
             )
 

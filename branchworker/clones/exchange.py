@@ -2,10 +2,18 @@
 
 import re
 import time
-from sqlite3 import Connection
 
 from branchworker.admission import Failure, GitError, WorkClass
-from branchworker.clones import amending, deferring, folding, remaking, replay, undoing, untracking
+from branchworker.clones import (
+    amending,
+    deferring,
+    folding,
+    remaking,
+    replay,
+    retraction,
+    undoing,
+    untracking,
+)
 from branchworker.clones.clone import FETCH
 from branchworker.clones.conflicts import note_pulled, remember_copies, report_conflicts
 from branchworker.clones.destination import Destination
@@ -22,7 +30,6 @@ from branchworker.events.notices import Fetched, Pulled
 from branchworker.events.outcomes import Commit
 from branchworker.events.text import counted, listed, to_text
 from branchworker.workers.commits.builder import Built
-from branchworker.workers.journal import attempts
 from branchworker.workers.journal.attempts import Attempt, Verdict
 from branchworker.workers.journal.pending import git_date
 from branchworker.workers.publishing.publication import MOST_RACES
@@ -89,6 +96,8 @@ class Exchange:
             state = self._standing(head)
         unknown = self.tip is None or self._destination.has_new_ref(self._upstream)
         doubtful = unknown or fetch_first or self._redirected or state.behind or state.withdrawn
+        if not doubtful and (state.unpublished != made or self._ledger.has_leftovers):
+            doubtful = bool(self._to_retract(state))  # only a fetch shows that no push took them
         pushed: list[str] = []
         for race in range(MOST_RACES + 1):
             if race or doubtful or not state.unpublished:
@@ -123,6 +132,11 @@ class Exchange:
         seen = {*self._folds, *(() if self._redirected else self._once_seen)}
         with self._clone.objects() as objects:
             return replay.standing(objects, head, self.tip, seen)
+
+    def _to_retract(self, state: Standing) -> set[bytes]:
+        if not state.unpublished:
+            return set()
+        return self._work_tree.to_retract(state.unpublished, self.tip, self._work)
 
     def _on_no_other_branch(self, head: str) -> list[str]:
         """What a push that creates the branch is said to have pushed: at least its tip."""
@@ -247,9 +261,7 @@ class Exchange:
 
     def _fold(self, unpublished: list[str], pushed: list[str]) -> bool:
         """Whether the remote takes these commits as one. The user's own are never folded."""
-        with self._ledger.journal.read() as db:
-            recorded = attempts.load(db, self._ledger.backlog.id)
-        if not {it.commit for one in recorded for it in one.verdicts}.issuperset(unpublished):
+        if not self._ledger.own_commits().keys() >= set(unpublished):
             return False
         with self._clone.objects() as objects:
             write = folding.folded(objects, self.tip, unpublished, self._policy)
@@ -297,7 +309,9 @@ class Exchange:
             self.covered_through = ledger.recorded_through
             old, state = ledger.head, self._standing(ledger.head)
             remakes = self._remaking is not None and self._remaking.is_due(state.unpublished)
-            if not remakes and (self.tip is None or not (state.behind or state.withdrawn)):
+            retracted = self._to_retract(state)
+            rewrites = remakes or bool(retracted)
+            if not rewrites and (self.tip is None or not (state.behind or state.withdrawn)):
                 return old, state
             if state.withdrawn and self._once_seen - self._seen_before_fetch - {self.tip}:
                 # It may be no rewind, but a push of the user's that overtook our fetch.
@@ -306,19 +320,26 @@ class Exchange:
                 self._check_nothing_dropped(old, self.tip)
             renamed = self._folded_away(self.tip, state.unpublished) if self.tip else {}
             state = self._standing(old) if renamed else state
-            head, verdicts = self._replayed(self.tip, state)
-            pull = self._work_tree.prepare_pull(head, work)
+            head, verdicts = self._replayed(self.tip, state, retracted, rewrites=rewrites)
+            pull = self._work_tree.prepare_pull(head, retracted, work)
             ledger.check_alone()
             # Before the move, after which a crash would leave a copy that nobody was told of.
             report_conflicts(ledger, self._policy, verdicts.values())
             if state.withdrawn and old is not None:
                 self._back_up(old)
             attempt = Attempt(head, old, [])
-            ledger.move(attempt, "pull", work, behind=pull.behind, released=pull.untracked)
-            if names := listed([to_text(path) for path in sorted(pull.untracked)]):
+            renamed |= {was: verdict.commit for was, verdict in verdicts.items() if was}
+            ledger.move(
+                attempt, "pull", work, behind=pull.behind, released=pull.untracked, replayed=renamed
+            )
+            if retracted:
+                ledger.suggestions |= retracted
+                ledger.tell(
+                    f"Taken out of the unpushed commits, and kept here: {_names(retracted)}"
+                )
+            if names := _names(pull.untracked - retracted):
                 ledger.tell(f"The remote now ignores {names}: kept here, and no longer synced")
             note_pulled(ledger, old, head, pull.behind)
-            self._rename(renamed | {was: verdict.commit for was, verdict in verdicts.items()})
             self._work_tree.update(work)
             if self._remaking is not None:
                 ledger.journal.write(self._remaking.finish).result()
@@ -337,14 +358,20 @@ class Exchange:
                 for commit in replay.history(objects, last, [tip])
             }
 
-    def _replayed(self, tip: str | None, state: Standing) -> tuple[str | None, dict[str, Verdict]]:
+    def _replayed(
+        self, tip: str | None, state: Standing, retracted: set[bytes], *, rewrites: bool
+    ) -> tuple[str | None, dict[str, Verdict]]:
+        """If it `rewrites` the commits, no merge may keep the old ones."""
         if not state.unpublished:
             return tip, {}
         ledger, head = self._ledger, state.unpublished[-1]
         builder = builder_for(ledger, self._work)
         with self._clone.objects() as objects:
             signs = builder.signing is not None or self._remaking is not None  # or need not
-            may_merge = tip is not None and not state.withdrawn
+            may_merge = tip is not None and not state.withdrawn and not rewrites
+            line = [it for it in state.unpublished if not replay.is_our_merge(objects, it)]
+            if retracted:
+                retraction.check_possible(objects, line, retracted, signs=signs)
             merges = may_merge and (
                 replay.needs_merge(objects, state.unpublished, signs=signs)
                 or undoing.has_restoration(objects, state.unpublished)
@@ -352,6 +379,10 @@ class Exchange:
             moves = self._clone.recent_moves(ledger.ref)
             former_heads = {it.old for it in moves if not it.why.startswith(OUR_MOVE)}
             dropped = amending.taken_back(objects, head, tip, former_heads) if tip else []
+
+        ours = ledger.own_commits() if rewrites else {}
+        own = [write for commit in line if (write := ours.get(commit))]
+        may_squash = rewrites and tip and not state.withdrawn and len(own) == len(line)
 
         def build(*, as_merge: bool) -> tuple[list[str], Built]:
             with self._clone.objects() as objects:
@@ -361,19 +392,24 @@ class Exchange:
                     merge = replay.as_merge(
                         objects, head, base, self._policy, builder.committer, date
                     )
-                    writes = {"": merge}  # it takes the place of no commit
+                    # A merge takes the place of no commit.
+                    writes = {head: remaking.squashed(merge, own)} if rewrites else {"": merge}
                 else:
-                    writes = replay.as_writes(objects, state.unpublished, self._policy, tip)
+                    writes = replay.as_writes(
+                        objects, state.unpublished, self._policy, tip, flatten=rewrites
+                    )
                 if self._remaking is not None:
                     self._remaking.apply(writes)
                 if dropped:
                     amending.supersede(objects, head, dropped, list(writes.values()))
+            if retracted:
+                retraction.apply(retracted, writes, ours)
             untracking.drop_edits(self._clone, tip, list(writes.values()), self._work)
             return list(writes), build_on(ledger, tip, list(writes.values()), self._work)
 
         replaced, built = build(as_merge=merges)
         # A step on the way may conflict where the end result does not.
-        if len(replaced) > 1 and may_merge and not dropped and _conflicts(built):
+        if len(replaced) > 1 and (may_merge or may_squash) and not dropped and _conflicts(built):
             merged = build(as_merge=True)
             replaced, built = (replaced, built) if _conflicts(merged[1]) else merged
         attempt = built.attempt
@@ -386,22 +422,10 @@ class Exchange:
                 " the history, and the changes made since follow it"
             )
         remember_copies(ledger, built)
-        return attempt.head, dict(zip(replaced, attempt.verdicts, strict=True))
-
-    def _rename(self, commits: dict[str, str | None]) -> None:
-        """So that receipts name the commits that the remote gets."""
-
-        self._ledger.small_commits.difference_update(commits)
-
-        def store(db: Connection) -> None:
-            for attempt in attempts.load(db, self._ledger.backlog.id):
-                for verdict in attempt.verdicts:
-                    if verdict.commit in commits:
-                        verdict.commit = commits[verdict.commit]
-                attempts.update(db, attempt)
-
-        if commits:
-            self._ledger.journal.write(store).result()
+        verdicts = dict(zip(replaced, attempt.verdicts, strict=True))
+        if may_squash and replaced == [head]:
+            verdicts = dict.fromkeys(line, Verdict(0, verdicts[head].commit)) | verdicts
+        return attempt.head, verdicts
 
     def _back_up(self, head: str) -> None:
         moment = time.gmtime(self._ledger.backlog.context.clock.wall())
@@ -414,6 +438,10 @@ class Exchange:
             " are not published again"
         )
         self._ledger.tell(f"{what}; the old tip is kept as {ref}")
+
+
+def _names(paths: set[bytes]) -> str:
+    return listed([to_text(path) for path in sorted(paths)])
 
 
 def _conflicts(built: Built) -> bool:

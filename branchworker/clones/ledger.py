@@ -6,6 +6,7 @@ When the user moves HEAD, the files they moved it over derive from the new HEAD.
 committing a file that lagged behind, they have undone a change unawares, and it is restored.
 """
 
+import json
 import os
 import re
 import threading
@@ -22,18 +23,17 @@ from branchworker.clones.clone import Clone, IndexFacts
 from branchworker.clones.swap import NOTHING
 from branchworker.clones.undoing import undone_by
 from branchworker.events.edits import ABSENT, DELETED, FILE, REGULAR
-from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Attention
 from branchworker.events.text import listed, to_text
 from branchworker.folders.baselines import NotNow
 from branchworker.folders.descriptors import excerpt
-from branchworker.workers.backlog import Backlog
+from branchworker.workers.backlog import Backlog, Postponed
 from branchworker.workers.commits.tree import Tree, differences
 from branchworker.workers.journal import attempts, baseline, pending
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.journal.database import sequence_range
-from branchworker.workers.journal.pending import StoredEdit
+from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.repository import contains
 
 OUR_MOVE = "branchworker:"  # how our entries in a reflog start
@@ -42,7 +42,7 @@ _LOCK_WORTH_A_MESSAGE = 10.0
 _MARKERS = re.compile(rb"^<{7} .*?^={7}\r?$.*?^>{7} ", re.MULTILINE | re.DOTALL)
 
 
-class Suspended(NotNow, BranchworkerError):
+class Suspended(NotNow, Postponed):
     pass
 
 
@@ -65,17 +65,20 @@ class Ledger:
         self.small_commits: set[str | None] = set()  # ours, in which a delta would save little
         self._target = target
         self.dropped: frozenset[bytes] = frozenset()  # from the index, by the user
+        self.added: frozenset[bytes] = frozenset()  # to it
         self.emptied = False  # the whole index, and it is yet to be filled again
         self.untracked: set[bytes] = set()  # by the user's last move, and left on disk
         self.frozen: Mapping[bytes, str] = {}  # marked in the index, by the user
         self._stamp_checked = b""  # of the index, for markers
         note = self.journal.state_dir / f"stashes-{folder}.json"
         self._stashes = stashes.Stashes(clone, self.ref, note)
+        self._replay_file = self.journal.state_dir / f"replay-{folder}.json"
         self._lock = threading.RLock()
         with self.journal.read() as db:
             self.head = baseline.clone_head(db, folder)
             newest = attempts.load(db, backlog.id, newest=1)
             self.recorded_through = attempts.recorded_through(db, backlog.id)
+            self.has_leftovers = bool(self.unrecorded(db))  # read under an earlier run's rules
         self._doubtful = next((attempt for attempt in newest if not attempt.in_clone), None)
 
     @contextmanager
@@ -97,7 +100,7 @@ class Ledger:
                 self.suggestions |= facts.dropped - self.dropped
                 self.dropped = facts.dropped
                 self.emptied |= facts.is_empty and len(facts.dropped) > 1
-            self.frozen = facts.frozen
+            self.frozen, self.added = facts.frozen, facts.added
             if not facts.stamp and self.head is not None:
                 self._await_absent_files()
             yield facts
@@ -175,6 +178,16 @@ class Ledger:
         """The paths that have an edit which is yet to be committed."""
         return {edit.path for edit in self.unrecorded(db) if not edit.is_void}
 
+    def own_commits(self) -> dict[str, PendingWrite | None]:
+        """Those that we made and have yet to publish, each with the window that it came from."""
+        with self.journal.read() as db:
+            recorded = attempts.load(db, self.backlog.id)
+            writes = {
+                it.last: it for it in pending.load(db, self.backlog.id, self.recorded_through)
+            }
+        verdicts = (it for attempt in recorded for it in attempt.verdicts)
+        return {it.commit: writes.get(it.last) for it in verdicts if it.commit}
+
     def move(
         self,
         attempt: Attempt,
@@ -183,11 +196,18 @@ class Ledger:
         *,
         behind: Mapping[bytes, Seen] | None = None,
         released: set[bytes] | None = None,
+        replayed: Mapping[str, str | None] | None = None,
     ) -> None:
         """Move the branch from the attempt's parent to its head, the journal first.
 
         `released` files derive from the new head, and those that will lag `behind` get rows.
+        `replayed` has the commit that takes the place of each old one.
         """
+        if replayed:
+            self.small_commits.difference_update(replayed)
+            laggards.replace_durably(
+                self._replay_file, json.dumps([attempt.head, replayed]).encode()
+            )
 
         def announce(db: Connection) -> None:
             attempt.id = attempts.record(db, self.backlog.id, attempt)
@@ -201,7 +221,7 @@ class Ledger:
         if attempt.head != attempt.parent:
             self.check_alone()
             reflog = ["-m", f"{OUR_MOVE} {why}"]
-            old, new = attempt.parent or "", attempt.head or ""
+            old, new = attempt.parent or "", attempt.head or ABSENT
             moved = self.clone.git(["update-ref", *reflog, self.ref, new, old], work, check=False)
             if moved.returncode != 0:
                 self.check_unmoved()
@@ -297,7 +317,16 @@ class Ledger:
             self.tell(f"Your stash of {names} lacked a change from the remote; it is merged in")
 
     def _conclude(self, attempt: Attempt, *, taken: bool) -> None:
+        replayed: dict[str, str | None] = {}
+        if taken and not attempt.verdicts and self._replay_file.exists():
+            head, commits = json.loads(self._replay_file.read_bytes())
+            replayed = commits if head == attempt.head else {}
+
         def store(db: Connection) -> None:
+            for earlier in attempts.load(db, self.backlog.id) if replayed else ():
+                for verdict in earlier.verdicts:  # so that receipts name what the remote gets
+                    verdict.commit = replayed.get(verdict.commit or "", verdict.commit)
+                attempts.update(db, earlier)
             attempt.in_clone = True
             if taken:
                 baseline.set_clone_head(db, self.folder, attempt.head)

@@ -5,12 +5,14 @@ under the present settings. The user's own commits are theirs to rewrite.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from branchworker.clones import replay
 from branchworker.clones.ledger import Ledger
 from branchworker.workers.commits.builder import Builder
-from branchworker.workers.journal import attempts, pending
+from branchworker.workers.journal import pending
 from branchworker.workers.journal.pending import PendingWrite
 from branchworker.workers.repository import commit_at, identity_of
 from branchworker.workers.submissions import Policy
@@ -32,15 +34,19 @@ class Remaking(NamedTuple):
         pending.set_policy(db, list(self.misworded.values()), self.policy.id)
 
 
+def squashed(merge: PendingWrite, writes: list[PendingWrite]) -> PendingWrite:
+    """What the merge would change, as one commit that does not keep the old ones."""
+    message = "\n\n".join(it.message for it in writes if it.message) or None
+    last = writes[-1]
+    return replace(merge, merged_parents=(), message=message, author=last.author, date=last.date)
+
+
 def needed(
     ledger: Ledger, builder: Builder, policy: Policy, unpublished: list[str]
 ) -> Remaking | None:
-    with ledger.journal.read() as db:
-        recorded = attempts.load(db, ledger.backlog.id)
-        writes = {
-            it.last: it for it in pending.load(db, ledger.backlog.id, ledger.recorded_through)
-        }
-    ours = {it.commit: writes.get(it.last) for attempt in recorded for it in attempt.verdicts}
+    ours, head = ledger.own_commits(), unpublished[-1]
+    with ledger.clone.objects() as objects:
+        unpublished = [it for it in unpublished if not replay.is_our_merge(objects, it)]
     if not ours.keys() >= set(unpublished):
         return None
     misworded = {
@@ -56,4 +62,4 @@ def needed(
             or (builder.signing is not None and not it.gpg_signature[0])
             for it in (commit_at(objects, commit) for commit in unpublished)
         )
-    return Remaking(unpublished[-1], policy, misworded) if misworded or is_outdated else None
+    return Remaking(head, policy, misworded) if misworded or is_outdated else None

@@ -15,6 +15,7 @@ from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.repository import Repository, commit_at, contains, identity_of
 from branchworker.workers.submissions import Kind, Policy
 
+_MERGE = "Merge local commits"
 _NOBODY = {"user.name": "branchworker", "user.email": "branchworker@localhost"}
 
 
@@ -53,6 +54,12 @@ def needs_merge(objects: pygit2.Repository, unpublished: list[str], *, signs: bo
     return any(len(it.parent_ids) > 1 or (it.gpg_signature[0] and not signs) for it in commits)
 
 
+def is_our_merge(objects: pygit2.Repository, commit_id: str) -> bool:
+    """Its first parent is the upstream's tip of the time, and its second the local commits."""
+    commit = commit_at(objects, commit_id)
+    return len(commit.parent_ids) == 2 and commit.raw_message.strip() == _MERGE.encode()
+
+
 def merge_base(repository: Repository, head: str, upstream: str, work: WorkClass) -> str | None:
     """After merges that crossed there are several, and Git's own merge of them is the base."""
 
@@ -78,18 +85,23 @@ def as_merge(
     date: str,
 ) -> PendingWrite:
     edits = edits_between(objects, origin, head)
-    message = "Merge local commits"
     return PendingWrite(
-        0, policy, author, date, edits, Kind.ATOMIC, message, merged_parents=(head,), origin=origin
+        0, policy, author, date, edits, Kind.ATOMIC, _MERGE, merged_parents=(head,), origin=origin
     )
 
 
 def as_writes(
-    objects: pygit2.Repository, unpublished: list[str], policy: Policy, upstream: str | None = None
+    objects: pygit2.Repository,
+    unpublished: list[str],
+    policy: Policy,
+    upstream: str | None = None,
+    *,
+    flatten: bool = False,
 ) -> dict[str, PendingWrite]:
     """The first-parent line as pending writes.
 
     A merged side branch is kept as it is, unless it would bring back what the upstream dropped.
+    With `flatten`, our own merges give way to the local commits that they joined.
     """
     ours = set(unpublished)
     hidden = [] if upstream is None else [upstream]
@@ -97,6 +109,9 @@ def as_writes(
     commit_id = unpublished[-1] if unpublished else None
     while commit_id in ours and commit_id is not None:
         commit = commit_at(objects, commit_id)
+        if flatten and is_our_merge(objects, commit_id):
+            commit_id = str(commit.parent_ids[1])
+            continue
         parent = next(map(str, commit.parent_ids), None)
         sides = [str(it) for it in commit.parent_ids[1:]]
         edits = edits_between(objects, parent, commit_id)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from branchworker.admission import Threads, WorkClass
-from branchworker.clones import index, laggards, shields, swap
+from branchworker.clones import index, laggards, retraction, shields, swap
 from branchworker.clones.delivery import IN_USE, Delivery, left_out
 from branchworker.clones.disk import Disk
 from branchworker.clones.ledger import Ledger
@@ -17,9 +17,10 @@ from branchworker.events.edits import ABSENT, DELETED, SUBMODULE
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.text import to_text
 from branchworker.folders.comparison import Source
+from branchworker.folders.credentials import kind_of_secret
 from branchworker.folders.ignores import IGNORE_FILE
 from branchworker.workers.commits.tree import Entry, Tree, differences
-from branchworker.workers.journal import baseline
+from branchworker.workers.journal import baseline, pending
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.journal.pending import StoredEdit
 
@@ -98,6 +99,7 @@ class WorkTree:
     def stage(self, new: Collection[bytes], commit: str | None, work: WorkClass) -> None:
         """Before HEAD has these files, or the user's Git would take them for deleted meanwhile."""
         if new:
+            retraction.note_forced(self._ledger, self._source, set(new), work)
             with self._clone.objects() as objects:
                 tree = Tree(objects, commit)
                 entries = {path: entry for path in new if (entry := tree.file(path))}
@@ -105,7 +107,27 @@ class WorkTree:
             index.restore_if_missing(self._ledger, work)
             index.set_entries(self._ledger, entries, work)
 
-    def prepare_pull(self, head: str | None, work: WorkClass) -> Pull:
+    def to_retract(self, unpublished: list[str], tip: str | None, work: WorkClass) -> set[bytes]:
+        """Needs no hold."""
+        return retraction.due(self._ledger, self._source, unpublished, tip, work)
+
+    def removed_secrets(self, edits: Iterable[StoredEdit]) -> set[bytes]:
+        """Those that a pull has taken off the branch since these changes to them were read."""
+        edits = [it for it in edits if not it.is_void]
+        bases = {edit.path: edit.base for edit in reversed(edits)}
+        changed = {it.path for it in edits if it.mode != DELETED and bases[it.path] != ABSENT}
+        with self._ledger.journal.read() as db, self._clone.objects() as objects:
+            tree = Tree(objects, self._ledger.head)
+            gone = {path for path in changed if tree.file(path) is None}
+            return {
+                it.path
+                for it in edits
+                if it.path in gone
+                and it.seq is not None
+                and kind_of_secret(self._disk.root + it.path, pending.content(db, it.seq))
+            }
+
+    def prepare_pull(self, head: str | None, retracted: set[bytes], work: WorkClass) -> Pull:
         ledger, layout = self._ledger, self._source.layout
         with self._clone.objects() as objects:
             changes = differences(objects, ledger.head, head)
@@ -114,7 +136,7 @@ class WorkTree:
         blobs = [after.oid for _, _, after in changes if after and after.mode != SUBMODULE]
         self._clone.fetch_missing(blobs, work)
         deleted = [path for path, _, after in changes if after is None]
-        untracked = untracked_at(self._clone, head, deleted, work)
+        untracked = untracked_at(self._clone, head, deleted, work) | retracted.intersection(deleted)
         behind = {
             path: Seen(*(before or NOTHING), b"") for path, before, _ in changes if path not in rows
         }
@@ -128,7 +150,12 @@ class WorkTree:
                     if path in behind and not layout.covers(path)
                 }
             )
-        return Pull(behind, untracked, len(changes), len(deleted) - len(untracked))
+        return Pull(
+            behind,
+            untracked,
+            len(changes) - len(untracked & retracted),
+            len(deleted) - len(untracked),
+        )
 
     def update(self, work: WorkClass, committed: Collection[bytes] = ()) -> None:
         """Safe to repeat, and it finishes what a crash cut short."""

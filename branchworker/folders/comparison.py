@@ -18,6 +18,7 @@ from branchworker.events.edits import (
     SYMLINK,
     UNSEEN,
     Edit,
+    Expectation,
 )
 from branchworker.events.paths import ATTRIBUTES, parents_of
 from branchworker.events.text import counted, listed, to_text
@@ -164,7 +165,7 @@ class Comparison:
                 continue
             if not read.stamp and not self.source.in_clone:
                 self.unsettled.add(read.path)
-            yield self._update(read)
+            yield self._update(read, only_replaces=read.path in holds.exposed)
 
     def renamed(self, moves: Mapping[bytes, bytes]) -> dict[bytes, str]:
         """The files that are gone but live on in one of the updates so far, with its author."""
@@ -241,7 +242,7 @@ class Comparison:
             return owner(info.st_uid)
         return self.source.author
 
-    def _update(self, version: Version) -> Update:
+    def _update(self, version: Version, *, only_replaces: bool = False) -> Update:
         path, mode, oid, flags, content, stamp = version
         author = self._author_of(path)
         seen = self.found.known.get(path)
@@ -265,6 +266,8 @@ class Comparison:
         edit = Edit(
             self.source.prefix + path, author, mode, oid, base, flags | FROM_FOLDER, content
         )
+        if only_replaces and not self.source.in_clone:  # a clone's commits are checked at the push
+            edit = edit._replace(expect=Expectation.none_of([ABSENT]))
         return path, Seen(mode, oid, stamp), edit
 
     def _find_ignored_later(self, survey: Survey) -> None:

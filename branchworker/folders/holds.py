@@ -54,6 +54,7 @@ class Holds:
 
     def __post_init__(self) -> None:
         self._root = os.fsencode(self.layout.root).rstrip(b"/") + b"/"
+        self.exposed: set[bytes] = set()  # secrets that pass only as long as the branch has them
 
     def read(
         self, reader: Reader, files: Mapping[bytes, os.stat_result]
@@ -146,6 +147,8 @@ class Holds:
                     for place, old in earlier.items()
                 )
             ):
+                if read.path in held and read.path in earlier:
+                    self.exposed.add(read.path)
                 yield read
                 continue
             reason = f"it looks like {kind}"

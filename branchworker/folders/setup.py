@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from branchworker.folders.identities import UsersSettings, users_identity
 from branchworker.folders.ignores import Ignores
 from branchworker.folders.layout import Layout, existing, layout_of
 from branchworker.folders.options import FolderOptions
+from branchworker.folders.retraction import retract
 from branchworker.folders.scanner import Scanner
 from branchworker.locations import state_home
 from branchworker.workers.branch import Branch
@@ -52,6 +54,9 @@ class FolderSetup:
         )
         source = self.source(layout, repository, policy.prefix, options, in_clone=False)
         record = self.register(layout, worker.backlog.id, policy, options)
+        worker.backlog.add_screen(
+            policy.target, partial(retract, source, record.id, worker.backlog)
+        )
         users = Repository(repository.git_dir, repository.cancel, config=origin)
         worker.backlog.committing = UsersSettings(users).committing
         stored = StoredBaseline(

@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from branchworker import GitTarget, NotPublished, Service
-from fixtures.clones import User
+from branchworker.clones.ledger import Ledger
+from fixtures.clones import User, changed
 from fixtures.git import git
 
 EACH_COMMIT = """read old new ref
@@ -108,3 +109,31 @@ def test_unpublished_commits_follow_the_new_settings(remote, tmp_path, kind, rul
     assert [it.subject for it in remote.log()[-2:]] == [f"{prefix}Add a", f"{prefix}Add b"]
     if kind != "folder":
         user.assert_level(remote)
+
+
+@pytest.mark.parametrize("mishap", ["a merge of ours", "a crash after the move"])
+def test_our_commits_are_still_ours_after(user, remote, monkeypatch, mishap):
+    remote.commit({"a.md": changed(1, mark="theirs")})
+    remote.hook("pre-receive", EACH_COMMIT.format(RULES["committer"]))
+    versions = [changed(20)]
+    if mishap == "a merge of ours":  # since this step would conflict, and the result does not
+        versions.insert(0, changed(1))
+    remote.path.rename(away := remote.path.with_name("away"))
+    for version in versions:
+        user.write("a.md", version)
+        with pytest.raises(NotPublished):
+            user.sync()
+    away.rename(remote.path)
+    with monkeypatch.context() as patch:
+        if mishap != "a merge of ours":
+            patch.setattr(Ledger, "_conclude", lambda *_, **__: 1 / 0)
+        with pytest.raises(NotPublished):
+            user.sync()
+        user.stop()
+    assert ("Merge local commits" in user.subjects()) == (mishap == "a merge of ours")
+    assert user.git("rev-list", "HEAD..@{upstream}") == ""
+    user.git("config", "user.email", "ada@work.example")
+    user.sync()
+    assert remote.files()["a.md"].decode() == changed(20).replace("line 1\n", "theirs 1\n")
+    assert len(remote.files()) == 2
+    user.assert_level(remote)

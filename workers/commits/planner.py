@@ -179,6 +179,8 @@ class Planner:
     def _check_conditions(self, edit: StoredEdit, found: str) -> None:
         """Equal new bytes excuse neither: of two who add 1 to a counter, one must hear of it."""
         if edit.expect is not None and not meets(edit.expect, found):
+            if edit.flags & FROM_FOLDER:
+                raise Refusal("looks like a secret, and was removed from the branch meanwhile")
             raise self._draft.conflict(edit.path, "is not the version that this edit expected")
         if (
             edit.base not in (None, found)

@@ -157,6 +157,11 @@ class Round:
 
     def _build(self) -> dict[Publication, Built]:
         """Return what has to be pushed."""
+        for publication in list(self._active):
+            with self._alone(publication):
+                if publication.screen():
+                    publication.reload()
+                    self._release(publication)
         if not self._active:
             return {}
         groups: dict[Committing | None, list[Publication]] = {}

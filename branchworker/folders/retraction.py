@@ -1,0 +1,53 @@
+"""New files that were taken in, and then ignored or excluded before any push took them."""
+
+import os
+from collections.abc import Collection, Sequence
+from sqlite3 import Connection
+
+from branchworker.admission import WorkClass
+from branchworker.events.edits import ABSENT, DELETED, FROM_FOLDER, UNSEEN
+from branchworker.events.notices import Attention
+from branchworker.events.paths import parents_of
+from branchworker.events.text import listed, to_text
+from branchworker.folders.comparison import Source
+from branchworker.workers.backlog import Backlog
+from branchworker.workers.journal import baseline, pending
+from branchworker.workers.journal.pending import PendingWrite, StoredEdit
+
+
+def unwanted(
+    source: Source, paths: set[bytes], work: WorkClass, *, forced: Collection[bytes] = ()
+) -> set[bytes]:
+    """Those that would be left out if they were new now. No ignore rule binds `forced` ones."""
+    layout, ignores = source.layout, source.ignores
+    root = os.fsencode(layout.root) + b"/"
+    paths = set(filter(layout.covers, paths)) - {layout.scope}
+    directories = {parent for path in paths for parent in parents_of(path)}
+    links = {it for it in directories if os.path.islink(root + it)}  # Git looks beyond none
+    asked = [path for path in paths.difference(forced) if links.isdisjoint(parents_of(path))]
+    may_match = asked and (source.in_clone or ignores.may_be_ignored(asked, work))
+    return ignores.excluded(paths, work) | (ignores.ignored(asked, work) if may_match else set())
+
+
+def retract(source: Source, folder: int, backlog: Backlog, writes: Sequence[PendingWrite]) -> bool:
+    """Void a plain folder's waiting edits of such files. Return whether there were any."""
+    first: dict[bytes, StoredEdit] = {}
+    for edit in (it for write in writes for it in write.edits):
+        if edit.flags & FROM_FOLDER and not edit.is_void and edit.path.startswith(source.prefix):
+            first.setdefault(edit.path.removeprefix(source.prefix), edit)
+    new = {path for path, it in first.items() if it.base in (ABSENT, UNSEEN) and it.mode != DELETED}
+    if not (paths := unwanted(source, new, WorkClass.INTERACTIVE)):
+        return False
+
+    def store(db: Connection) -> None:
+        for path in paths:
+            edits = pending.edits_of_path(db, backlog.id, source.prefix + path, 0)
+            pending.void(db, [it.seq for it in edits if it.seq and it.flags & FROM_FOLDER])
+        baseline.forget(db, folder, paths)
+
+    backlog.context.journal.write(store).result()
+    said = f"Ignored or excluded since, so not published: {listed(sorted(map(to_text, paths)))}"
+    backlog.context.notifier.send(
+        Attention(backlog.remote, backlog.name, writes[0].policy.target, said)
+    )
+    return True

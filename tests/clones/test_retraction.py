@@ -1,0 +1,135 @@
+"""What has waited for a push, and must not go out any more, in clones and plain folders."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from branchworker import NotPublished
+from fixtures.clones import User
+from fixtures.folders import Site
+
+
+@contextmanager
+def outage(remote):
+    away = remote.path.with_name("away")
+    remote.path.rename(away)
+    yield
+    away.rename(remote.path)
+
+
+def fail(flush):
+    with pytest.raises(NotPublished):
+        flush()
+
+
+def objects(remote):
+    return remote.git("cat-file", "--batch-all-objects", "--batch")
+
+
+@pytest.fixture
+def site(tmp_path, remote, adopt):
+    site = adopt(Site(tmp_path, remote))
+    site.write({"a.md": "a"})
+    return site
+
+
+@pytest.mark.parametrize("how", [".gitignore", ".git/info/exclude", "--exclude"])
+def test_a_clone_keeps_back_what_is_ignored_before_its_push(user, remote, how):
+    with outage(remote):
+        for version in "12":
+            user.write("tax.txt", f"private {version}")
+            user.write(f"note-{version}.md", "n")
+            fail(user.sync)
+            user.commit({"own.md": version}, f"Mine {version}")
+    if how == "--exclude":
+        user.start(exclude=["tax.txt"])
+    else:
+        user.write(how, "tax.txt\n")
+    user.sync()
+    assert "private" not in objects(remote) and "tax.txt" not in remote.git("log")
+    assert user.subjects()[1:5] == ["Add note-1.md", "Mine 1", "Add note-2.md", "Mine 2"]
+    assert user.read("tax.txt") == "private 2" and user.said("kept here: tax.txt")
+    assert user.head == remote.tip() and not user.git("ls-files", "tax.txt")
+
+
+def test_also_if_that_leaves_no_commit(remote, tmp_path, adopt):
+    user = adopt(User.cloning(remote, tmp_path / "empty"))
+    user.write("tax.txt", "private")
+    with outage(remote):
+        fail(user.sync)
+    user.start(exclude=["tax.txt"])
+    user.write("a.md", "a")
+    user.sync()
+    assert "private" not in objects(remote) and remote.files() == {"a.md": b"a"}
+    assert user.read("tax.txt") == "private"
+
+
+def test_what_they_forced_or_committed_themselves_goes_out(user, remote):
+    user.commit({".gitignore": "*.log\n"}, "Ignore")
+    with outage(remote):
+        user.write("forced.log", "f")
+        user.git("add", "--force", "forced.log")
+        user.write("own.txt", "1")
+        fail(user.sync)
+        user.commit({"own.txt": "2", ".gitignore": "*.log\n*.txt\n"}, "Mine")
+    user.start()
+    user.sync()
+    assert {"forced.log", "own.txt"} <= remote.files().keys()
+
+
+def test_their_merge_holds_the_push_instead(user, remote):
+    with outage(remote):
+        user.write("tax.txt", "private")
+        fail(user.sync)
+    user.stop()
+    remote.commit({"theirs.md": "t"})
+    user.git("pull", "--no-rebase", "--no-edit")
+    user.write(".gitignore", "tax.txt\n")
+    with pytest.raises(NotPublished, match=r"tax\.txt.*git rebase"):
+        user.sync()
+    assert "private" not in objects(remote)
+
+
+@pytest.mark.parametrize("state", ["read", "committed"])
+def test_a_clones_secret_does_not_come_back_after_a_race(user, remote, state):
+    remote.commit({".env": "TOKEN=old\n"})
+    user.sync()
+    user.write(".env", "TOKEN=rotated\n")
+    user.scan()
+    remote.commit({".env": None})
+    if state == "read":
+        user.pull()
+    user.sync()
+    assert "rotated" not in objects(remote) and user.read(".env") == "TOKEN=rotated\n"
+    assert user.held(".env", "--allow")
+
+
+@pytest.mark.parametrize("how", ["ignored", "ignored while stopped", "excluded"])
+def test_so_does_a_plain_folder(site, remote, how):
+    site.start()
+    with outage(remote):
+        for version in "12":
+            site.write({"tax.txt": f"private {version}", "a.md": version})
+            fail(site.target.flush)
+        if how != "ignored":
+            site.stop()
+        if how != "excluded":
+            site.write({".gitignore": "tax.txt\n"})
+    if how != "ignored":
+        site.start(exclude=("tax.txt",) * (how == "excluded"))
+    assert site.flush()["a.md"] == b"2" and "private" not in objects(remote)
+    site.write({".gitignore": ""})
+    site.start()
+    assert remote.files()["tax.txt"] == b"private 2"
+
+
+def test_a_folders_secret_does_not_come_back_after_a_race(site, remote):
+    remote.commit({".env": "TOKEN=old\n"})
+    site.write({".env": "TOKEN=old\n"})
+    site.start(window=3600)
+    site.write({".env": "TOKEN=rotated\n", "a.md": "edited"})
+    site.folder.scan()
+    remote.commit({".env": None})
+    assert site.flush() == {"a.md": b"edited"} and "rotated" not in objects(remote)
+    (refused,) = site.service.refused()
+    assert "looks like a secret" in refused.reason
