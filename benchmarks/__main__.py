@@ -13,6 +13,7 @@ from benchmarks import (
     footprint,
     http_writes,
     merges,
+    neighbour,
     pull,
     saves,
     signed,
@@ -31,6 +32,7 @@ ROWS = {
     "pull": pull.run,
     "first-edit": first_edit.run,
     "http": http_writes.run,
+    "neighbour": neighbour.run,
     "idle": footprint.idle,
     "outage": footprint.outage,
 }

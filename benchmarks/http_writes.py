@@ -19,7 +19,8 @@ from fixtures.programs import free_port, wait_until
 from fixtures.trees import sample_files
 
 CLIENTS, OUR_COMMITS, GITEAS_COMMITS = 32, 5_000, 40
-_TOKEN = "benchmark-admin-token-0123456789"
+TOKEN = "benchmark-admin-token-0123456789"
+_SITE = '[targets.site]\nremote = "origin"\nbranch = "main"\nwindow = 0\n'
 
 
 def run(options: Options) -> Iterator[Result]:
@@ -45,17 +46,19 @@ def run(options: Options) -> Iterator[Result]:
 
 
 @contextmanager
-def serving(root: Path, remote: BareRemote, *, token: str | None = None) -> Iterator[str]:
-    """`branchworker serve` with one target, `site`, that makes a commit of every edit."""
+def serving(
+    root: Path, remote: BareRemote, *, token: str | None = None, targets: str = _SITE
+) -> Iterator[str]:
+    """`branchworker serve` with a target `site`, which by default makes a commit of every edit."""
     address = f"127.0.0.1:{free_port()}"
     config = root / "service.toml"
     config.write_text(
         f'state_dir = "state"\nlisten = "{address}"\ntoken_env = "ADMIN_TOKEN"\n'
         f'[remotes.origin]\nurl = "{remote.url}"\n'
         + ('token_env = "GIT_TOKEN"\n' if token else "")
-        + '[targets.site]\nremote = "origin"\nbranch = "main"\nwindow = 0\n'
+        + targets
     )
-    environment = {**os.environ, "ADMIN_TOKEN": _TOKEN, "GIT_TOKEN": token or ""}
+    environment = {**os.environ, "ADMIN_TOKEN": TOKEN, "GIT_TOKEN": token or ""}
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with cli.Running("serve", "--config", config, env=environment) as service:
 
@@ -78,7 +81,7 @@ async def put_and_flush(url: str, files: dict[str, bytes]) -> None:
             async with session.put(f"{url}/files/{path}", data=content, params=author) as reply:
                 check(reply.status == 202, await reply.text())
 
-    async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {_TOKEN}"}) as session:
+    async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {TOKEN}"}) as session:
         await asyncio.gather(*(client(session, number) for number in range(CLIENTS)))
         async with session.post(f"{url}/flush") as reply:
             check(reply.status == 200, await reply.text())

@@ -136,7 +136,7 @@ class Intake(Generic[R]):
         if message is not None:
             submission.message = check_message(message)
         if key is not None:
-            submission.key = checked_text(key, "an idempotency key", _LONGEST_KEY)
+            submission.set_key(checked_text(key, "an idempotency key", _LONGEST_KEY))
         if cursor is not None:
             submission.cursor = checked_text(cursor, "a cursor", _LONGEST_CURSOR)
         return self._accept(submission)

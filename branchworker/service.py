@@ -251,7 +251,7 @@ class Service:
                 it.folder.request_scan(WorkClass.INTERACTIVE) for it in named if it.folder
             ]:
                 scan.exception()
-        self.context.journal.catch_up()
+        self.context.journal.catch_up(sliced=False)  # which may be a neighbour's
         return self._inspector.status(targets, fresh=fresh, former=former)
 
     def log(self, targets: Sequence[str] | None = None, *, limit: int = 20) -> list[TargetLog]:

@@ -160,6 +160,8 @@ class Target(Intake[Receipt]):
         if submission.kind is Kind.SAVE and self.folder is not None:
             self.worker.publisher.check_may_save()
             submission.author = submission.author or self.folder.author
+            if submission.key is not None:
+                submission.set_key(submission.key)  # its digest covers the author
         objection = None
         if any(edit.expect is not None for edit in submission.edits):
             objection = partial(

@@ -286,11 +286,9 @@ class BranchActor(pykka.ThreadingActor):
             durable=False,
         )
         if context.notifier.signals.window_closed.receivers:
-            for policy, author, first, last, reason, _, _ in closed:
+            for policy, author, _, _, reason, _, _, edits in closed:
                 context.notifier.send(
-                    WindowClosed(
-                        *self._origin, policy.target, author or None, reason, last - first + 1
-                    )
+                    WindowClosed(*self._origin, policy.target, author or None, reason, edits)
                 )
 
     def _expire_saves(self, saves: list[int]) -> None:

@@ -16,7 +16,7 @@ from branchworker.events.notices import Conflicted, KeptLocally, Published, Refu
 from branchworker.events.outcomes import Commit
 from branchworker.workers.clock import NEVER, Moment
 from branchworker.workers.context import Context
-from branchworker.workers.journal import attempts, overtaken, settlement
+from branchworker.workers.journal import attempts, overtaken, settlement, survey
 from branchworker.workers.journal.attempts import Attempt, Verdict
 from branchworker.workers.journal.catalog import BranchRecord
 from branchworker.workers.journal.pending import PendingWrite
@@ -104,11 +104,12 @@ class Backlog:
         """
         context = self.context
         now = context.clock.wall()
+        ahead = survey.take_ahead(context.journal, self.id, verdicts, now)
 
         def store(db: Connection) -> Settlement:
             if theirs:
                 overtaken.remember(db, self.id, theirs)
-            settled = settlement.settle(db, self.id, verdicts, context.committer, now)
+            settled = settlement.settle(db, self.id, verdicts, context.committer, now, ahead)
             if commits is not None:
                 settled.commits = list(commits)
             pushed_at = now if settled.commits and pushed else None
@@ -120,6 +121,8 @@ class Backlog:
 
         def announce(stored: Future[Settlement]) -> None:
             if stored.exception() is None:
+                if ahead is not None:
+                    context.journal.sweep()
                 self.confirmed_at = as_of
                 self._announce(stored.result(), tip)
 

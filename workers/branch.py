@@ -26,11 +26,12 @@ from branchworker.workers.actor import (
 from branchworker.workers.backlog import Backlog, Job, Publisher
 from branchworker.workers.clock import Timer
 from branchworker.workers.gate import Gate
-from branchworker.workers.journal import catalog, intake
+from branchworker.workers.journal import catalog, intake, staging
 from branchworker.workers.journal.catalog import Health
 from branchworker.workers.journal.intake import Recovered, Stored
 from branchworker.workers.journal.receipts import Receipt
 from branchworker.workers.journal.settlement import Settlement
+from branchworker.workers.journal.staging import Stage
 from branchworker.workers.submissions import Accepted, Submission
 
 _PUSH_PATIENCE = 5.0
@@ -81,12 +82,15 @@ class Branch:
         receipt.set_running_or_notify_cancel()  # a caller who leaves does not take it back
         target, cost = submission.policy.target, submission.cost
 
-        def store(db: Connection) -> Stored | Exception:
+        branch, journal = self.backlog.id, context.journal
+
+        def store(db: Connection, stage: Stage | None = None) -> Stored | Exception:
             if (earlier := intake.find_duplicate(db, submission)) is not None:
                 return earlier
             if objection is not None and (error := objection(db)) is not None:
                 return error
-            stored = intake.store(db, self.backlog.id, submission, context.clock.wall())
+            placed = staging.reveal(db, stage) if stage else intake.place(db, branch, submission)
+            stored = intake.store(db, branch, submission, placed, context.clock.wall())
             if also is not None:
                 also(db)
             return stored
@@ -110,7 +114,10 @@ class Branch:
             receipt.set_result(context.receipts.issue(number, public_id, target))
 
         def proceed() -> None:
-            context.journal.write(store, then=acknowledge)
+            if staging.is_needed(submission):
+                staging.store(journal, branch, submission, store, then=acknowledge)
+            else:
+                journal.write(store, then=acknowledge)
 
         def refuse(refusal: BranchworkerError) -> None:
             try:

@@ -63,6 +63,7 @@ class Closed(NamedTuple):
     reason: CloseReason
     at: float
     request: Accepted | None
+    edits: int  # fewer than its range suggests, where that has a gap
 
 
 @dataclass(slots=True)
@@ -85,6 +86,7 @@ class _Window:
     opened_at: float
     touched_at: float
     mid_scan: bool = False
+    edits: int = 0
 
     def expiry(self) -> tuple[float, CloseReason]:
         if self.mid_scan:
@@ -144,7 +146,10 @@ class BranchRules:
             reason = CloseReason(work.kind.value)
             self._close(reason, work.at)
             first, last = work.events[0].first, work.events[-1].last
-            self._retain(Closed(work.policy, work.author, first, last, reason, work.at, work))
+            edits = last - first + 1
+            self._retain(
+                Closed(work.policy, work.author, first, last, reason, work.at, work, edits)
+            )
             return
         if work.kind is Kind.SAVE:
             self._saves.append(work)
@@ -276,6 +281,7 @@ class BranchRules:
         window = self._window
         window.last, window.touched_at = event.last, now
         window.size += event.size
+        window.edits += event.last - event.first + 1
         window.mid_scan = mid_scan
         if mid_scan:
             return
@@ -307,7 +313,16 @@ class BranchRules:
             reason = CloseReason.SAVE
         self._window = None
         self._retain(
-            Closed(window.policy, window.author, window.first, window.last, reason, at, save)
+            Closed(
+                window.policy,
+                window.author,
+                window.first,
+                window.last,
+                reason,
+                at,
+                save,
+                window.edits,
+            )
         )
 
     def _retain(self, closed: Closed) -> None:

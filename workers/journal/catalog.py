@@ -4,6 +4,7 @@ import json
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
+from branchworker.workers.journal.hidden import VISIBLE
 from branchworker.workers.submissions import Policy
 
 
@@ -166,7 +167,7 @@ def unpublished(db: Connection, record: BranchRecord, target: str, since: int = 
         "SELECT count(seq), total(length(content)), min(accepted_at),"
         " count(seq) FILTER (WHERE seq > :closed), min(accepted_at) FILTER (WHERE seq > :closed),"
         " max(edits.author) FILTER (WHERE seq > :closed)"
-        " FROM receipts LEFT JOIN edits ON seq BETWEEN first AND last"
+        f" FROM receipts LEFT JOIN edits ON seq BETWEEN first AND last AND {VISIBLE}"
         " WHERE branch = :branch AND settled_at IS NULL AND target = :target AND id > :since",
         {"closed": record.closed_through, "branch": record.id, "target": target, "since": since},
     ).fetchone()
@@ -177,7 +178,7 @@ def unpublished_edits(db: Connection) -> int:
     """An empty resync counts as one, since it too has yet to be published."""
     (count,) = db.execute(
         "SELECT count(*) FROM receipts INDEXED BY open_receipts"
-        " LEFT JOIN edits ON seq BETWEEN first AND last"
+        f" LEFT JOIN edits ON seq BETWEEN first AND last AND {VISIBLE}"
         " WHERE settled_at IS NULL AND (seq NOT NULL OR prune)"
     ).fetchone()
     return int(count)

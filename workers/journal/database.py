@@ -5,18 +5,18 @@ import sqlite3
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from loguru import logger
 
 from branchworker.events.edits import blob_id
 from branchworker.events.errors import Closed, StateError
 from branchworker.events.text import counted
-from branchworker.workers.journal import migration, ownership, witness
+from branchworker.workers.journal import hidden, migration, ownership, witness
 from branchworker.workers.journal.migration import FORMAT_VERSION
 from branchworker.workers.journal.placement import Placement
 from branchworker.workers.journal.writer import Operation, Writer
@@ -154,6 +154,7 @@ class Journal(JournalReader):
         super().__init__(state_dir)
         self._closed = False
         self._fate_at_close: str | None = None
+        self._in_steps: set[Future[Any]] = set()
         with ExitStack() as held:
             held.callback(ownership.release, ownership.take(state_dir))
             try:
@@ -185,14 +186,35 @@ class Journal(JournalReader):
         self._writer.submit(Operation(run, done, durable))
         return done
 
+    def sweep(self) -> None:
+        """Delete the rows that were dropped, each slice behind what has been queued meanwhile."""
+
+        def go_on(step: Future[bool] | None = None) -> None:
+            if step is None or (step.exception() is None and step.result()):
+                self.write(hidden.sweep, then=go_on, durable=False)
+            else:
+                ended.set_result(None)
+
+        ended: Future[None] = self.under_way(Future())
+        go_on()
+
+    def under_way(self, change: Future[T]) -> Future[T]:
+        """Make `catch_up` wait for a change that takes several transactions."""
+        self._in_steps.add(change)
+        change.add_done_callback(self._in_steps.discard)
+        return change
+
     def read(self, *, snapshot: bool = True) -> AbstractContextManager[sqlite3.Connection]:
         if self._placement.overwritten:  # it could give any answer
             raise self._placement.error()
         return super().read(snapshot=snapshot)
 
-    def catch_up(self) -> None:
-        """Wait for every change that is queued, and for its `then`."""
+    def catch_up(self, *, sliced: bool = True) -> None:
+        """Wait for every change that is queued, `sliced` ones too, and for its `then`."""
         self.write(lambda _: None, durable=False).exception()
+        if sliced and (changes := self._in_steps.copy()):
+            wait(changes)
+            self.write(lambda _: None, durable=False).exception()
 
     def check_in_place(self) -> None:
         """Raise StateError if a restart would not find what is written now. It costs two stats."""
@@ -273,6 +295,7 @@ class Journal(JournalReader):
             "PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 16777216;"
         )
         migration.upgrade(db)
+        hidden.sweep_all(db)
         if restored:
             witness.mark_restored(db)
         if warning is not None:

@@ -4,6 +4,7 @@ ALTER TABLE branches ADD restored_through INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE targets ADD since INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE attempts ADD answered INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE refused ADD expect TEXT;
+ALTER TABLE edits DROP receipt;
 ALTER TABLE edits ADD expect TEXT;
 CREATE INDEX edits_by_path ON edits (path);
 CREATE INDEX refused_by_policy ON refused (policy, id);
@@ -36,4 +37,11 @@ CREATE TABLE copies (
     copy BLOB NOT NULL,
     writer TEXT,
     UNIQUE (branch, path, copy)
+);
+
+CREATE TABLE hidden (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    low INTEGER NOT NULL,
+    high INTEGER NOT NULL,
+    stored INTEGER
 );

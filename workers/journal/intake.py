@@ -1,20 +1,26 @@
 """Storing submissions, and reading back those that no closed window covers yet."""
 
-import hashlib
 import os
 import time
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Iterable, Sequence
+from itertools import chain, groupby
 from operator import itemgetter
 from sqlite3 import Connection
 from typing import NamedTuple
 
 from branchworker.events.errors import KeyReused
-from branchworker.events.paths import ATTRIBUTES
 from branchworker.workers.journal import catalog
 from branchworker.workers.journal.bulk import insert_all
 from branchworker.workers.journal.database import sequence_range
-from branchworker.workers.submissions import ITEM_OVERHEAD, Accepted, Event, Kind, Submission
+from branchworker.workers.journal.hidden import VISIBLE
+from branchworker.workers.submissions import (
+    ITEM_OVERHEAD,
+    Accepted,
+    Event,
+    Kind,
+    Submission,
+    is_joined,
+)
 
 _WINDOWED = (Kind.EDITS, Kind.SCAN)
 
@@ -37,10 +43,30 @@ class Recovered(NamedTuple):
     unclosed: list[Accepted]
 
 
-def store(db: Connection, branch: int, submission: Submission, accepted_at: float) -> Stored:
-    """Store the edits behind all others of the branch."""
-    policy, edits, kind = submission.policy, submission.edits, submission.kind
-    first = last_seq(db, branch) + 1
+class Placed(NamedTuple):
+    """A call's rows, which have no receipt yet."""
+
+    first: int
+    events: Sequence[list[Event]]  # of each slice
+
+
+def place(db: Connection, branch: int, submission: Submission) -> Placed:
+    """Put the edits behind all others of the branch."""
+    first = next_seq(db, branch, submission.items)
+    return Placed(first, [insert(db, submission, slice(None), first)])
+
+
+def insert(db: Connection, submission: Submission, part: slice, first: int) -> list[Event]:
+    edits = submission.edits[part]
+    insert_all(db, "INSERT INTO edits", [(seq, *edit) for seq, edit in enumerate(edits, first)])
+    sizes = [(seq, e.author, e.path, len(e.content)) for seq, e in enumerate(edits, first)]
+    return _events(sizes, joined=submission.is_joined)
+
+
+def store(
+    db: Connection, branch: int, submission: Submission, placed: Placed, accepted_at: float
+) -> Stored:
+    policy, edits, kind, first = submission.policy, submission.edits, submission.kind, placed.first
     last = first + submission.items - 1
     # With the time first, the index of these ids grows at one end.
     public_id = f"{time.time_ns() >> 20:x}-{os.urandom(8).hex()}"
@@ -51,7 +77,7 @@ def store(db: Connection, branch: int, submission: Submission, accepted_at: floa
         (
             public_id, branch, policy.id, policy.target, kind.value, submission.author,
             submission.message, submission.prune, submission.key,
-            None if submission.key is None else _digest(submission),
+            submission.digest,
             first, last, accepted_at, len(edits) + (kind not in _WINDOWED),
         ),
     ).lastrowid  # fmt: skip
@@ -59,26 +85,38 @@ def store(db: Connection, branch: int, submission: Submission, accepted_at: floa
     if kind in _WINDOWED and not edits:
         settled = "UPDATE receipts SET status = 'unchanged', settled_at = ? WHERE id = ?"
         db.execute(settled, (accepted_at, receipt))
-    insert_all(
-        db,
-        "INSERT INTO edits",
-        [(seq, receipt, *edit) for seq, edit in enumerate(edits, first)],
-    )
     if submission.cursor is not None:
         db.execute(
             "UPDATE targets SET cursor = ? WHERE name = ?", (submission.cursor, policy.target)
         )
-    sizes = [(seq, e.author, e.path, len(e.content)) for seq, e in enumerate(edits, first)]
-    return Stored(receipt, public_id, _events(kind, submission.author, first, last, sizes))
+    events = list(chain.from_iterable(placed.events))
+    events = _joined(events) if submission.is_joined else events
+    return Stored(receipt, public_id, _of_call(kind, submission.author, first, last, events))
 
 
 def last_seq(db: Connection, branch: int) -> int:
-    (last,) = db.execute(
+    return _end_of(db, branch)[0]
+
+
+def next_seq(db: Connection, branch: int, count: int) -> int:
+    """The first of `count` free numbers behind all edits of the branch."""
+    last, any_hidden = _end_of(db, branch)
+    if any_hidden:
+        query = "SELECT low, high FROM hidden WHERE high BETWEEN ? AND ? ORDER BY low"
+        for low, high in db.execute(query, (last + 1, sequence_range(branch)[1])).fetchall():
+            if last + count >= low:
+                last = max(last, high)
+    return last + 1
+
+
+def _end_of(db: Connection, branch: int) -> tuple[int, bool]:
+    last, any_hidden = db.execute(
         "SELECT max(closed_through, ?, coalesce((SELECT max(last) FROM receipts"
-        "  WHERE branch = branches.id AND settled_at IS NULL), 0)) FROM branches WHERE id = ?",
+        "  WHERE branch = branches.id AND settled_at IS NULL), 0)), EXISTS (SELECT 1 FROM hidden)"
+        " FROM branches WHERE id = ?",
         (sequence_range(branch)[0], branch),
     ).fetchone()
-    return int(last)
+    return last, any_hidden
 
 
 def find_duplicate(db: Connection, submission: Submission) -> Stored | None:
@@ -90,7 +128,7 @@ def find_duplicate(db: Connection, submission: Submission) -> Stored | None:
     ).fetchone()
     if row is None:
         return None
-    if row[2] != _digest(submission):
+    if row[2] != submission.digest:
         raise KeyReused(f"the key {submission.key!r} was already used for different edits")
     return Stored(row[0], row[1], None)
 
@@ -114,7 +152,8 @@ def recover(db: Connection, branch: int, now: float, wall: float) -> Recovered:
             " WHERE seq BETWEEN ? AND ? ORDER BY seq",
             (max(first, closed_through + 1), last),
         ).fetchall()
-        events = _events(Kind(kind), author, first, last, sizes)
+        events = _events(sizes, joined=is_joined(Kind(kind), (row[2] for row in sizes)))
+        events = _of_call(Kind(kind), author, first, last, events)
         at = now - max(wall - accepted_at, 0)
         unclosed.append(
             Accepted(receipt, policies[policy], Kind(kind), author, message, prune, events, 0, at)
@@ -134,7 +173,7 @@ def backlog(db: Connection, branch: int) -> dict[str, int]:
     """What each target's unpublished work costs. An empty commit of its own is an item too."""
     rows = db.execute(
         "SELECT target, total(coalesce(length(content), 0) + ?)"
-        " FROM receipts LEFT JOIN edits ON seq BETWEEN first AND last"
+        f" FROM receipts LEFT JOIN edits ON seq BETWEEN first AND last AND {VISIBLE}"
         " WHERE branch = ? AND settled_at IS NULL AND kind != 'save' GROUP BY target",
         (ITEM_OVERHEAD, branch),
     )
@@ -151,29 +190,17 @@ def settled_through(db: Connection, branch: int) -> int:
     return int(through)
 
 
-def _events(
-    kind: Kind, author: str, first: int, last: int, sizes: Sequence[tuple[int, str, bytes, int]]
-) -> list[Event]:
-    if kind is Kind.SAVE:
-        return []
-    if kind not in _WINDOWED:
-        return [Event(author, first, last, 0)]
-    # Apart from the files that it governs, a change of attributes could let one past a filter.
-    if kind is Kind.EDITS and not any(path.endswith(ATTRIBUTES) for _, _, path, _ in sizes):
-        return [Event(editor, seq, seq, len(path) + size) for seq, editor, path, size in sizes]
-    runs = [(editor, list(run)) for editor, run in groupby(sizes, itemgetter(1))]
-    return [
-        Event(editor, run[0][0], run[-1][0], sum(len(path) + size for _, _, path, size in run))
-        for editor, run in runs
-    ]
+def _events(sizes: Sequence[tuple[int, str, bytes, int]], *, joined: bool) -> list[Event]:
+    events = [(editor, seq, seq, len(path) + size) for seq, editor, path, size in sizes]
+    return _joined(events) if joined else list(map(Event._make, events))
 
 
-def _digest(submission: Submission) -> str:
-    described = (
-        submission.kind.value,
-        submission.author,
-        submission.message,
-        submission.prune,
-        [(*it[:6], it.expect) if it.expect else it[:6] for it in submission.edits],
-    )
-    return hashlib.sha256(ascii(described).encode()).hexdigest()[:32]
+def _joined(events: Iterable[tuple[str, int, int, int]]) -> list[Event]:
+    runs = [(author, list(run)) for author, run in groupby(events, itemgetter(0))]
+    return [Event(author, run[0][1], run[-1][2], sum(it[3] for it in run)) for author, run in runs]
+
+
+def _of_call(kind: Kind, author: str, first: int, last: int, events: list[Event]) -> list[Event]:
+    if kind is Kind.SAVE or kind in _WINDOWED:
+        return events
+    return [Event(author, first, last, 0)]

@@ -9,6 +9,7 @@ from sqlite3 import Connection
 
 from branchworker.workers.journal import pending
 from branchworker.workers.journal.database import sequence_range
+from branchworker.workers.journal.hidden import VISIBLE
 
 NO_BASE = ""
 """As a detour's blob: what it leads to is the other writer's version."""
@@ -17,7 +18,7 @@ NO_BASE = ""
 def paths_at_risk(db: Connection, branch: int, after: int) -> list[bytes]:
     low, high = sequence_range(branch)
     rows = db.execute(
-        "SELECT DISTINCT path FROM edits WHERE seq BETWEEN ? AND ? AND base IS NULL",
+        f"SELECT DISTINCT path FROM edits WHERE seq BETWEEN ? AND ? AND base IS NULL AND {VISIBLE}",
         (max(low, after + 1), high),
     )
     return [path for (path,) in rows]
@@ -35,6 +36,6 @@ def forget_settled(db: Connection, branch: int) -> None:
         return
     db.execute(
         "DELETE FROM detours WHERE branch = ? AND oid = ? AND NOT EXISTS"
-        " (SELECT 1 FROM edits WHERE path = detours.path AND seq BETWEEN ? AND ?)",
+        f" (SELECT 1 FROM edits WHERE path = detours.path AND seq BETWEEN ? AND ? AND {VISIBLE})",
         (branch, NO_BASE, *sequence_range(branch)),
     )

@@ -13,6 +13,7 @@ from branchworker.events.text import to_bytes, to_text
 from branchworker.workers.journal import catalog
 from branchworker.workers.journal.bulk import insert_all
 from branchworker.workers.journal.database import sequence_range
+from branchworker.workers.journal.hidden import VISIBLE
 from branchworker.workers.rules import Closed
 from branchworker.workers.submissions import Kind, Policy
 
@@ -96,7 +97,7 @@ def store_closed(
         "INSERT INTO pending (last, first, policy, author, date, reason, request)",
         [
             (last, first, policy.id, author, dates[at], str(reason), request and request.receipt)
-            for policy, author, first, last, reason, at, request in closed
+            for policy, author, first, last, reason, at, request, _ in closed
         ],
     )
 
@@ -151,14 +152,15 @@ def set_policy(db: Connection, lasts: Sequence[int], policy: int) -> None:
 
 def stored_edits(db: Connection, first: int, last: int) -> list[StoredEdit]:
     rows = db.execute(
-        f"SELECT {_EDIT} FROM edits WHERE seq BETWEEN ? AND ? ORDER BY seq", (first, last)
+        f"SELECT {_EDIT} FROM edits WHERE seq BETWEEN ? AND ? AND {VISIBLE} ORDER BY seq",
+        (first, last),
     )
     return list(map(StoredEdit._make, rows))
 
 
 def paths_of(db: Connection, branch: int, target: str, since: int) -> set[bytes]:
     rows = db.execute(
-        "SELECT path FROM receipts JOIN edits ON seq BETWEEN first AND last"
+        f"SELECT path FROM receipts JOIN edits ON seq BETWEEN first AND last AND {VISIBLE}"
         " WHERE branch = ? AND settled_at IS NULL AND target = ? AND id > ?",
         (branch, target, since),
     )
@@ -184,7 +186,7 @@ def edits_of_path(db: Connection, branch: int, path: bytes, after: int) -> Itera
     low, high = sequence_range(branch)
     rows = db.execute(
         f"SELECT {_EDIT} FROM edits INDEXED BY edits_by_path"
-        " WHERE path = ? AND seq BETWEEN ? AND ? ORDER BY seq DESC",
+        f" WHERE path = ? AND seq BETWEEN ? AND ? AND {VISIBLE} ORDER BY seq DESC",
         (path, max(low, after + 1), high),
     )
     return map(StoredEdit._make, rows)
@@ -224,7 +226,7 @@ def first_call(db: Connection, branch: int) -> float | None:
 
 
 def authors(db: Connection, first: int, last: int) -> set[str]:
-    query = "SELECT DISTINCT author FROM edits WHERE seq BETWEEN ? AND ?"
+    query = f"SELECT DISTINCT author FROM edits WHERE seq BETWEEN ? AND ? AND {VISIBLE}"
     return {author for (author,) in db.execute(query, (first, last))}
 
 

@@ -72,9 +72,9 @@ CREATE UNIQUE INDEX receipts_by_key ON receipts (target, key) WHERE key IS NOT N
 CREATE INDEX open_receipts ON receipts (branch, last) WHERE settled_at IS NULL;
 CREATE INDEX open_prunes ON receipts (branch) WHERE settled_at IS NULL AND prune;
 
+-- Each belongs to the open receipt whose range it is in. The numbers have gaps.
 CREATE TABLE edits (
     seq INTEGER PRIMARY KEY,
-    receipt INTEGER NOT NULL,
     path BLOB NOT NULL,
     author TEXT NOT NULL,
     mode INTEGER NOT NULL,
@@ -85,6 +85,14 @@ CREATE TABLE edits (
     expect TEXT
 );
 CREATE INDEX edits_by_path ON edits (path);
+
+-- Ranges of edits that do not count: a large call that is being stored, or rows to be swept.
+CREATE TABLE hidden (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    low INTEGER NOT NULL,
+    high INTEGER NOT NULL,
+    stored INTEGER                         -- how many so far; NULL if they are to be swept
+);
 
 -- Closed windows, atomic writes and resyncs: each is the edits from `first` to `last`.
 CREATE TABLE pending (

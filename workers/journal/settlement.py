@@ -13,19 +13,20 @@ from branchworker.events.text import printable, to_bytes, to_text
 from branchworker.workers.journal import (
     catalog,
     copies,
+    hidden,
     overtaken,
     refused,
+    survey,
     versions,
 )
 from branchworker.workers.journal.attempts import Verdict
 from branchworker.workers.journal.copies import Copy
 from branchworker.workers.journal.intake import settled_through
 from branchworker.workers.journal.receipts import decode_outcome
+from branchworker.workers.journal.survey import Covered, Row, Survey
 from branchworker.workers.submissions import ITEM_OVERHEAD
 
 _WHOLE = (CloseReason.ATOMIC, CloseReason.RESYNC)
-
-_Edit = tuple[int, int, bytes, int, str | None, int]  # seq, receipt, path, size, base, flags
 
 
 @dataclass(slots=True)
@@ -53,11 +54,17 @@ class _Share:
 
 
 def settle(
-    db: Connection, branch: int, verdicts: Sequence[Verdict], committer: str, now: float
+    db: Connection,
+    branch: int,
+    verdicts: Sequence[Verdict],
+    committer: str,
+    now: float,
+    ahead: Survey | None,
 ) -> Settlement:
+    """With a survey from `ahead`, it leaves the rows to `hidden.sweep`."""
     settler = _Settler(db, branch, committer, now)
     if verdicts:
-        settler.apply(verdicts)
+        settler.apply(verdicts, ahead)
     settler.result.through = settled_through(db, branch)
     return settler.result
 
@@ -81,21 +88,21 @@ class _Settler:
         self._committer = committer
         self._now = now
         self._policies = catalog.policies(db, branch)
-        self._detoured = {path for path, _ in refused.detours(db, branch)}
+        self._detoured: set[bytes] = set()
         self._shares: dict[int, _Share] = {}
         self.result = Settlement()
 
-    def apply(self, verdicts: Sequence[Verdict]) -> None:
+    def apply(self, verdicts: Sequence[Verdict], ahead: Survey | None) -> None:
         """The verdicts cover the oldest pending writes, in order."""
-        db = self._db
-        writes = db.execute(
-            "SELECT last, first, policy, author, date, reason, request FROM pending"
-            " WHERE last BETWEEN ? AND ? ORDER BY last",
-            (verdicts[0].last, verdicts[-1].last),
-        ).fetchall()
-        if not writes:
+        basis = survey.basis_of(self._db, self._branch, verdicts)
+        if not (writes := basis.writes):
             return
-        edits = self._edits_by_write(writes)
+        is_current = ahead is not None and ahead.basis == basis
+        found = (
+            ahead if ahead and is_current else survey.take(self._db, self._branch, verdicts, basis)
+        )
+        self._detoured = set(basis.detoured)
+        edits = {last: it.notable for last, it in found.by_write.items()}
         by_last = {write[0]: write for write in writes}
         for verdict in verdicts:
             if verdict.last not in by_last:  # discarded or moved while its push was in doubt
@@ -107,27 +114,27 @@ class _Settler:
                 covered = [edit for edit in covered if edit[2] in only]
             else:
                 edits[verdict.last] = []
+            self._count_plain(verdict, by_last[verdict.last], found.by_write[verdict.last])
             self._apply_one(verdict, by_last[verdict.last], covered, not edits[verdict.last])
-        self._remove(writes, edits)
+        self._remove(writes, edits, in_slices=ahead is not None)
         self._update_receipts()
         if self._detoured:
-            overtaken.forget_settled(db, self._branch)
+            overtaken.forget_settled(self._db, self._branch)
 
-    def _edits_by_write(self, writes: list[Any]) -> dict[int, list[_Edit]]:
-        edits: dict[int, list[_Edit]] = {write[0]: [] for write in writes}
-        ends = iter(edits)
-        last = next(ends)
-        for edit in self._db.execute(
-            "SELECT seq, receipt, path, length(content), base, flags FROM edits"
-            " WHERE seq BETWEEN ? AND ? ORDER BY seq",
-            (writes[0][1], writes[-1][0]),
-        ):
-            while edit[0] > last:
-                last = next(ends)
-            edits[last].append(edit)
-        return edits
+    def _count_plain(self, verdict: Verdict, write: Any, covered: Covered) -> None:
+        target = self._policies[write[2]].target
+        for receipt, count, size in covered.plain:
+            share = self._shares.setdefault(receipt, _Share())
+            share.count += count
+            share.commit = verdict.commit or share.commit
+            self.result.freed[target] += size + count * ITEM_OVERHEAD
+        if not covered.plain and not covered.notable and write[5] in _WHOLE:
+            self.result.freed[target] += ITEM_OVERHEAD  # an empty resync is an item too
+        if covered.replaced:
+            seqs = [row[0] for row in covered.replaced]
+            versions.keep(self._db, self._branch, target, seqs, self._now)
 
-    def _apply_one(self, verdict: Verdict, write: Any, edits: list[_Edit], finished: bool) -> None:
+    def _apply_one(self, verdict: Verdict, write: Any, edits: list[Row], finished: bool) -> None:
         _, _, policy, author, date, reason, request = write
         target = self._policies[policy].target
         shares, freed = self._shares, 0
@@ -137,10 +144,7 @@ class _Settler:
             share.count += 1
             share.commit = verdict.commit or share.commit
             freed += size + ITEM_OVERHEAD
-        whole = reason in _WHOLE
-        self.result.freed[target] += (
-            freed or ITEM_OVERHEAD * whole
-        )  # an empty resync is an item too
+        self.result.freed[target] += freed
         if request is not None:
             share = shares.setdefault(request, _Share())
             share.count += finished
@@ -161,7 +165,7 @@ class _Settler:
         if verdict.refused:
             self._set_aside(verdict, edits, policy, author, request, reason)
 
-    def _keep_versions(self, verdict: Verdict, edits: list[_Edit], target: str) -> None:
+    def _keep_versions(self, verdict: Verdict, edits: list[Row], target: str) -> None:
         """Of the edits that went through, those that no commit holds as they were."""
         final = {path: seq for seq, _, path, *_ in edits}
         altered = {to_bytes(it.path) for it in verdict.conflicts if it.resolution == "merged"}
@@ -175,7 +179,7 @@ class _Settler:
         versions.keep(self._db, self._branch, target, seqs, self._now)
 
     def _note_trouble(
-        self, verdict: Verdict, edits: list[_Edit], target: str, author: str, request: int | None
+        self, verdict: Verdict, edits: list[Row], target: str, author: str, request: int | None
     ) -> None:
         conflicts: dict[bytes, list[Conflict]] = {}
         for conflict in verdict.conflicts:
@@ -207,7 +211,7 @@ class _Settler:
     def _set_aside(
         self,
         verdict: Verdict,
-        edits: list[_Edit],
+        edits: list[Row],
         policy: int,
         author: str,
         request: int | None,
@@ -226,14 +230,17 @@ class _Settler:
         )  # fmt: skip
         self._detoured.update(path for _, path in unwanted)
 
-    def _remove(self, writes: list[Any], left: dict[int, list[_Edit]]) -> None:
+    def _remove(self, writes: list[Any], left: dict[int, list[Row]], *, in_slices: bool) -> None:
         kept = json.dumps([edit[0] for edits in left.values() for edit in edits])
         unfinished = json.dumps([last for last, edits in left.items() if edits])
-        self._db.execute(
-            "DELETE FROM edits WHERE seq BETWEEN ? AND ?"
-            " AND seq NOT IN (SELECT value FROM json_each(?))",
-            (writes[0][1], writes[-1][0], kept),
-        )
+        if in_slices and not any(left.values()):
+            hidden.drop(self._db, writes[0][1], writes[-1][0])
+        else:
+            self._db.execute(
+                "DELETE FROM edits WHERE seq BETWEEN ? AND ?"
+                " AND seq NOT IN (SELECT value FROM json_each(?))",
+                (writes[0][1], writes[-1][0], kept),
+            )
         self._db.execute(
             "DELETE FROM pending WHERE last BETWEEN ? AND ?"
             " AND last NOT IN (SELECT value FROM json_each(?))",

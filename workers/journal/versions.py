@@ -7,6 +7,7 @@ from sqlite3 import Connection
 
 from branchworker.events.edits import FROM_FOLDER, REGULAR
 from branchworker.workers.journal.database import sequence_range
+from branchworker.workers.journal.hidden import VISIBLE
 
 UNREAD_BYTES = 64 * 2**20
 """Per target, of the versions that only their writer has seen. Past it, the oldest go."""
@@ -51,7 +52,7 @@ _EVERYWHERE = (
     " UNION ALL SELECT content FROM detours WHERE (branch, path, oid) = (:branch, :path, :oid)"
     # A clone commits an edit long before it settles.
     " UNION ALL SELECT content FROM edits INDEXED BY edits_by_path"
-    "  WHERE path = :path AND seq BETWEEN :low AND :high AND oid = :oid"
+    f"  WHERE path = :path AND seq BETWEEN :low AND :high AND oid = :oid AND {VISIBLE}"
     " UNION ALL SELECT content FROM refused"
     "  WHERE seq BETWEEN :low AND :high AND path = :path AND oid = :oid"
 )

@@ -22,6 +22,7 @@ from branchworker.events.outcomes import Outcome
 from branchworker.workers.journal import baseline, intake, pending
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.journal.database import sequence_range
+from branchworker.workers.journal.hidden import VISIBLE
 from branchworker.workers.journal.pending import StoredEdit
 from branchworker.workers.journal.receipts import decode_outcome
 from branchworker.workers.submissions import ITEM_OVERHEAD, Policy
@@ -99,7 +100,8 @@ def move(
 
     `changed_at` has the last time that each of the target's paths was written there.
     """
-    seq, last_change = intake.last_seq(db, branch), max(changed_at.values(), default=-math.inf)
+    seq = intake.next_seq(db, branch, sum(it.items for it in work)) - 1
+    last_change = max(changed_at.values(), default=-math.inf)
     for it in work:
         rows = []
         for position, edit in enumerate(it.edits, seq + 1):
@@ -135,7 +137,7 @@ def _vacate(db: Connection, branch: int, work: list[Work]) -> None:
     db.execute(
         "DELETE FROM pending WHERE last BETWEEN ? AND ?"
         " AND (request IS NULL OR request IN (SELECT value FROM json_each(?)))"
-        " AND NOT EXISTS (SELECT 1 FROM edits WHERE seq BETWEEN first AND last)",
+        f" AND NOT EXISTS (SELECT 1 FROM edits WHERE seq BETWEEN first AND last AND {VISIBLE})",
         (low, high, gone),
     )
     db.execute(

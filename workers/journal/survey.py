@@ -1,0 +1,121 @@
+"""Reading what a settlement covers. For many edits, this is done before its transaction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
+from sqlite3 import Connection
+from typing import Any, NamedTuple
+
+from branchworker.events.text import to_bytes
+from branchworker.workers.journal import refused, versions
+from branchworker.workers.journal.attempts import Verdict
+from branchworker.workers.journal.bulk import ROWS_PER_SLICE, slices
+from branchworker.workers.journal.database import Journal
+from branchworker.workers.journal.hidden import VISIBLE
+from branchworker.workers.journal.intake import settled_through
+
+Row = tuple[int, int, bytes, int, str | None, int]  # seq, receipt, path, size, base, flags
+
+_VERSIONS_PER_SLICE = 100  # each takes two statements
+
+
+class Basis(NamedTuple):
+    """What a survey rests on."""
+
+    writes: list[Any]
+    detoured: set[bytes]
+
+
+@dataclass(slots=True)
+class Covered:
+    """One pending write's edits. Most need only be counted."""
+
+    notable: list[Row] = field(default_factory=list)
+    plain: list[tuple[int, int, int]] = field(default_factory=list)  # receipt, count, bytes
+    replaced: list[Row] = field(default_factory=list)  # plain ones, by a later edit of the path
+
+
+class Survey(NamedTuple):
+    basis: Basis
+    by_write: dict[int, Covered]
+
+
+def basis_of(db: Connection, branch: int, verdicts: Sequence[Verdict]) -> Basis:
+    writes = db.execute(
+        "SELECT last, first, policy, author, date, reason, request FROM pending"
+        " WHERE last BETWEEN ? AND ? ORDER BY last",
+        (verdicts[0].last, verdicts[-1].last),
+    ).fetchall()
+    return Basis(writes, {path for path, _ in refused.detours(db, branch)})
+
+
+def take(db: Connection, branch: int, verdicts: Sequence[Verdict], basis: Basis) -> Survey:
+    troubled = set(basis.detoured)
+    for verdict in verdicts:
+        if verdict.refused or verdict.conflicts:
+            troubled.update(map(to_bytes, (*verdict.refused, *(c.path for c in verdict.conflicts))))
+    divided = {verdict.last for verdict in verdicts if verdict.only is not None}
+    by_write = {}
+    for last, rows in _rows_by_write(db, branch, basis.writes).items():
+        covered = by_write[last] = Covered()
+        if last in divided or len(rows) == 1:
+            covered.notable = rows
+            continue
+        covered.notable = [row for row in rows if row[2] in troubled]
+        plain = [row for row in rows if row[2] not in troubled]
+        for receipt, run in groupby(plain, itemgetter(1)):
+            sizes = [row[3] for row in run]
+            covered.plain.append((receipt, len(sizes), sum(sizes)))
+        final = {row[2]: row for row in plain}
+        covered.replaced = [row for row in plain if row is not final[row[2]]]
+    return Survey(basis, by_write)
+
+
+def take_ahead(
+    journal: Journal, branch: int, verdicts: Sequence[Verdict], now: float
+) -> Survey | None:
+    """None for few edits. Blocks, while it keeps the replaced versions in slices."""
+    with journal.read() as db:
+        if not verdicts or verdicts[-1].last - settled_through(db, branch) <= ROWS_PER_SLICE:
+            return None
+        found = take(db, branch, verdicts, basis_of(db, branch, verdicts))
+        targets = dict(db.execute("SELECT id, target FROM policies WHERE branch = ?", (branch,)))
+
+    def keep(target: str, rows: list[Row]) -> None:
+        seqs = [row[0] for row in rows]
+        journal.write(
+            lambda db: versions.keep(db, branch, target, seqs, now), durable=False
+        ).result()
+
+    for last, _, policy, *_ in found.basis.writes:
+        covered = found.by_write[last]
+        rows, covered.replaced = covered.replaced, []
+        for part in slices((row[3] for row in rows), _VERSIONS_PER_SLICE):
+            keep(targets[policy], rows[part])
+    return found
+
+
+def _rows_by_write(db: Connection, branch: int, writes: list[Any]) -> dict[int, list[Row]]:
+    rows: dict[int, list[Row]] = {write[0]: [] for write in writes}
+    if not writes:
+        return rows
+    span = writes[0][1], writes[-1][0]
+    calls = db.execute(
+        "SELECT last, id FROM receipts WHERE branch = ? AND settled_at IS NULL AND last >= ?"
+        " AND kind != 'save' ORDER BY last",
+        (branch, span[0]),
+    )
+    ends, write_ends, call_ends, receipt = iter(rows), 0, 0, 0
+    for seq, path, size, base, flags in db.execute(
+        "SELECT seq, path, length(content), base, flags FROM edits"
+        f" WHERE seq BETWEEN ? AND ? AND {VISIBLE} ORDER BY seq",
+        span,
+    ):
+        while seq > write_ends:
+            write_ends = next(ends)
+        while seq > call_ends:
+            call_ends, receipt = next(calls)
+        rows[write_ends].append((seq, receipt, path, size, base, flags))
+    calls.close()
+    return rows
