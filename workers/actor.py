@@ -371,6 +371,8 @@ def _setback_of(error: Exception) -> Setback:
     answered = error.kind is Failure.NETWORK and not error.host_is_failing
     if answered or error.kind is Failure.AUTHENTICATION or error.blame is Blame.REMOTE:
         return Setback.TURNED_AWAY
+    if error.kind is Failure.REFUSED:
+        return Setback.REFUSED
     # A push that times out or breaks off may be one hook's doing, and leaves reads working.
     is_outage = error.host_is_failing and (never_arrived(error) or error.is_server_error)
     return Setback.OUTAGE if is_outage else Setback.OTHER

@@ -7,7 +7,7 @@ Cooldown  The first push goes at once; later ones wait from the last successful 
           everything pending. Only a flush skips the wait, and may join a push that has only begun.
 Retry     A failure arms one deadline, which replaces the cooldown. Its delay doubles, except
           after a lost race. New edits do not move it. A flush makes one attempt, which does not
-          move it either; during an outage, flushes get only a few attempts a minute.
+          move it either; when the remote fails or refuses, flushes get a few attempts a minute.
 Suspend   A suspended branch closes windows and publishes nothing.
 Pause     A failing or suspended branch whose backlog passes the budget pauses, until all that it
           had accepted by the end of its trouble is gone.
@@ -44,6 +44,7 @@ class Setback(Enum):
 
     LOST_RACE = "lost race", 0
     OTHER = "other", 0
+    REFUSED = "refused", 5  # perhaps for a write, so a flush that brings a new one is free
     TURNED_AWAY = "turned away", 5  # for the credential, or whatever the push holds
     OUTAGE = "outage", 10
     THROTTLED = "throttled", 30  # the host has asked for fewer requests
@@ -129,6 +130,7 @@ class BranchRules:
         self._doublings = failures
         self._setback = Setback.OTHER
         self._flushes_paid_at = float("-inf")
+        self._tried_through = closed_through
         self.is_early = False  # the attempt under way did not wait for the retry deadline
         self._paused_through: int | None = None
         self._cooled_at = float("-inf")
@@ -176,6 +178,8 @@ class BranchRules:
         self._sync_wanted = self._two_way
         if at_once and not self._forced:
             cost = self._setback.flush_cost if self._is_before_retry(now) else 0
+            if self._setback is Setback.REFUSED and self.closed_through > self._tried_through:
+                cost = 0
             if cost and self._flushes_paid_at - now >= FLUSH_CREDIT:
                 return False
             self._flushes_paid_at = max(self._flushes_paid_at, now) + cost
@@ -228,6 +232,7 @@ class BranchRules:
         elif self._may_publish() and (self._forced or now >= self._publish_at()):
             self.publishing = decision.publish = True
             self.is_early = self._is_before_retry(now)
+            self._tried_through = self.closed_through
             self._forced = self._sync_wanted = False
         decision.record = self._two_way and bool(decision.closed) and not decision.publish
         self._decide_pause(decision)

@@ -59,10 +59,18 @@ class Reader:
                     self._hand_out(branch, path, found.oid)
                     if found.seq is not None:
                         return load(AcceptedFile(view.db, found, self._journal.state_dir))
-                with self.source(branch).in_use() as source, self._healing(branch, source):
-                    return load(PublishedFile(source, found.oid))
+                return self._load_published(branch, found.oid, load)
             except Stale as stale:
                 inquiry.catch_up(stale)
+
+    def _load_published(self, branch: int, oid: str, load: Callable[[File], T]) -> T:
+        began = self.now()
+        try:
+            with self.source(branch).in_use() as source, self._healing(branch, source):
+                return load(PublishedFile(source, oid))
+        except GitError as error:  # its content may have had to be fetched
+            self._tips_of(branch).note_failure(error, began)
+            raise
 
     def look(self, branch: int, look: Callable[[View], T]) -> T:
         """At a tip of any age, which is fetched only if none is known."""

@@ -17,6 +17,8 @@ from branchworker.workers.publishing import repeats
 from branchworker.workers.publishing.landing import HistoryTooShallow, landed_part
 from branchworker.workers.repository import Repository, contains
 
+_LONGEST_REST = 30.0  # seconds; nothing but a read would show that the remote is back
+
 
 class Tip(NamedTuple):
     commit: str | None  # None for an empty remote
@@ -48,6 +50,8 @@ class Tips:
         self._latest: tuple[Moment, Future[None]] = (NEVER, Future())
         self._next: Future[None] | None = None
         self._running = False
+        self._failures = 0  # of reads, in a row
+        self._rested_at = 0.0
 
     def known(
         self, repository: Repository, confirmed: str | None, confirmed_at: Moment
@@ -91,22 +95,30 @@ class Tips:
             try:
                 self._fetched = self._fetch(began)
             except Exception as error:
-                self._note_failure(error, began)
+                self.note_failure(error, began)
                 done.set_exception(error)
             else:
+                self._failures = 0
                 done.set_result(None)
 
-    def _note_failure(self, error: Exception, began: Moment) -> None:
-        """Reads rest if the host asks for that, or if they fail as publishing does."""
+    def note_failure(self, error: Exception, began: Moment) -> None:
+        """Reads rest if the host asks for that, if they fail as publishing does, or fail again."""
         if (backlog := self._backlog()) is None or not isinstance(error, GitError):
             return
-        now = self._now().time
         if backlog.outage is not None and backlog.outage.until > began.time:
             return
-        if backlog.retry_at > now and error.kind in (Failure.AUTHENTICATION, Failure.NETWORK):
+        if error.kind not in (Failure.AUTHENTICATION, Failure.NETWORK, Failure.TIMEOUT):
+            return
+        now, first = self._now().time, backlog.context.limits.retry_initial
+        if began.time > self._rested_at + _LONGEST_REST:
+            self._failures = 0
+        self._failures += 1
+        self._rested_at = now
+        if backlog.retry_at > now and error.kind is not Failure.TIMEOUT:
             backlog.outage = Outage(error, backlog.retry_at)
-        elif error.is_throttling:
-            backlog.outage = Outage(error, now + backlog.context.limits.retry_initial)
+        elif (rests := self._failures - (not error.is_throttling)) > 0:
+            self._rested_at += min(first * 2 ** min(rests - 1, 32), _LONGEST_REST)
+            backlog.outage = Outage(error, self._rested_at)
 
     def _fetch(self, began: Moment) -> tuple[Tip, str | None]:
         with self._journal.read() as db:

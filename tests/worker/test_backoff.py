@@ -65,6 +65,37 @@ def test_reads_alone_heed_a_429(web, service, http_server):
     assert web.read("published") == b"1"
 
 
+@pytest.mark.parametrize("status", [401, 503])
+@pytest.mark.parametrize("max_age", [0, 3600], ids=["the tip", "a blob"])
+def test_reads_of_an_idle_branch_back_off(web, service, http_server, http_remote, status, max_age):
+    http_remote.commit({"theirs": "t"})
+    web.read("published")
+    http_server.fail(status)
+    tried_at = []
+    for second in range(100):
+        for _ in range(3):
+            before = len(http_server.requests)
+            with pytest.raises(GitError, match=str(status)):
+                web.read("theirs", max_age=max_age)
+            tried_at += [second] * (len(http_server.requests) > before)
+        advance(service, 1)
+    assert tried_at == [0, 0, 2, 6, 14, 30, 60, 90]
+    http_server.heal()
+    advance(service, 20)
+    assert web.read("theirs", max_age=max_age) == b"t"
+
+
+def test_a_write_is_tried_while_reads_rest(web, service, http_server):
+    http_server.fail(503)
+    for _ in range(3):
+        with pytest.raises(GitError):
+            web.read("published")
+    http_server.heal()
+    web.write("a", "1")
+    web.flush()
+    assert web.read("published") == b"1"
+
+
 def test_a_resync_that_changes_nothing_starts_no_cooldown(web, service):
     unchanged = web.resync({"published": "1"})
     settle(service)
@@ -112,13 +143,21 @@ def test_flushes_do_not_hammer_a_host_that_refuses_the_credential(web, service, 
     assert len(http_server.requests) - before == 5 + 1
 
 
-def test_flushes_repeat_no_search_for_a_refused_write(site, service, remote):
+def test_flushes_do_not_hammer_a_hook_that_refuses(site, service, remote):
     remote.hook("pre-receive", "echo >> pushes; echo No; exit 1")
+
+    def pushes_for(flushes):
+        (remote.path / "pushes").write_text("")
+        for _ in range(flushes):
+            with pytest.raises(NotPublished, match="No"):
+                service.flush()
+        return len((remote.path / "pushes").read_text())
+
     for number in range(8):
         site.atomic([Write(f"{number}.md", "")])
-    for _ in range(2):
-        (remote.path / "pushes").write_text("")
-        for _ in range(5):
-            with pytest.raises(NotPublished):
-                service.flush()
-    assert (remote.path / "pushes").read_text() == "\n" * 5
+    pushes_for(5)
+    assert pushes_for(1) == 1  # it repeats no search for the refused write
+    assert pushes_for(20) == 0
+    remote.hook("pre-receive", None)
+    site.write("fix.md", "")
+    service.flush()
