@@ -99,6 +99,8 @@ class Mirror(Repository):
         result = self.git(
             command, work, config=_addressed(endpoint), endpoint=endpoint, check=False
         )
+        if "requires protocol v2" in result.stderr:  # the remote may then be said to have hung up
+            return False
         if result.returncode and (error := result.error()).kind is not Failure.OTHER:
             raise error
         return commit_id.encode() in result.stdout.split()
