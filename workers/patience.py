@@ -6,6 +6,7 @@ few commands therefore get a long budget:
 - A third of the cap gets the full one, a quarter gets 20 s of silence, and the rest get 3 s.
 - A repository that has outlasted a budget waits for a longer one, until it answers. One more
   place of 20 s is kept for a host that holds none, so that it need not wait for a dead one.
+- Those that have outlasted even the full budget go last, and leave one such place to the others.
 - Each class asks admission for as many commands as there are slots. That keeps every slot busy
   and every class in the rotation, and keeps a dead host's backlog out of the queue.
 - For a while after a new stall, hosts that stalled or have never answered share a quarter of the
@@ -52,6 +53,7 @@ class Patience:
         self._waiting: dict[Errand, None] = {}
         self._started: set[Errand] = set()
         self._outlasted: dict[Route, float] = {}
+        self._hung: set[Route] = set()
         self._stalled: dict[Route, float] = {}  # hosts, and when
         self._answered: set[str] = set()
 
@@ -69,11 +71,14 @@ class Patience:
         if answered:
             self._answered.add(errand.host.place)
             self._outlasted.pop(errand.repository, None)
+            self._hung.discard(errand.repository)
         elif answered is not None:
             if not errand.outlasted:  # otherwise it is no news
                 self._stalled[errand.host] = now
             if not errand.has_own_budget:
                 self._outlasted[errand.repository] = min(errand.silence, MEDIUM)
+                if errand.silence == FULL:
+                    self._hung.add(errand.repository)
         return self._start(now)
 
     def _start(self, now: float) -> list[Errand]:
@@ -82,9 +87,12 @@ class Patience:
         held = Counter(it.silence for it in self._started)
         doubtful = sum(it.silence == SHORT and self._is_doubtful(it) for it in self._started)
         holders = {it.host.place for it in self._started if it.silence > SHORT}
+        hung = sum(map(self._is_hung, self._started))
         starting = []
         for errand in self._in_turn():
             if asked[errand.work] >= self._capacity:
+                continue
+            if self._is_hung(errand) and hung >= max(1, self._places[FULL] - 1):
                 continue
             free = [it for it, places in self._places.items() if held[it] < places]
             is_spared = errand.outlasted == SHORT and errand.host.place not in holders
@@ -98,19 +106,24 @@ class Patience:
                 asked[errand.work] += 1
                 held[errand.silence] += 1
                 doubtful += in_doubt and errand.silence == SHORT
+                hung += self._is_hung(errand)
                 del self._waiting[errand]
                 self._started.add(errand)
                 starting.append(errand)
         return starting
 
     def _in_turn(self) -> list[Errand]:
+        waiting = sorted(self._waiting, key=self._is_hung) if self._hung else list(self._waiting)
         if not self._stalled:
-            return list(self._waiting)
-        slow = [it for it in self._waiting if it.outlasted]
+            return waiting
+        slow = [it for it in waiting if it.outlasted]
         rest = [it for it in self._waiting if not it.outlasted]
         doubtful = [it for it in reversed(rest) if self._is_doubtful(it)]
         doubtful.sort(key=lambda it: it.host in self._stalled)
         return [*slow, *(it for it in rest if not self._is_doubtful(it)), *doubtful]
+
+    def _is_hung(self, errand: Errand) -> bool:
+        return not errand.has_own_budget and errand.repository in self._hung
 
     def _is_doubtful(self, errand: Errand) -> bool:
         known = errand.is_local or errand.host.place in self._answered

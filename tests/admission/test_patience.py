@@ -106,6 +106,16 @@ def test_a_slow_hook_succeeds_among_hung_ones(capacity, hook):
     assert "slow" in simulation.finished
 
 
+@pytest.mark.parametrize("hook", [8, 100])
+def test_a_slow_hook_runs_once_and_at_once_among_those_known_to_hang(hook):
+    simulation = Simulation()
+    for number in range(12):
+        simulation.job(f"hung-{number}", publication("host", push=math.inf))
+    simulation.job("slow", publication("host", push=hook), at=500)
+    simulation.run(until=500 + hook + 1)
+    assert "slow" in simulation.finished
+
+
 @pytest.mark.parametrize("hung", [8, 20, 40])
 def test_a_slow_hook_does_not_wait_for_another_host(hung):
     simulation = Simulation()
