@@ -42,7 +42,8 @@ class Commands:
             raise InvalidInput(f"say which one target to save with --target: {known}")
         receipt = chosen[0].save(author=author, message=message)
         chosen[0].flush()
-        return asdict(receipt.wait())
+        folder = chosen[0].folder
+        return asdict(receipt.wait()) | {"problems": folder.problems if folder else []}
 
     def flush(self, targets: list[str] | None, timeout: str | None, confirm_deletions: bool) -> Any:
         """Return what is still held back."""

@@ -23,7 +23,7 @@ from branchworker.events.notices import (
     WindowClosed,
 )
 from branchworker.events.outcomes import CloseReason, Outcome
-from branchworker.workers.backlog import Backlog, Flushed, Outage
+from branchworker.workers.backlog import BUSY, Backlog, Flushed, Outage, Postponed
 from branchworker.workers.clock import Timer
 from branchworker.workers.journal import catalog, pending, receipts
 from branchworker.workers.journal.catalog import Health
@@ -244,6 +244,7 @@ class BranchActor(pykka.ThreadingActor):
         rules = self._rules
         retry_in = (rules.retry_at or self._now) - self._now
         kind = error.kind.value if isinstance(error, GitError) else "local"
+        kind = BUSY if isinstance(error, Postponed) else kind
         text = redact(cause_of(error))
         retry_at = self._context.clock.wall() + retry_in
         self._last_failure = Health(text, kind, rules.failures, retry_at, rules.paused)

@@ -37,6 +37,7 @@ class Narrator:
     ) -> None:
         self.pushed = self.conflicted = False
         self.told: set[str] = set()
+        self.subjects: set[str] = set()  # of what was pushed, kept like `told`
         self._failures = failures
         self._clone = clone
         self._bar: Bar | None = None
@@ -63,6 +64,8 @@ class Narrator:
             line = notice.told_as("Added", notice.branch)
         if not self._failures:
             self.told.add(line)
+            if isinstance(notice, Published):
+                self.subjects.update(commit.subject for commit in notice.commits)
         if self._failures or not isinstance(notice, Failed):
             (say if notice.level == "INFO" else warn)(f"{time.strftime('%H:%M:%S')} {line}")
 

@@ -6,10 +6,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from branchworker.admission import redact
 from branchworker.cli.console import say, warn
+from branchworker.events.errors import BranchworkerError, cause_of
 from branchworker.events.text import counted, printable
+from branchworker.reads.sources import CloneSource
 from branchworker.service import Service
 from branchworker.target import Target
+from branchworker.workers.journal import catalog
 from branchworker.workers.journal.database import FILE_NAME, JournalReader
 
 
@@ -37,11 +41,36 @@ def show(service: Service, target: Target, state_dir: Path, confirm_deletions: b
     (report,) = service.diff([target.name], patches=False)
     for file in report.files:
         say(f"{file.change:<9}{printable(file.path)}")
+    for path in report.older:
+        say(
+            f"{'older':<9}{printable(path)}: the branch has moved on from this version, so it stays"
+        )
     problems = [*target.folder.problems, *filter(None, [report.error])]
+    coming = None
+    try:
+        coming = _incoming(service, target)
+    except BranchworkerError as error:
+        problems.append(f"What would come down is not known: {redact(cause_of(error))}")
     for problem in dict.fromkeys([*notes, *problems]):
         warn(problem.replace(str(service.state_dir), str(state_dir)))  # commands name the real one
     if report.error is None:
         deleted = sum(file.change == "deleted" for file in report.files)
         verdict = f"Would publish {counted(len(report.files) - deleted, 'file')}"
         say(verdict + f" and delete {counted(deleted, 'file')}" * bool(deleted))
+    if coming is not None:
+        say(coming)
     return 1 if problems else 0
+
+
+def _incoming(service: Service, target: Target) -> str | None:
+    """Lists the files that a clone would get, and returns the verdict."""
+    with service.context.journal.read() as db:
+        branch = catalog.branch(db, target.worker.backlog.id)
+    if not branch.is_clone or (head := (source := CloneSource(branch)).remote_head()) is None:
+        return None
+    if not (commits := source.incoming(head)):
+        return "Nothing would come down"
+    for path, before, after in source.changes_in(commits):
+        change = "added" if before is None else "deleted" if after is None else "modified"
+        say(f"{'incoming':<9}{printable(path)} ({change})")
+    return f"Would pull {counted(len(commits), 'commit')}"

@@ -31,6 +31,7 @@ from branchworker.workers.journal.database import JournalReader
 from branchworker.workers.publishing.remote import Remote
 
 _MOST_ORPHANS = 3
+_TELLING_LENGTH = 100  # of a subject, which a notice may cut short
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def sync(options: Options) -> int:
                 target = run.add_target(service, watch=False)
                 try:
                     run.announce("Syncing", service, target)
-                    return _sync(service, target, narrator, options.confirm_deletions)
+                    return _sync(service, target, narrator, options)
                 except KeyboardInterrupt:
                     warn("Interrupted: publishing what has been read")
                     _close(service, target)
@@ -98,9 +99,9 @@ def sync(options: Options) -> int:
             service.close(flush=False)
 
 
-def _sync(service: Service, target: Target, narrator: Narrator, confirm_deletions: bool) -> int:
+def _sync(service: Service, target: Target, narrator: Narrator, options: Options) -> int:
     assert target.folder is not None
-    if confirm_deletions:
+    if options.confirm_deletions:
         target.folder.scan(confirm_deletions=True)
     only_checking = False
     try:
@@ -118,6 +119,7 @@ def _sync(service: Service, target: Target, narrator: Narrator, confirm_deletion
             f"{cause.rstrip('.')}. Nothing is lost from the folder: run this again to retry."
         ) from None
     _tell_problems(target, narrator)
+    _tell_if_unused(options.message, narrator, is_held=bool(target.folder.problems))
     refused = service.refused(target.name)
     for write in refused:
         warn(f"Refused write {write.id}, {listed(write.paths)}: {write.reason}")
@@ -133,6 +135,20 @@ def _sync(service: Service, target: Target, narrator: Narrator, confirm_deletion
     if not narrator.pushed:
         say("Nothing else to publish" if narrator.conflicted or conflicts else "Up to date")
     return 0
+
+
+def _tell_if_unused(message: str, narrator: Narrator, *, is_held: bool) -> None:
+    """A template stands for whatever commits there are, so only a plain message is missed."""
+    start = message.strip().partition("\n")[0][:_TELLING_LENGTH]
+    if "{" in message or any(start in subject for subject in narrator.subjects):
+        return
+    if is_held:
+        why = "what has changed is held. Release it as said above, and `sync -m` again"
+    elif narrator.pushed:
+        why = "what went out was recorded earlier, with another. It applies to new changes only"
+    else:
+        why = "there was nothing to commit. Change a file, and `sync -m` again"
+    warn(f"Your message was not used: {why}")
 
 
 def _tell_problems(target: Target, narrator: Narrator) -> None:

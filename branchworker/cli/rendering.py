@@ -65,6 +65,8 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
         for change in ("added", "modified", "deleted"):
             if paths := [it["path"] for it in report["changed"] if it["change"] == change]:
                 yield change, f"{listed(paths)}, to be published at the next `sync` or `watch`"
+    if behind := report.get("behind"):
+        yield "behind", f"{counted(behind, 'commit')} to come down"
     pushed_at, head = report["last_push_at"], (report["head"] or "")[:7]
     last = "last commit" if is_local else "last push"
     if pushed_at is not None:
@@ -73,9 +75,10 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
         yield last, "never"
     if report["remote_head"] and not is_local:
         yield "remote is at", report["remote_head"][:7]
-    if report["last_error"]:
-        yield "last error", report["last_error"]
-    if report["next_retry_at"] is not None and report["failures"]:
+    is_busy = report["error_kind"] == "busy"
+    if report["last_error"] and not (is_busy and report["last_error"] in report["problems"]):
+        yield "suspended" if is_busy else "last error", report["last_error"]
+    if report["next_retry_at"] is not None and report["failures"] and not is_busy:
         due = f"in {spoken(report['next_retry_at'] - now)}"
         failures = counted(report["failures"], "failure")
         yield "next retry", f"{due if report['running'] else 'at the next start'}, after {failures}"

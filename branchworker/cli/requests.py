@@ -13,6 +13,7 @@ from branchworker.cli.performing import perform
 from branchworker.events.errors import BranchworkerError, InvalidInput
 from branchworker.events.text import listed, printable
 
+_HELD = "if it is about a held file, release that as said above and `save -m` again"
 _UNUSED_MESSAGE = {
     "no_window": "any earlier edits were committed when they paused. To write the messages"
     " yourself, start `watch` with a longer pause, such as --window 30m, and `save -m` within it",
@@ -45,8 +46,11 @@ def save(
             f"{_idle(folder, error)}, so nothing was saved; `branchworker sync FOLDER -m MESSAGE`"
             " commits a folder that is not watched"
         ) from None
-    if message is not None and outcome["status"] in _UNUSED_MESSAGE:
-        typer.echo(f"Your message was not used: {_UNUSED_MESSAGE[outcome['status']]}", err=True)
+    for problem in (problems := outcome.get("problems", ())):
+        typer.echo(printable(problem), err=True)
+    if message is not None and (why := _UNUSED_MESSAGE.get(outcome["status"])):
+        why = f"{_HELD}. Otherwise, {why}" if problems else why
+        typer.echo(f"Your message was not used: {why}", err=True)
     _show(outcome, as_json)
 
 
@@ -135,7 +139,9 @@ def _show(outcome: dict[str, Any], as_json: bool) -> None:
         "committed": f"Published {(outcome['commit'] or '')[:7]}",
         "unchanged": "Nothing changed",
         "discarded": "Discarded before it was published",
-        "no_window": "Nothing to save: there are no uncommitted edits",
+        "no_window": "Nothing to save but what is held"
+        if outcome.get("problems")
+        else "Nothing to save: there are no uncommitted edits",
         "refused": f"Refused: {outcome['reason']}",
     }
     typer.echo(json.dumps(outcome, indent=2) if as_json else printable(lines[outcome["status"]]))

@@ -8,12 +8,14 @@ from typing import Any
 
 from branchworker.cli.dry_run import rehearsal
 from branchworker.clones.copies import LAGGING_COPY
+from branchworker.clones.ledger import SUSPENDED
 from branchworker.events.errors import BranchworkerError
 from branchworker.folders.options import noted_selection
 from branchworker.registry import stored_remote
 from branchworker.service import Service
 from branchworker.settings import GitTarget
 from branchworker.target import Target
+from branchworker.workers.backlog import BUSY
 from branchworker.workers.journal import catalog
 from branchworker.workers.publishing.remote import Remote
 
@@ -51,7 +53,7 @@ def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
         )
         (there,) = service.status([target.name], fresh=True)
         report.update(remote=there.remote, branch=there.branch, last_push_at=None, head=None)
-        report.update(remote_head=there.remote_head, error=there.error)
+        report.update(remote_head=there.remote_head, error=there.error, behind=there.behind)
     else:  # only a push finds these out, and the rehearsal makes none
         problems += [it for it in report["problems"] if LAGGING_COPY in it and it not in problems]
     if status.unpublished_edits > report["unpublished_edits"]:
@@ -63,6 +65,10 @@ def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
         unpublished_edits=status.unpublished_edits,
         unpublished_bytes=status.unpublished_bytes,
     )
+    if report["error_kind"] == BUSY and not report["suspended"]:  # the scan has said if it lasts
+        report.update(
+            state="held", last_error=None, error_kind=None, next_retry_at=None, failures=0
+        )
     if report["state"] in (*_UNTROUBLED, "held"):
         state = status.state
         # The rehearsal has not asked the remote, where a conflict may have been ended.
@@ -70,7 +76,10 @@ def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
             state = "held" if problems or status.refused else "healthy"
         if state in _UNTROUBLED and any(LAGGING_COPY in it for it in problems):
             state = "held"
-        report["state"] = "waiting" if state == "healthy" and (changed or moved) else state
+        if any(it.startswith(SUSPENDED) for it in problems):
+            state = "suspended"
+        has_work = changed or moved or report["behind"]
+        report["state"] = "waiting" if state == "healthy" and has_work else state
 
 
 def _reopened(service: Service, state_dir: Path, report: dict[str, Any]) -> Target:

@@ -37,6 +37,7 @@ from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.repository import contains
 
 OUR_MOVE = "branchworker:"  # how our entries in a reflog start
+SUSPENDED = "publishing is suspended while"
 _LOCK_PATIENCE = 3.0
 _LOCK_WORTH_A_MESSAGE = 10.0
 _MARKERS = re.compile(rb"^<{7} .*?^={7}\r?$.*?^>{7} ", re.MULTILINE | re.DOTALL)
@@ -294,7 +295,7 @@ class Ledger:
 
     def _suspended(self, reason: str, until: str = "when that is over") -> Suspended:
         self.was_suspended = True
-        return Suspended(f"publishing is suspended while {reason}, and resumes {until}")
+        return Suspended(f"{SUSPENDED} {reason}, and resumes {until}")
 
     def _catch_up(self, facts: IndexFacts) -> None:
         head = self.clone.tip(self.ref)

@@ -25,6 +25,14 @@ _PLACES = (
 _GPG_KEYS = b"/private-keys-v1.d"
 _SETTINGS = (b".npmrc", b".pypirc", b".my.cnf")  # harmless unless they hold a password
 _PASSWORD = re.compile(rb"(?im)^[^#;\n]*(_auth|_authToken|password)[ \t]*[=:][ \t]*[\"']?[^\s$\"']")
+_VARIABLES = (
+    b".envrc",
+    b".env",
+)  # ends of names. Most hold only settings, and are meant to be shared
+_SECRET_VARIABLE = re.compile(
+    rb"(?im)^[ \t]*(export[ \t]+)?\w*?((secret|token|passw(or)?d|_pass|(_|api)key)[ \t]*=[ \t]*"
+    rb"[\"']?[^\s$`#\"']|=[\"']?[\w+]+://[^\s:/@]*:[^\s$/@]+@)"
+)
 _PEM = rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----"
 _KEY_FILE = re.compile(
     rb"(?s)(\xef\xbb\xbf)?\s*+([#;][^\n]*\n\s*+)*+"  # a byte order mark, and comments
@@ -37,6 +45,10 @@ _KEY_NAMES = (b".key", b".pem")  # whatever stands before the key
 _BACKUP = re.compile(rb"(?i)([._ -](bak|backup|bkp|old|orig|save|prev|copy|\d+)\d*| \(\d+\))\Z")
 _SHORTEST_TELLING_LINE = 6
 _SETTING = re.compile(rb"\w[\"']?[ \t]*[=: ][ \t]*[^=\s]")
+_MASKED = re.compile(
+    rb"(?im)redact|hidden|removed|masked|scrubbed|censored|change.?me|placeholder|\*{3}|x{3}"
+    rb"|[=:][ \t\"']*(<.*>|\$\{.*\})"
+)
 _CIPHERTEXT = re.compile(rb"\0|ENC\[|-----BEGIN (PGP MESSAGE|AGE )|age-encryption\.org/")
 
 
@@ -51,6 +63,10 @@ def kind_of_secret(file: bytes, content: bytes) -> str | None:
         is_known = not _TEMPLATE.search(name)
     elif name in _SETTINGS:
         is_known = _PASSWORD.search(content[:LARGEST]) is not None
+    elif name.endswith(_VARIABLES):
+        is_known = not _TEMPLATE.search(b"." + name) and bool(
+            _SECRET_VARIABLE.search(content[:LARGEST])
+        )
     else:
         is_known = file.endswith(_PLACES) or directory.endswith(_GPG_KEYS)
     return "a file of credentials" if is_known else None
@@ -72,7 +88,7 @@ def is_exposed(file: bytes, published: bytes, plain: bytes, *, has_filters: bool
         return False
     if _is_key(file, published) or not is_concealed(plain, published):
         return True
-    if has_filters:
+    if has_filters or _MASKED.search(published):
         return False
     if b"\0" in plain:
         return published[:2] == plain[:2]  # the mark of its format

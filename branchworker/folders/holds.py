@@ -73,7 +73,7 @@ class Holds:
                 yield Held(read.path, _IGNORED)
             elif torn := self._torn(read, files[read.path]):
                 yield torn
-            elif not (seen and seen.oid == read.oid) and (secret := self._secret(read)):
+            elif not (seen and seen.oid == read.oid) and (secret := self._secret(read, reader)):
                 secrets.append(secret)
             else:
                 yield read
@@ -116,7 +116,7 @@ class Holds:
                 return None
         return still_changing(read.path)
 
-    def _secret(self, read: Version) -> _Secret | None:
+    def _secret(self, read: Version, reader: Reader) -> _Secret | None:
         if read.mode not in REGULAR:
             return None
         file = self._root + read.path
@@ -125,6 +125,7 @@ class Holds:
             return None
         may_conceal = read.flags & FILTERED and not read.flags & IN_LFS
         if may_conceal and credentials.is_concealed(plain, read.content):
+            reader.note_concealment()
             return None
         return _Secret(read, kind, plain)
 

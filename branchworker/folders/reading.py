@@ -29,6 +29,7 @@ from branchworker.workers.publishing.lfs import object_named_by
 from branchworker.workers.repository import Repository, is_true
 
 # A file that changed this recently could change again without its timestamps showing it.
+_CONCEALED = "branchworker-concealed"
 FINE_TICK = 0.02
 _COARSE_TICK = 2.0
 _TRIES = 4
@@ -128,8 +129,14 @@ class Reader:
             return _unreadable(path, error)
         return still_changing(path)
 
+    def note_concealment(self) -> None:
+        """The filter may be removed later, and what it published must not then seem readable."""
+        (self._repository.git_dir / _CONCEALED).touch()
+
     def has_filters(self) -> bool:
-        """Whether any is set up here that might conceal a file, as Git LFS does not."""
+        """Whether any has concealed a secret here, or is set up that might, as Git LFS does not."""
+        if (self._repository.git_dir / _CONCEALED).exists():
+            return True
         keys = (it for it in self._settings() if it.startswith("filter."))
         return any(it.endswith((".clean", ".process")) and it.split(".")[1] != "lfs" for it in keys)
 

@@ -8,15 +8,18 @@ from typing import Protocol
 import pygit2
 
 from branchworker.admission import Failure, GitError, WorkClass
-from branchworker.clones.clone import Clone
+from branchworker.clones import replay
+from branchworker.clones.clone import FETCH, Clone
 from branchworker.events.errors import BranchworkerError
-from branchworker.workers.commits.history import DEPTHS
+from branchworker.workers.commits.blobs import Later
+from branchworker.workers.commits.history import DEPTHS, History, Version
+from branchworker.workers.commits.tree import Entry, differences
 from branchworker.workers.journal.catalog import BranchRecord
 from branchworker.workers.publishing import moves
 from branchworker.workers.publishing.landing import HistoryTooShallow
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.remote import Remote
-from branchworker.workers.repository import Repository
+from branchworker.workers.repository import Repository, has_object
 
 WORK = WorkClass.INTERACTIVE
 
@@ -98,6 +101,19 @@ class MirrorSource:
         with mirror.objects() as objects:
             return moves.last_changes(objects, tip, since, committer, whole=True)
 
+    def once_held(self, tip: str, versions: Collection[Version]) -> set[Version]:
+        """Those that the history of their paths has."""
+
+        def deepen(_: int, depth: int) -> None:
+            self.repository.fetch(self._reachable().endpoint, self._refs(), WORK, depth=depth)
+
+        history = History(self.repository, WORK, deepen)
+        for version in versions:
+            with suppress(Later):
+                history.has_held(self._record.id, tip, *version)
+        history.answer()
+        return {it for it in versions if history.has_held(self._record.id, tip, *it)}
+
     def _refs(self) -> list[str]:
         """The branch, and where it starts while it is absent."""
         parent = self._record.settings["parent"]
@@ -152,3 +168,24 @@ class CloneSource:
 
     def get_blobs(self, oids: Collection[str]) -> None:
         self.repository.fetch_missing(oids, WORK)
+
+    def incoming(self, remote_head: str | None = None) -> list[str]:
+        """The commits that have yet to come down, oldest first. No ref moves to find them."""
+        clone, upstream = self.repository, self._upstream
+        if upstream is None:
+            return []
+        with clone.objects() as objects:
+            is_known = remote_head is None or has_object(objects, remote_head)
+        if not is_known:
+            link, ref = upstream.fetch, f"refs/heads/{upstream.branch}"
+            command = [*FETCH, "--no-tags", "--refmap=", "--", link.name, ref]
+            clone.git(command, WORK, config=link.config, endpoint=upstream.endpoint)
+        tip, local = remote_head or clone.tip(upstream.tracking_ref), self.local()
+        with clone.objects() as objects:
+            return replay.history(objects, tip, [local] if local else [])
+
+    def changes_in(self, incoming: list[str]) -> list[tuple[bytes, Entry | None, Entry | None]]:
+        local = self.local()
+        with self.repository.objects() as objects:
+            shared = local and objects.merge_base(local, incoming[-1])
+            return list(differences(objects, str(shared) if shared else None, incoming[-1]))

@@ -9,6 +9,7 @@ from branchworker.admission import fan_out, redact
 from branchworker.events.errors import BranchworkerError, InvalidInput, NotFound, cause_of
 from branchworker.events.text import printable
 from branchworker.reads.reader import Reader
+from branchworker.reads.sources import CloneSource
 from branchworker.reads.view import Stale
 from branchworker.registry import Registry
 from branchworker.reports.conflicts import copies_of
@@ -19,6 +20,7 @@ from branchworker.reports.unpublished import files_of
 from branchworker.workers.journal import catalog, copies
 from branchworker.workers.journal.catalog import TargetRecord
 from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.repository import READ_ERRORS
 
 Report = TypeVar("Report", TargetStatus, TargetLog, TargetDiff)
 
@@ -44,6 +46,7 @@ class Inspector:
         with self._journal.read() as db:
             statuses = Statuses(db, registry.worker if registry else lambda _: None, owned, now)
             reports = [statuses.of(it, 0 if former else it.since) for it in records]
+            clones = {it.branch for it in records if catalog.branch(db, it.branch).is_clone}
             conflictable = {
                 it.policy.target
                 for it in records
@@ -58,6 +61,8 @@ class Inspector:
         if fresh:
             _filled(ask_remote, records, reports)
         for record, report in zip(records, reports, strict=True):
+            if record.branch in clones:
+                self._add_behind(record, report)
             if record.policy.target in conflictable:
                 self._add_conflicts(record, report)
         return reports
@@ -74,7 +79,7 @@ class Inspector:
     ) -> list[TargetDiff]:
         def fill(record: TargetRecord, report: TargetDiff) -> None:
             since = 0 if former else record.since
-            report.files = self.reader.look(
+            report.files, report.older = self.reader.look(
                 record.branch, lambda view: files_of(view, record, since, patches=patches)
             )
 
@@ -90,6 +95,16 @@ class Inspector:
         """A mirror does not hear of a conflict that was ended elsewhere. A clone pulls that."""
         if self.reader.source(record.branch).repository.work_tree is None:
             self.reader.refresh(record.branch, self.reader.now()).result()
+
+    def _add_behind(self, record: TargetRecord, report: TargetStatus) -> None:
+        try:
+            if isinstance(source := self.reader.source(record.branch), CloneSource):
+                report.behind = len(source.incoming(report.remote_head))
+        except (BranchworkerError, *READ_ERRORS) as error:
+            if report.remote_head:  # otherwise a lost clone shows in other ways
+                report.error = redact(cause_of(error))
+        if report.behind and report.state == "healthy":
+            report.state = "waiting"
 
     def _add_conflicts(self, record: TargetRecord, report: TargetStatus) -> None:
         """A status never waits for the remote, and a lost repository shows in other ways."""

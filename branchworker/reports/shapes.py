@@ -64,6 +64,7 @@ class TargetStatus:
     suspended: bool
     elsewhere: list[Elsewhere]  # counted among the unpublished edits
     conflicts: list[ConflictCopy] = field(default_factory=list)
+    behind: int = 0  # a clone's commits yet to come down, as of the last fetch unless fresh
     remote_head: str | None = None  # only in a fresh status
     error: str | None = None  # why the remote could not be asked
 
@@ -87,3 +88,4 @@ class TargetDiff:
     target: str
     files: list[FileDiff] = field(default_factory=list)
     error: str | None = None
+    older: list[str] = field(default_factory=list)  # copies that the branch has moved on from

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from sqlite3 import Connection
 
+from branchworker.admission import Failure
 from branchworker.events.text import to_text
 from branchworker.reports.shapes import Elsewhere, OpenWindow, State, TargetStatus
+from branchworker.workers.backlog import BUSY
 from branchworker.workers.branch import Branch
 from branchworker.workers.journal import baseline, catalog, pending
 from branchworker.workers.journal.catalog import BranchRecord, TargetRecord, Unpublished
@@ -35,12 +37,14 @@ class Statuses:
         elsewhere = [self._elsewhere(*it, name, since) for it in zip(others, left, strict=True)]
         oldest = min((it.oldest for it in (work, *left) if it.oldest is not None), default=None)
         refused = catalog.refused_count(db, name)
+        is_busy = health.error_kind == BUSY
+        is_outraced = health.error_kind == Failure.MOVED.value
         state: State = (
             "paused" if (worker.gate.is_paused(name) if worker else health.paused)
-            else "failing" if health.failures
-            else "suspended" if branch.suspended
+            else "failing" if health.failures and not (is_busy or is_outraced)
+            else "suspended" if branch.suspended or is_busy
             else "held" if problems or refused or any(it.error for it in elsewhere)
-            else "waiting" if oldest is not None
+            else "waiting" if oldest is not None or is_outraced
             else "healthy"
         )  # fmt: skip
         return TargetStatus(
@@ -65,7 +69,7 @@ class Statuses:
             error_kind=health.error_kind,
             failures=health.failures,
             next_retry_at=health.retry_at,
-            stalled=health.failures >= STALL_AFTER
+            stalled=(health.failures >= STALL_AFTER and not is_busy)
             or any(" has stalled: " in it for it in problems),
             refused=refused,
             problems=problems,

@@ -5,8 +5,9 @@ from typing import Literal
 
 import pygit2
 
-from branchworker.events.edits import ABSENT, DELETED, KEEP_MODE, SUBMODULE
+from branchworker.events.edits import ABSENT, DELETED, KEEP_MODE, SUBMODULE, UNSEEN
 from branchworker.events.text import printable, to_text
+from branchworker.reads.sources import MirrorSource
 from branchworker.reads.view import ANY_AGE, View
 from branchworker.reports.shapes import FileDiff
 from branchworker.workers.commits.tree import Entry, Tree, differences
@@ -18,7 +19,10 @@ _LARGEST_PATCHED = 2**20
 _PATCH_BUDGET = 16 * 2**20  # past it, files are listed without their patches
 
 
-def files_of(view: View, record: TargetRecord, since: int, *, patches: bool) -> list[FileDiff]:
+def files_of(
+    view: View, record: TargetRecord, since: int, *, patches: bool
+) -> tuple[list[FileDiff], list[str]]:
+    """And the paths of a folder's older copies, which are not published."""
     paths = view.touched(record.policy.target, record.policy.prefix, since)
     if (local := view.source.local()) is not None:  # a clone's own commits are unpublished too
         tree = Tree(view.objects, published := view.source.published())
@@ -27,6 +31,8 @@ def files_of(view: View, record: TargetRecord, since: int, *, patches: bool) -> 
         tree = view.tree
     pairs = ((tree.file(path), view.file(path, ANY_AGE)) for path in sorted(paths))
     changed = [(before, edit) for before, edit in pairs if _differs(before, edit)]
+    older = _older_copies(view, [edit for _, edit in changed])
+    changed = [(before, edit) for before, edit in changed if edit.path not in older]
     if patches:
         view.source.get_blobs({old.oid for old, _ in changed if old and old.mode != SUBMODULE})
     files, budget = [], _PATCH_BUDGET if patches else 0
@@ -34,7 +40,15 @@ def files_of(view: View, record: TargetRecord, since: int, *, patches: bool) -> 
         patch = _patch(view.db, view.objects, before, edit) if budget > 0 else ""
         budget -= len(patch)
         files.append(FileDiff(to_text(edit.path), _change(before, edit), patch))
-    return files
+    return files, sorted(map(to_text, older))
+
+
+def _older_copies(view: View, edits: list[StoredEdit]) -> set[bytes]:
+    unseen = [(edit.path, edit.oid) for edit in edits if edit.base == UNSEEN]
+    tip = view.tip and view.tip.commit
+    if not unseen or not tip or not isinstance(view.source, MirrorSource):
+        return set()
+    return {path for path, _ in view.source.once_held(tip, unseen)}
 
 
 def _change(before: Entry | None, edit: StoredEdit) -> Literal["added", "modified", "deleted"]:

@@ -142,6 +142,8 @@ def _why(status: TargetStatus) -> str | None:
         return status.last_error or "Its backlog is full"
     if status.suspended:
         return "Suspended; edits are accepted, and go out once it is resumed"
+    if status.state == "suspended":
+        return status.last_error
     if status.elsewhere:
         old = status.elsewhere[0]
         place = f"{old.branch} of {old.remote or 'its earlier remote'}"

@@ -102,7 +102,12 @@ class TenantView:
 
     def diff(self, diff: TargetDiff) -> TargetDiff:
         files = [file for file in diff.files if self.owns(file.path)]
-        return replace(diff, files=files, error=diff.error and _UNREADABLE)
+        return replace(
+            diff,
+            files=files,
+            older=list(filter(self.owns, diff.older)),
+            error=diff.error and _UNREADABLE,
+        )
 
     def outcome(self, outcome: Outcome) -> Outcome:
         conflicts = tuple(filter(self._owns_conflict, outcome.conflicts))

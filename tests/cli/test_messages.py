@@ -166,3 +166,77 @@ def test_a_push_of_several_commits_does_not_hide_an_earlier_deletion():
     subjects = ["Add a", "Update a; delete b", "Update c"]
     commits = tuple(Commit("0" * 40, ADA, subject, 0, "notes") for subject in subjects)
     assert str(Published("url", "main", "1" * 40, commits)).endswith("delete b; Update c")
+
+
+def test_a_clone_tells_what_has_yet_to_come_down(remote, tmp_path):
+    remote.commit({"a.md": "a", "b.md": "b"})
+    user = User.cloning(remote, tmp_path / "clone")
+    said("sync", user.folder)
+    remote.commit({"a.md": "new"})
+    remote.commit({"b.md": None})
+    refs = user.git("for-each-ref")
+    rehearsed = said("sync", user.folder, "--dry-run")
+    assert "incoming a.md (modified)\nincoming b.md (deleted)" in rehearsed
+    assert "Would pull 2 commits" in rehearsed and user.git("for-each-ref") == refs
+    remote.commit({"c.md": "c"})
+    fresh = said("status", user.folder, "--fresh")
+    assert ": waiting" in fresh and "3 commits to come down" in fresh
+    user.git("fetch")
+    assert json.loads(said("status", user.folder, "--json"))[0]["behind"] == 3
+
+
+def test_being_on_another_branch_is_no_failure(remote, tmp_path):
+    remote.commit({"a.md": "a"})
+    user = User.cloning(remote, tmp_path / "clone")
+    user.sync()
+    user.write("a.md", "edited")
+    user.scan()
+    user.git("switch", "-c", "side")
+    with pytest.raises(NotPublished):
+        user.sync()
+    assert user.running.status()[0].state == "suspended"
+    user.stop()
+    status = ("status", "--state-dir", user.state_dir)
+    for shown in (said(*status), said(*status, "--fresh")):
+        assert ": suspended" in shown and "git switch main" in shown
+        assert not re.search("error|failure|failing", shown.replace(str(tmp_path), ""))
+    user.git("switch", "main")
+    assert ": waiting" in said(*status, "--fresh")
+
+
+def test_nor_is_losing_races(remote, tmp_path):
+    remote.commit({"a.md": "a"})
+    user = User.cloning(remote, tmp_path / "clone")
+    rival = "-c user.name=Bo -c user.email=bo@example.com commit-tree -m Rival -p main main:"
+    at = f"git --git-dir={shlex.quote(str(remote.path))}"
+    user.hook("pre-push", f"{at} update-ref refs/heads/main $({at} {rival})")
+    user.write("a.md", "edited")
+    with pytest.raises(NotPublished):
+        user.sync()
+    (status,) = user.running.status()
+    user.stop()
+    assert (status.state, status.error_kind) == ("waiting", "moved")
+
+
+def test_a_dry_run_knows_an_older_copy(notes, remote):
+    remote.commit({"a.md": "a\n", "b.md": "theirs"})
+    remote.commit({"a.md": "newer\n"})
+    write(notes, {"b.md": "mine"})
+    rehearsed = said("sync", notes, "--remote", f"file://{remote.path}", "--dry-run")
+    assert "older    a.md" in rehearsed and "modified b.md" in rehearsed
+    assert "Would publish 1 file\n" in rehearsed
+
+
+def test_a_message_is_never_dropped_in_silence(notes, remote):
+    options = (notes, "--remote", remote.url)
+    assert "not used" not in said("sync", *options, "-m", "First")
+    assert "not used: there was nothing to commit" in said("sync", *options, "-m", "Second")
+    write(notes, {".env": "TOKEN=1"})
+    assert "not used: what has changed is held" in said("sync", *options, "-m", "Third", exits=1)
+    with cli.Running("watch", *options, "--window", "1h") as watch:
+        watch.wait_for("Watching")
+        shown = said("save", notes, "-m", "Fourth")
+        assert "--allow /.env" in shown and "not used: if it is about a held file" in shown
+        write(notes, {"a.md": "edited"})
+        shown = said("save", notes, "-m", "Fifth")
+        assert "--allow /.env" in shown and "Published" in shown

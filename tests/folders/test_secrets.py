@@ -39,6 +39,13 @@ CERTIFICATE = b"-----BEGIN CERTIFICATE-----\nYQ==\n-----END CERTIFICATE-----\n"
         (".env.example", ENV, False),
         (".env.local.template", ENV, False),
         (".envrc", b"use nix\n", False),
+        (".envrc", b"use nix\nexport AWS_SECRET_ACCESS_KEY='abc'\n", True),
+        (".envrc", b"export TOKEN=$(pass show ci)\n# TOKEN=abc\nTOKEN_FILE=a\n", False),
+        ("deploy/prod.env", ENV, True),
+        ("prod.env.bak", b"DATABASE_URL=postgres://app:horse@db/app\n", True),
+        ("versions.env", b"NODE=22\nURL=https://host:8080/a\nTOKEN=\n", False),
+        ("example.env", ENV, False),
+        ("prod.sample.env", ENV, False),
         (".ssh/id_ed25519.pub", b"ssh-ed25519 AAAA\n", False),
         ("site.pem", CERTIFICATE, False),
         ("howto.md", b"A key looks like this:\n" + PRIVATE_KEY, False),
@@ -117,6 +124,22 @@ def test_an_encrypted_secret_is_held_once_its_attribute_goes(site, stays_configu
     (site.path / ".gitattributes").unlink()
     del before[".gitattributes"]
     assert site.flush() == before and len(site.folder.problems) == len(before) == 2
+
+
+@pytest.mark.parametrize(("mask", "elsewhere"), [("5f4dcc3b", False), ("[REDACTED]", True)])
+def test_a_redacted_secret_is_held_once_its_filter_is_gone_too(user, remote, mask, elsewhere):
+    if elsewhere:
+        remote.commit({".env": f"TOKEN={mask}\n"})
+    else:
+        user.git("config", "filter.hide.clean", f"sed 's/=.*/={mask}/'")
+        write(user.folder, {".gitattributes": ".env filter=hide\n", ".env": ENV})
+        user.sync()
+        user.git("config", "--remove-section", "filter.hide")
+        (user.folder / ".gitattributes").unlink()
+    user.sync()
+    user.write(".env", ENV)
+    user.sync()
+    assert "horse" not in remote.git("log", "-p") and user.held(".env", "--allow")
 
 
 def test_a_redacted_secret_is_held_once_another_writer_drops_its_attribute(user, remote):
