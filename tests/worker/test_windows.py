@@ -61,6 +61,24 @@ def test_only_a_flush_joins_a_publication_that_has_just_begun(
     assert len(remote.files()) == (3 if flushed else 1)
 
 
+@pytest.mark.parametrize("rules", ["", "150 filter=crypt\n"])
+def test_a_long_backlog_is_imported_while_it_is_planned(site, service, remote, rules):
+    """With a filter, the plan turns out to lack something when most of it is imported."""
+    remote.commit({"late/.gitattributes": rules} if rules else {"late/other": ""})
+    paths = [f"{'early' if number < 150 else 'late'}/{number}" for number in range(250)]
+    edits = [Write(path, path, author=(ADA, BO)[n % 2]) for n, path in enumerate(paths)]
+    site.submit([*edits, Write(paths[0], paths[0], author=ADA), Delete("early", author=BO)])
+    service.flush()
+    refused = ["late/150", "early"] if rules else ["early"]
+    assert [path for it in service.refused() for path in it.paths] == refused
+    kept = [it for it in edits if it.path not in refused]
+    assert [(it.subject, it.author) for it in remote.log()[1:]] == [
+        (f"Add {it.path}", it.author) for it in kept
+    ]
+    assert remote.files().items() >= {(it.path, it.path.encode()) for it in kept}
+    remote.fsck()
+
+
 def test_each_closing_reason_is_reported(start, remote, listen):
     service = start(buffer_limit=100)
     site = service.add_target(GitTarget("site", remote.url, max_window=8))

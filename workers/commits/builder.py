@@ -1,7 +1,7 @@
 """Plans pending writes, gets whatever the plans turn out to need, and imports them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,9 +10,9 @@ from branchworker.events.edits import ABSENT
 from branchworker.workers.commits.attributes import Attributes
 from branchworker.workers.commits.blobs import Blobs
 from branchworker.workers.commits.draft import Draft, Tools
-from branchworker.workers.commits.fast_import import import_commits
+from branchworker.workers.commits.fast_import import BULK_CHANGES, import_commits, import_lines
 from branchworker.workers.commits.history import History
-from branchworker.workers.commits.plan import Plan
+from branchworker.workers.commits.plan import Plan, PlannedCommit
 from branchworker.workers.commits.planner import Planner
 from branchworker.workers.commits.sealing import Signing, sign
 from branchworker.workers.commits.tree import Tree
@@ -24,8 +24,10 @@ from branchworker.workers.merging.contents import Merges
 from branchworker.workers.merging.renames import Renames
 from branchworker.workers.publishing.lfs import object_named_by
 from branchworker.workers.repository import Repository
+from branchworker.workers.submissions import Kind
 
 _EDITS_PLANNED_PER_MERGE = 500  # in the time that a merge by itself takes
+_MANY_WRITES = 200  # whose planning takes longer than starting Git
 
 
 class Request(NamedTuple):
@@ -52,11 +54,13 @@ class Builder:
     signing: Signing | None = None
     moves_directories: bool = True  # a replayed commit's new files follow a renamed directory
     deepen: Callable[[int, int], None] | None = None  # takes a branch and a depth
+    scratch: ExitStack | None = None  # lets temporary files go later, such as during the push
 
     def build(self, requests: Sequence[Request]) -> list[Built]:
         with self._tools() as tools:
-            plans = self._settled_plans(requests, tools)
-            import_commits(self.repository, plans, tools.blobs, self.committer, self.work)
+            if (plans := self._imported_while_planned(requests, tools)) is None:
+                plans = self._settled_plans(requests, tools)
+                import_commits(self.repository, plans, tools.blobs, self.committer, self.work)
             if self.signing is not None:
                 for plan in plans:
                     sign(self.repository, plan, self.committer, self.signing, self.work)
@@ -70,12 +74,34 @@ class Builder:
             # would keep SQLite from emptying its log.
             self.journal.read(snapshot=False) as db,
             repository.objects() as objects,
-            closing(Blobs(repository, objects, db)) as blobs,
+            ExitStack() as scratch,
         ):
+            blobs = (self.scratch or scratch).enter_context(closing(Blobs(repository, objects, db)))
             attributes = Attributes(repository, blobs, work)
             history = History(repository, work, self.deepen)
             merges, renames = Merges(blobs, attributes, work), Renames(blobs, work)
             yield Tools(db, objects, blobs, attributes, history, merges, renames)
+
+    def _imported_while_planned(
+        self, requests: Sequence[Request], tools: Tools
+    ) -> list[Plan] | None:
+        """For a long backlog of plain writes. None for any other, or if the plan lacks anything."""
+        writes = requests[0].writes if len(requests) == 1 else ()
+        if len(writes) < _MANY_WRITES or not all(map(_is_plain, writes)):
+            return None
+        planner, plan = self._begin(requests[0], tools)
+
+        def commits() -> Iterator[PlannedCommit]:
+            for write in writes:
+                known = len(plan.commits)
+                planner.add(write)
+                if planner.is_void or tools.blobs.missing:
+                    return
+                yield from plan.commits[known:]
+
+        lines = [(plan.parent, commits())]
+        import_lines(self.repository, lines, tools.blobs, self.committer, self.work)
+        return None if planner.is_void or tools.blobs.missing else [plan]
 
     def _settled_plans(self, requests: Sequence[Request], tools: Tools) -> list[Plan]:
         """Planning notes what it lacks and goes on; once that is here, it runs again."""
@@ -103,7 +129,13 @@ class Builder:
             tools.attributes.answer()
 
     def _plan(self, request: Request, tools: Tools) -> Plan | None:
-        branch, tip, writes, last_seen, owner = request
+        planner, plan = self._begin(request, tools)
+        for write in request.writes:
+            planner.add(write)
+        return None if planner.is_void else plan
+
+    def _begin(self, request: Request, tools: Tools) -> tuple[Planner, Plan]:
+        branch, tip, _, last_seen, owner = request
         if tip is None or last_seen == tip or (last_seen or ABSENT) not in tools.objects:
             last_seen = None
         tree = Tree(tools.objects, tip, tools.directories)
@@ -112,9 +144,13 @@ class Builder:
         planner = Planner(
             draft, self.committer, owner or branch, directories=self.moves_directories
         )
-        for write in writes:
-            planner.add(write)
-        return None if planner.is_void else draft.plan
+        return planner, draft.plan
+
+
+def _is_plain(write: PendingWrite) -> bool:
+    """Small, and planned without Git: only an edit with a base follows a rename."""
+    is_small = len(write.edits) <= BULK_CHANGES and write.kind is not Kind.RESYNC
+    return is_small and all(edit.base is None for edit in write.edits)
 
 
 def attempt_of(plan: Plan) -> Attempt:

@@ -8,16 +8,19 @@ from branchworker.events.edits import SUBMODULE
 from branchworker.events.text import to_bytes
 from branchworker.workers.commits.blobs import Blobs
 from branchworker.workers.commits.crowds import Change, with_trees
-from branchworker.workers.commits.plan import Plan
+from branchworker.workers.commits.plan import Plan, PlannedCommit
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.repository import Repository
 
 # Reset to nothing at the end, so that no ref is ever written or locked; pushes name commit ids.
 _REF = b"refs/branchworker/import"
 _NEEDS_ESCAPE = re.compile(rb'["\\\x00-\x1f\x7f]')
-_BULK_CHANGES = 16  # per commit
+BULK_CHANGES = 16  # per commit
 _CHUNK = 64 * 1024
 _CONFIG = {"core.ignoreCase": "false"}  # it would fold names that differ only in case
+
+Line = tuple[str | None, Iterable[PlannedCommit]]
+"""A parent, and the commits that follow it."""
 
 
 def quote(path: bytes) -> bytes:
@@ -37,21 +40,37 @@ def import_commits(
         return
     # Each blob is tried as a delta of the unrelated one before it. That is wasted on a bulk
     # import; deltas pay only for the trees of many small commits.
-    bulk = sum(len(commit.changes) for commit in commits) > _BULK_CHANGES * len(commits)
-    options = ["--date-format=raw-permissive", *(["--depth=0"] if bulk else [])]
+    bulk = sum(len(commit.changes) for commit in commits) > BULK_CHANGES * len(commits)
     crowded = {
         mark: with_trees(repository, commit.changes, commit.crowds, work)
         for mark, commit in enumerate(commits, 1)
         if commit.crowds
     }
+    lines = [(plan.parent, plan.commits) for plan in plans]
+    import_lines(repository, lines, blobs, committer, work, bulk=bulk, crowded=crowded)
+
+
+def import_lines(
+    repository: Repository,
+    lines: Iterable[Line],
+    blobs: Blobs,
+    committer: str,
+    work: WorkClass,
+    *,
+    bulk: bool = False,
+    crowded: Mapping[int, tuple[list[Change], list[Change]]] | None = None,
+) -> None:
+    """The commits are taken one by one while Git runs, so whatever gives them may start no Git."""
+    sent: list[PlannedCommit] = []
+    options = ["--date-format=raw-permissive", *(["--depth=0"] if bulk else [])]
     result = repository.git(
         # Without --done, a stream that was cut short would still commit.
         ["fast-import", "--quiet", "--done", *options],
         work,
-        stdin=_chunks(_commands(plans, crowded, blobs, to_bytes(committer))),
+        stdin=_chunks(_commands(lines, sent, crowded or {}, blobs, to_bytes(committer))),
         config=_CONFIG,
     )
-    for commit, commit_id in zip(commits, result.stdout.decode().split(), strict=True):
+    for commit, commit_id in zip(sent, result.stdout.decode().split(), strict=True):
         commit.verdict.commit = commit_id
 
 
@@ -73,17 +92,18 @@ def import_sides(
 
 
 def _commands(
-    plans: Sequence[Plan],
+    lines: Iterable[Line],
+    sent: list[PlannedCommit],
     crowded: Mapping[int, tuple[list[Change], list[Change]]],
     blobs: Blobs,
     committer: bytes,
 ) -> Iterator[bytes]:
-    mark = 0
-    for plan in plans:
+    for tip, commits in lines:
         yield b"reset %s\n" % _REF
-        start = b"from %s\n" % plan.parent.encode() if plan.parent else b""
-        for commit in plan.commits:
-            mark += 1
+        start = b"from %s\n" % tip.encode() if tip else b""
+        for commit in commits:
+            sent.append(commit)
+            mark = len(sent)
             changes, in_trees = crowded.get(mark) or (commit.changes, [])
             for _, entry in in_trees:
                 if entry is not None and (content := _content(blobs, entry)) is not None:
@@ -97,7 +117,7 @@ def _commands(
             for parent in commit.merged_parents:
                 yield b"merge %s\n" % parent.encode()
             yield from _changes(changes, blobs)
-    yield b"".join(b"get-mark :%d\n" % number for number in range(1, mark + 1))
+    yield b"".join(b"get-mark :%d\n" % number for number in range(1, len(sent) + 1))
     yield b"reset %s\ndone\n" % _REF
 
 

@@ -6,7 +6,7 @@ instead of failing it.
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from branchworker.admission import AdmissionCancelled, Budget, Failure, GitError, WorkClass
 from branchworker.events.authors import SERVICE_IDENTITY
@@ -44,6 +44,7 @@ class Round:
         self._remote = remote
         self._endpoint = remote.endpoint
         self._pushing = False
+        self._scratch = ExitStack()
         self._publications = publications
         self._active = list(publications)
         self._settling: list[tuple[Publication, Future[Settlement]]] = []
@@ -56,7 +57,8 @@ class Round:
                 self._mirror.prepare()
                 self._fetch()
                 del self._active[self._remote.refs_per_push :]  # the rest came only for the fetch
-                self._push(self._build())
+                with self._scratch:
+                    self._push(self._build())
             except Exception as error:
                 self._mirror.upkeep.littered()
                 self._blame(error)
@@ -197,6 +199,7 @@ class Round:
             self._fetch_blobs,
             signing or (Signing(dict(users.signing)) if users and users.signing else None),
             deepen=self._deepen,
+            scratch=self._scratch,
         )
 
     def _fetch_blobs(self, needed: set[str], optional: set[str]) -> None:
