@@ -58,12 +58,21 @@ class Withdrawals:
         context = self._context
 
         def discard(db: Connection) -> tuple[list[Work], list[tuple[int, Outcome]]]:
-            if work := withdrawal.of_target(db, branch.id, name, since):
+            latest = withdrawal.of_target(db, branch.id, name, max([since, *receipts]))
+            for forget in withdrawal.forgetting(branch.id, latest):
+                forget(db)
+            if work := [*known, *latest]:
                 self._erase(branch.remote)
             return work, withdrawal.discard(db, branch.id, work, context.clock.wall())
 
         with self._at_rest(branch, force=force) as worker:
-            work, outcomes = context.journal.write(discard).result()
+            with context.journal.read() as db:  # beforehand, since it may be a great deal
+                known = withdrawal.of_target(db, branch.id, name, since)
+            receipts = [it.receipt for it in known]
+            context.journal.write_in_turn(withdrawal.forgetting(branch.id, known)).result()
+            work, outcomes = context.journal.write(
+                discard, then=lambda _: context.journal.sweep()
+            ).result()
             if worker is not None:
                 worker.gate.release({name: _cost(work)})
         context.receipts.announce(outcomes)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from types import TracebackType
 from typing import NamedTuple, Protocol
 
@@ -26,6 +27,7 @@ from branchworker.events.outcomes import CloseReason, Outcome
 from branchworker.workers.backlog import BUSY, Backlog, Flushed, Outage, Postponed
 from branchworker.workers.clock import Timer
 from branchworker.workers.journal import catalog, pending, receipts
+from branchworker.workers.journal.bulk import ROWS_PER_SLICE
 from branchworker.workers.journal.catalog import Health
 from branchworker.workers.journal.intake import Recovered
 from branchworker.workers.publishing.landing import never_arrived
@@ -151,6 +153,7 @@ class BranchActor(pykka.ThreadingActor):
             self._rules.accepted(work)
         self._stored_through = recovered.closed_through
         self._stored: Future[None] | None = None
+        self._storing: Future[None] | None = None  # windows that take several transactions
         self._expiring: Future[None] | None = None  # saves that found no window
         self._last_failure = health
         self._last_error: Exception | None = None
@@ -281,11 +284,18 @@ class BranchActor(pykka.ThreadingActor):
         now, wall = context.clock.now(), context.clock.wall()
         self._stored_through = closed[-1].last
         # The edits are durable already, and the attempt that publishes them syncs this too.
-        self._stored = context.journal.write(
-            lambda db: pending.store_closed(db, branch, after, closed, now, wall),
-            then=self._restart_unless_stored(),
-            durable=False,
-        )
+        stores = []
+        for start in range(0, len(closed), ROWS_PER_SLICE):
+            part = closed[start : start + ROWS_PER_SLICE]
+            store = partial(pending.store_closed, branch=branch, after=after, closed=part)
+            stores.append(partial(store, now=now, wall=wall))
+            after = part[-1].last
+        journal, check = context.journal, self._restart_unless_stored()
+        if len(stores) == 1 and (self._storing is None or self._storing.done()):
+            self._stored = journal.write(stores[0], then=check, durable=False)
+        else:
+            self._stored = self._storing = journal.write_in_turn(stores, after=self._storing)
+            self._stored.add_done_callback(check)
         if context.notifier.signals.window_closed.receivers:
             for policy, author, _, _, reason, _, _, edits in closed:
                 context.notifier.send(

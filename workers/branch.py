@@ -153,6 +153,7 @@ class Branch:
                 self._starts += 1
             try:
                 self._stop_actor()
+                self._context.journal.catch_up()  # with the windows that it has closed
                 with self._lock:
                     self._lock.wait_for(lambda: not self._publishing, patience)
                 yield

@@ -153,3 +153,21 @@ def test_settled_rows_count_for_nothing_until_they_are_swept(service, site, remo
     site.write("a.md", replaced + b"4\n", base=blob_id(replaced))
     service.flush()
     assert remote.files()["a.md"] == b"0\n1\n2\n3\n4\n"
+
+
+def test_a_discard_leaves_no_row_and_spares_later_calls(service, site, remote):
+    receipt = site.submit(many())
+    assert service.discard_pending("site") == MANY
+    site.submit(many("later", 3))
+    service.flush()
+    assert (receipt.outcome.status, rows(service)) == ("discarded", 0)
+    assert len(remote.files()) == 4
+
+
+def test_many_windows_are_stored_in_order(service, remote):
+    site = service.add_target(GitTarget("site", remote.url, window=0))
+    site.submit([Write("a.md", str(n)) for n in range(MANY)])
+    site.write("a.md", "last")
+    service.flush()
+    assert remote.git("rev-list", "--count", "main") == str(MANY + 1)
+    assert remote.files() == {"a.md": b"last"}

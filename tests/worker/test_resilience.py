@@ -145,7 +145,7 @@ def test_an_open_window_outlives_a_host_that_stops_the_actor(site, service, cloc
 
 
 def test_a_key_is_not_spent_by_a_call_that_failed(site, remote, publish, monkeypatch):
-    def disk_full(*_):
+    def disk_full(*_, **__):
         raise StateError("full")
 
     with monkeypatch.context() as patch, pytest.raises(StateError):

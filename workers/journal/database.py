@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from importlib.resources import files
@@ -185,6 +185,33 @@ class Journal(JournalReader):
             done.add_done_callback(then)
         self._writer.submit(Operation(run, done, durable))
         return done
+
+    def write_in_turn(
+        self,
+        runs: Iterable[Callable[[sqlite3.Connection], object]],
+        *,
+        after: Future[None] | None = None,
+    ) -> Future[None]:
+        """Queue each change once the one before is done, so that others get in between.
+
+        They are not durable, and the first failure ends them.
+        """
+        remaining = iter(runs)
+
+        def go_on(last: Future[Any] | None) -> None:
+            if last is not None and (error := last.exception()) is not None:
+                ended.set_exception(error)
+            elif (run := next(remaining, None)) is None:
+                ended.set_result(None)
+            else:
+                self.write(run, then=go_on, durable=False)
+
+        ended: Future[None] = self.under_way(Future())
+        if after is None:
+            go_on(None)
+        else:
+            after.add_done_callback(go_on)
+        return ended
 
     def sweep(self) -> None:
         """Delete the rows that were dropped, each slice behind what has been queued meanwhile."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from sqlite3 import Connection
@@ -82,17 +83,14 @@ def take_ahead(
         found = take(db, branch, verdicts, basis_of(db, branch, verdicts))
         targets = dict(db.execute("SELECT id, target FROM policies WHERE branch = ?", (branch,)))
 
-    def keep(target: str, rows: list[Row]) -> None:
-        seqs = [row[0] for row in rows]
-        journal.write(
-            lambda db: versions.keep(db, branch, target, seqs, now), durable=False
-        ).result()
-
     for last, _, policy, *_ in found.basis.writes:
         covered = found.by_write[last]
         rows, covered.replaced = covered.replaced, []
-        for part in slices((row[3] for row in rows), _VERSIONS_PER_SLICE):
-            keep(targets[policy], rows[part])
+        keep = partial(versions.keep, branch=branch, target=targets[policy], now=now)
+        if parts := list(slices((row[3] for row in rows), _VERSIONS_PER_SLICE)):
+            journal.write_in_turn(
+                partial(keep, seqs=[row[0] for row in rows[part]]) for part in parts
+            ).result()
     return found
 
 

@@ -5,7 +5,8 @@ The branch's actor must be stopped meanwhile, and no push be under way.
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -19,8 +20,9 @@ from branchworker.events.edits import (
     UNSEEN,
 )
 from branchworker.events.outcomes import Outcome
-from branchworker.workers.journal import baseline, intake, pending
+from branchworker.workers.journal import baseline, hidden, intake, pending
 from branchworker.workers.journal.baseline import Seen
+from branchworker.workers.journal.bulk import ROWS_PER_SLICE, slices
 from branchworker.workers.journal.database import sequence_range
 from branchworker.workers.journal.hidden import VISIBLE
 from branchworker.workers.journal.pending import StoredEdit
@@ -70,14 +72,27 @@ def of_target(db: Connection, branch: int, target: str, since: int) -> list[Work
     ]
 
 
-def discard(db: Connection, branch: int, work: list[Work], now: float) -> list[tuple[int, Outcome]]:
-    outcomes = []
-    for it in work:
-        db.executemany("DELETE FROM edits WHERE seq = ?", [(edit.seq,) for edit in it.edits])
+def forgetting(branch: int, work: list[Work]) -> Iterator[Callable[[Connection], object]]:
+    """Slices that drop the kept versions of work that is to be discarded."""
+
+    def forget(db: Connection, edits: list[StoredEdit]) -> None:
         db.executemany(
             "DELETE FROM versions WHERE (branch, path, oid) = (?, ?, ?)",
-            [(branch, edit.path, edit.oid) for edit in it.edits],
+            [(branch, edit.path, edit.oid) for edit in edits],
         )
+
+    edits = [edit for it in work for edit in it.edits]
+    return (partial(forget, edits=edits[part]) for part in slices(it.size for it in edits))
+
+
+def discard(db: Connection, branch: int, work: list[Work], now: float) -> list[tuple[int, Outcome]]:
+    """It leaves a large call's rows to `Journal.sweep`."""
+    outcomes = []
+    for it in work:
+        if len(it.edits) > ROWS_PER_SLICE:
+            hidden.drop(db, it.edits[0].seq or 0, it.last)
+        else:
+            db.executemany("DELETE FROM edits WHERE seq = ?", [(edit.seq,) for edit in it.edits])
         (settled,) = db.execute(
             "UPDATE receipts SET remaining = 0, status = 'discarded', settled_at = ? WHERE id = ?"
             " RETURNING status, commit_id, conflicts, reason",
