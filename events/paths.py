@@ -26,7 +26,7 @@ _ATTRIBUTES = rb"\.gitattributes|gitatt~[1-4]|" + _HASHED % tuple(b"d29")
 _GIT_DIRECTORY = re.compile(_NAME % (rb"\.git|git~1", rb"(?:[/\\]|\Z)"))
 _MODULES_FILE = re.compile(_NAME % (_MODULES, rb"\Z"))
 _FILE_AS_DIRECTORY = re.compile(_NAME % (_MODULES + b"|" + _ATTRIBUTES, rb"/"))
-_WORTH_A_LOOK = re.compile(rb"\A\Z|\A[./]|/[./]|/\Z|[\x00~\\\xe2\xef]")
+_WORTH_A_LOOK = re.compile(rb"/[./]|\x00|~|\\|\xe2|\xef")  # in a path between slashes
 
 _CONFLICT_COPY = re.compile(rb"(?s)(.*[^/])\.conflict-([0-9a-f]{7,40})(\.[^./]*)?(?=/|\Z)")
 _BAD_BRANCH = re.compile(
@@ -55,7 +55,7 @@ def size_problem(path: bytes) -> str | None:
 
 def git_problem(path: bytes, *, symlink: bool = False) -> str | None:
     """Why Git would not take this path, or None."""
-    if not _WORTH_A_LOOK.search(path):
+    if not _WORTH_A_LOOK.search(b"/%s/" % path):
         return None
     if b"\0" in path:
         return "holds a NUL"

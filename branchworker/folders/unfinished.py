@@ -25,11 +25,14 @@ _TEXT_LOG_RATE, _BINARY_LOG_RATE = 64 * 1024, 4 * 1024  # bytes a second, at the
 
 def has_passing_name(file: bytes, info: os.stat_result) -> bool:
     """Whether a download or rsync will rename this file, or replace it, when it has finished."""
-    name = file[file.rfind(b"/") + 1 :]
-    if _DOWNLOAD.fullmatch(name) or (b"/." in file and any(map(file.count, _STAGING_DIRECTORIES))):
+    name = file.rpartition(b"/")[2]
+    if _DOWNLOAD.fullmatch(name):
         return True
-    if found := _LIKE_RSYNC.fullmatch(name):
-        return not _WORD.fullmatch(found[1]) or bool(is_open_for_writing(file))
+    if file.find(b"/.") >= 0:  # quicker than `in`, which first tries it as a number
+        if any(map(file.count, _STAGING_DIRECTORIES)):
+            return True
+        if found := _LIKE_RSYNC.fullmatch(name):
+            return not _WORD.fullmatch(found[1]) or bool(is_open_for_writing(file))
     return not info.st_size and os.path.lexists(file + b".part")  # Firefox reserves the name
 
 

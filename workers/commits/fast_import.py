@@ -16,7 +16,7 @@ from branchworker.workers.repository import Repository
 _REF = b"refs/branchworker/import"
 _NEEDS_ESCAPE = re.compile(rb'["\\\x00-\x1f\x7f]')
 BULK_CHANGES = 16  # per commit
-_CHUNK = 64 * 1024
+_SMALL = 64 * 1024
 _CONFIG = {"core.ignoreCase": "false"}  # it would fold names that differ only in case
 
 Line = tuple[str | None, Iterable[PlannedCommit]]
@@ -67,7 +67,7 @@ def import_lines(
         # Without --done, a stream that was cut short would still commit.
         ["fast-import", "--quiet", "--done", *options],
         work,
-        stdin=_chunks(_commands(lines, sent, crowded or {}, blobs, to_bytes(committer))),
+        stdin=_commands(lines, sent, crowded or {}, blobs, to_bytes(committer)),
         config=_CONFIG,
     )
     for commit, commit_id in zip(sent, result.stdout.decode().split(), strict=True):
@@ -87,7 +87,7 @@ def import_sides(
         yield b"get-mark :2\nget-mark :3\nreset %s\ndone\n" % _REF
 
     command = ["fast-import", "--quiet", "--done", "--depth=0"]
-    result = repository.git(command, work, stdin=_chunks(commands()), config=_CONFIG)
+    result = repository.git(command, work, stdin=commands(), config=_CONFIG)
     return result.stdout.decode().split()
 
 
@@ -129,7 +129,7 @@ def _changes(changes: Iterable[Change], blobs: Blobs) -> Iterator[bytes]:
             yield b"M %o %s %s\n" % (entry.mode, entry.oid.encode(), quote(path))
         else:
             header = b"M %o inline %s\ndata %d\n" % (entry.mode, quote(path), len(content))
-            if len(content) < _CHUNK:
+            if len(content) < _SMALL:
                 yield header + content + b"\n"
             else:  # not worth a copy
                 yield from (header, content, b"\n")
@@ -140,15 +140,3 @@ def _content(blobs: Blobs, entry: Entry) -> bytes | None:
     """None for what the repository has already, or never holds."""
     source = None if entry.mode == SUBMODULE else blobs.sources.get(entry.oid)
     return None if source is None else blobs.content(source)
-
-
-def _chunks(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    gathered: list[bytes] = []
-    size = 0
-    for piece in pieces:
-        if size + len(piece) > _CHUNK and gathered:
-            yield b"".join(gathered)
-            gathered, size = [], 0
-        gathered.append(piece)
-        size += len(piece)
-    yield b"".join(gathered)
