@@ -312,9 +312,10 @@ class Ledger:
             self._follow_user(head)
 
     def _take_back(self, origins: dict[bytes, str]) -> None:
-        if origins := dict(origins.items() - self.lagging().items()):
-            self.derive(set(origins), origins)
-            names = listed([to_text(path) for path in sorted(origins)])
+        """Even if one lags already: an edit that waits may be of what the stash left behind."""
+        news = origins.items() - self.lagging().items()
+        self.derive(set(origins), origins)
+        if names := listed([to_text(path) for path, _ in sorted(news)]):
             self.tell(f"Your stash of {names} lacked a change from the remote; it is merged in")
 
     def _conclude(self, attempt: Attempt, *, taken: bool) -> None:

@@ -217,6 +217,15 @@ def test_a_stash_of_a_file_that_lags_undoes_nothing(user, remote, lagging, back)
     user.assert_level(remote)
 
 
+def test_nor_if_it_is_popped_before_what_it_left_is_committed(user, remote, lagging):
+    user.git("stash")
+    user.scan()
+    user.git("stash", "pop")
+    user.advance(60)
+    user.sync()
+    assert remote.files()["a.md"].decode() == changed(1, 20)
+
+
 def test_nor_does_a_stash_that_is_gone_before_it_is_seen(user, remote, lagging):
     remote.commit({"a.md": changed(10, 20)})
     user.git("pull", "--rebase", "--autostash")
