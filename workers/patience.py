@@ -6,7 +6,7 @@ few commands therefore get a long budget:
 - A third of the cap gets the full one, a quarter gets 20 s of silence, and the rest get 3 s.
 - A repository that has outlasted a budget waits for a longer one, until it answers. One more
   place of 20 s is kept for a host that holds none, so that it need not wait for a dead one.
-- Those that have outlasted even the full budget go last, and leave one such place to the others.
+- Those that have outlasted even the full budget go last, and are one fewer than its places.
 - Each class asks admission for as many commands as there are slots. That keeps every slot busy
   and every class in the rotation, and keeps a dead host's backlog out of the queue.
 - For a while after a new stall, hosts that stalled or have never answered share a quarter of the
@@ -48,6 +48,7 @@ class Patience:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._places = {FULL: max(1, capacity // 3), MEDIUM: capacity // 4}
+        self._most_hung = max(1, self._places[FULL] - 1)
         self._spare_places = capacity // 12
         self._doubtful_places = max(1, capacity // 4)
         self._waiting: dict[Errand, None] = {}
@@ -87,12 +88,13 @@ class Patience:
         held = Counter(it.silence for it in self._started)
         doubtful = sum(it.silence == SHORT and self._is_doubtful(it) for it in self._started)
         holders = {it.host.place for it in self._started if it.silence > SHORT}
-        hung = sum(map(self._is_hung, self._started))
+        # By repository, since one that hangs for some branches may have healthy ones too.
+        hung = {it.repository for it in self._started if self._is_hung(it)}
         starting = []
         for errand in self._in_turn():
             if asked[errand.work] >= self._capacity:
                 continue
-            if self._is_hung(errand) and hung >= max(1, self._places[FULL] - 1):
+            if self._is_hung(errand) and len(hung - {errand.repository}) >= self._most_hung:
                 continue
             free = [it for it, places in self._places.items() if held[it] < places]
             is_spared = errand.outlasted == SHORT and errand.host.place not in holders
@@ -106,7 +108,8 @@ class Patience:
                 asked[errand.work] += 1
                 held[errand.silence] += 1
                 doubtful += in_doubt and errand.silence == SHORT
-                hung += self._is_hung(errand)
+                if self._is_hung(errand):
+                    hung.add(errand.repository)
                 del self._waiting[errand]
                 self._started.add(errand)
                 starting.append(errand)
