@@ -134,6 +134,19 @@ def test_one_stalled_branch_of_300_holds_nobody_else(
     assert receipts[7].wait(30).commit == remote.tip("b7")
 
 
+def test_a_slow_update_hook_sets_nothing_aside(start, remote, together, tmp_path, monkeypatch):
+    """By then the remote has every branch's commits, and has moved only some of the branches."""
+    monkeypatch.setattr(rounds, "SHARED_PUSH_BUDGET", Budget(idle=0.5))
+    go = tmp_path / "go"
+    remote.hook("update", f"case $1 in */b1) until test -e {go}; do sleep 0.05; done; esac")
+    receipts = together(add_branches(start(), remote.url, 4), "one")
+    try:
+        assert {receipts[n].wait(60).status for n in (0, 2, 3)} == {"committed"}
+    finally:
+        go.touch()
+    assert receipts[1].wait(60).commit == remote.tip("b1")
+
+
 def test_branches_that_stalled_before_leave_room_for_the_rest(start, remote, commands, together):
     def time_out(name):
         if name == "push":
