@@ -26,6 +26,7 @@ from branchworker.workers.commits.tree import Entry
 from branchworker.workers.repository import READ_ERRORS, Repository, has_object, is_true, resolve
 
 FETCH = ("fetch", "--progress", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules")
+OUR_MOVE = "branchworker:"  # how our entries in a reflog start
 _OPERATIONS = {
     "MERGE_HEAD": "a merge",
     "rebase-merge": "a rebase",

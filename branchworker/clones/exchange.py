@@ -14,11 +14,11 @@ from branchworker.clones import (
     undoing,
     untracking,
 )
-from branchworker.clones.clone import FETCH
+from branchworker.clones.clone import FETCH, OUR_MOVE
 from branchworker.clones.conflicts import note_pulled, remember_copies, report_conflicts
 from branchworker.clones.destination import Destination
 from branchworker.clones.hooks import HookRefused
-from branchworker.clones.ledger import OUR_MOVE, Ledger, Overtaken
+from branchworker.clones.ledger import Ledger, Overtaken
 from branchworker.clones.local_secrets import LocalSecrets
 from branchworker.clones.recorder import build_on, builder_for
 from branchworker.clones.remaking import Remaking

@@ -19,7 +19,7 @@ import pygit2
 
 from branchworker.admission import WorkClass
 from branchworker.clones import laggards, stashes
-from branchworker.clones.clone import Clone, IndexFacts
+from branchworker.clones.clone import OUR_MOVE, Clone, IndexFacts
 from branchworker.clones.swap import NOTHING
 from branchworker.clones.undoing import undone_by
 from branchworker.events.edits import ABSENT, DELETED, FILE, REGULAR
@@ -36,7 +36,6 @@ from branchworker.workers.journal.database import sequence_range
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.repository import contains
 
-OUR_MOVE = "branchworker:"  # how our entries in a reflog start
 SUSPENDED = "publishing is suspended while"
 _LOCK_PATIENCE = 3.0
 _LOCK_WORTH_A_MESSAGE = 10.0
@@ -204,6 +203,8 @@ class Ledger:
         `released` files derive from the new head, and those that will lag `behind` get rows.
         `replayed` has the commit that takes the place of each old one.
         """
+        if not attempt.verdicts or any(it.conflicts for it in attempt.verdicts):  # else none lagged
+            self._stashes.before_move(self.head, self.lagging())
         if replayed:
             self.small_commits.difference_update(replayed)
             laggards.replace_durably(

@@ -6,20 +6,23 @@ from the version before the pull, and not from HEAD's.
 
 import json
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import pygit2
 
-from branchworker.clones.clone import Clone
+from branchworker.clones.clone import OUR_MOVE, Clone, Move
 from branchworker.clones.laggards import replace_durably
 from branchworker.clones.swap import NOTHING
 from branchworker.events.edits import ABSENT, blob_id
 from branchworker.folders.descriptors import excerpt
-from branchworker.workers.commits.tree import Tree
+from branchworker.workers.commits.tree import Tree, differences
 from branchworker.workers.repository import commit_at
+
+_LONGEST_TIDYING = 10  # seconds from a commit of ours until the index has it
+_MOST_UNTIDY_MOVES = 2
 
 
 class Stashed(NamedTuple):
@@ -37,17 +40,22 @@ class Stashes:
         self._clone = clone
         self._ref = ref
         self._note = note
+        self._former: deque[tuple[str | None, Mapping[bytes, str]]] = deque(maxlen=4)
         self._known: dict[str, dict[bytes, Stashed]] = {
             stash: {os.fsencode(path): Stashed(*it) for path, it in files.items()}
             for stash, files in (json.loads(note.read_text()) if note.exists() else {}).items()
         }
 
+    def before_move(self, head: str | None, lagging: Mapping[bytes, str]) -> None:
+        """A stash that is under way as we move the branch is made on the old head."""
+        self._former.append((head, lagging))
+
     def note_new(self, head: str | None, lagging: Callable[[], Mapping[bytes, str]]) -> None:
         """Call it before anything changes what `lagging` returns."""
         if new := self._listed() - self._known.keys():
-            origins, tips = lagging(), {head, *self._clone.recent_tips(self._ref)}
+            origins = lagging()
             with self._clone.objects() as objects:
-                found = {stash: _taken_by(objects, stash, origins, tips) for stash in new}
+                found = {stash: self._taken_by(objects, stash, head, origins) for stash in new}
             self._save(self._known | found)
 
     def hand_back(
@@ -82,6 +90,31 @@ class Stashes:
             to(origins)
         if self._known.keys() - listed:
             self._save({stash: it for stash, it in self._known.items() if stash in listed})
+
+    def _taken_by(
+        self, objects: pygit2.Repository, stash: str, head: str | None, lagging: Mapping[bytes, str]
+    ) -> dict[bytes, Stashed]:
+        if stash not in objects or len((commit := commit_at(objects, stash)).parent_ids) < 2:
+            return {}
+        parent = str(commit.parent_ids[0])
+        if parent not in {head, *self._clone.recent_tips(self._ref)}:
+            return {}  # it was made on another branch
+        on, stashed, now = Tree(objects, parent), Tree(objects, stash), Tree(objects, head)
+        origins = dict(self._former).get(parent) if parent != head else None
+        if origins is None:  # a version that we committed after the stash's parent is no origin
+            origins = {
+                path: oid
+                for path, oid in lagging.items()
+                if on.file(path) == now.file(path) or oid != (stashed.file(path) or NOTHING).oid
+            }
+        stale = _stale_entries(objects, commit, self._clone.recent_moves(self._ref))
+        untouched = {p: it for p, it in stale.items() if it == (stashed.file(p) or NOTHING).oid}
+        origins = {**origins, **untouched}
+        files = {
+            path: Stashed(origin, *((tree.file(path) or NOTHING).oid for tree in (on, stashed)))
+            for path, origin in origins.items()
+        }
+        return {path: it for path, it in files.items() if it.pulled not in (it.origin, it.content)}
 
     def _listed(self) -> set[str]:
         return {move.new for move in self._clone.recent_moves("refs/stash", far=True)}
@@ -127,20 +160,22 @@ def on_disk(clone: Clone, path: bytes) -> bytes | None:
     return excerpt(file, file.stat().st_size) if os.path.isfile(file) else None
 
 
-def _taken_by(
-    objects: pygit2.Repository, stash: str, origins: Mapping[bytes, str], tips: set[str | None]
-) -> dict[bytes, Stashed]:
-    if not origins or stash not in objects:
+def _stale_entries(
+    objects: pygit2.Repository, stash: pygit2.Commit, moves: list[Move]
+) -> dict[bytes, str]:
+    """What the index still had from before our last commits. A stash takes all of the index."""
+    parent, index = map(str, stash.parent_ids[:2])
+    if stash.commit_time - commit_at(objects, parent).commit_time > _LONGEST_TIDYING:
         return {}
-    parent = next(map(str, commit_at(objects, stash).parent_ids), ABSENT)
-    if parent == ABSENT or parent not in tips:  # it was made on another branch
-        return {}
-    trees = Tree(objects, parent), Tree(objects, stash)
-    files = {
-        path: Stashed(origin, *((tree.file(path) or NOTHING).oid for tree in trees))
-        for path, origin in origins.items()
+    earlier, tip = [], parent
+    for move in reversed(moves):
+        if move.new == tip and move.why.startswith(OUR_MOVE) and move.old in objects:
+            earlier.append(Tree(objects, tip := move.old))
+    return {
+        path: (staged or NOTHING).oid
+        for path, _, staged in differences(objects, parent, index)
+        if any(tree.file(path) == staged for tree in earlier[:_MOST_UNTIDY_MOVES])
     }
-    return {path: it for path, it in files.items() if it.pulled not in (it.origin, it.content)}
 
 
 def _has_all_of(objects: pygit2.Repository, stashed: Stashed, content: bytes | None) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pygit2
 
-from branchworker.clones.ledger import OUR_MOVE
+from branchworker.clones.clone import OUR_MOVE
 from branchworker.events.edits import ABSENT
 from branchworker.reads.sources import WORK
 from branchworker.workers.commits.history import pathspecs

@@ -226,6 +226,37 @@ def test_nor_if_it_is_popped_before_what_it_left_is_committed(user, remote, lagg
     assert remote.files()["a.md"].decode() == changed(1, 20)
 
 
+def test_nor_does_a_stash_that_our_commit_overtakes(user, remote, lagging, monkeypatch):
+    run = Clone.git
+
+    def stashing(clone, args, *rest, **options):
+        if "update-ref" in args:
+            monkeypatch.setattr(Clone, "git", run)
+            user.git("stash")
+        return run(clone, args, *rest, **options)
+
+    monkeypatch.setattr(Clone, "git", stashing)
+    user.sync()
+    user.sync()
+    user.git("stash", "pop")
+    user.sync()
+    assert remote.files()["a.md"].decode() == changed(1, 20)
+
+
+def test_nor_one_of_an_index_that_lacks_our_last_commit(user, remote):
+    before = user.git("rev-parse", "HEAD:a.md")
+    user.write("a.md", changed(1))
+    user.sync()
+    user.git("update-index", "--cacheinfo", f"100644,{before},a.md")
+    user.write("docs/b.md", "edited")
+    user.git("stash", "push", "--", "docs")
+    user.git("reset")
+    user.sync()
+    user.git("stash", "pop")
+    user.sync()
+    assert remote.files() == {"a.md": changed(1).encode(), "docs/b.md": b"edited"}
+
+
 def test_nor_does_a_stash_that_is_gone_before_it_is_seen(user, remote, lagging):
     remote.commit({"a.md": changed(10, 20)})
     user.git("pull", "--rebase", "--autostash")
