@@ -119,21 +119,27 @@ class Ledger:
         if self.clone.tip(self.ref) != self.head:
             raise Overtaken("a Git command is changing the clone", passing=True)
 
-    def note_stashes(self, *, patient: bool = False) -> None:
-        """Before the rows change that say what a stashed file derives from."""
+    def note_stashes(self, *, patient: bool = False) -> bool:
+        """Before the rows change that say what a stashed file derives from. True if any is new."""
         give_up_at = time.monotonic() + _LOCK_PATIENCE
         while patient and time.monotonic() < give_up_at:
             if (command := self.clone.commands.search()) is None or command.name != "stash":
                 break
             time.sleep(0.02)
-        self._stashes.note_new(self.head, self.lagging)
+        is_new = self._stashes.note_new(self.head, self.lagging)
+        # Were we to commit what it took away, a pop would find nothing left to put back.
+        self.was_suspended |= is_new
+        return is_new
 
     def check_alone(self) -> None:
         """No command of the user's may be halfway when the branch moves."""
         self.check_unmoved()
-        if self.clone.commands.search() is not None or self.clone.is_locked():
+        if (
+            self.clone.commands.search() is not None
+            or self.clone.is_locked()
+            or self.note_stashes()
+        ):
             raise Overtaken("a Git command is changing the clone", passing=True)
-        self.note_stashes()
 
     def tell(self, message: str) -> None:
         backlog = self.backlog

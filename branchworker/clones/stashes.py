@@ -50,13 +50,14 @@ class Stashes:
         """A stash that is under way as we move the branch is made on the old head."""
         self._former.append((head, lagging))
 
-    def note_new(self, head: str | None, lagging: Callable[[], Mapping[bytes, str]]) -> None:
-        """Call it before anything changes what `lagging` returns."""
+    def note_new(self, head: str | None, lagging: Callable[[], Mapping[bytes, str]]) -> bool:
+        """Whether there are any. Call it before anything changes what `lagging` returns."""
         if new := self._listed() - self._known.keys():
             origins = lagging()
             with self._clone.objects() as objects:
                 found = {stash: self._taken_by(objects, stash, head, origins) for stash in new}
             self._save(self._known | found)
+        return bool(new)
 
     def hand_back(
         self,

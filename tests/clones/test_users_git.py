@@ -226,6 +226,16 @@ def test_nor_if_it_is_popped_before_what_it_left_is_committed(user, remote, lagg
     assert remote.files()["a.md"].decode() == changed(1, 20)
 
 
+def test_an_edit_that_is_stashed_as_its_window_closes_comes_back(user, remote):
+    user.write("a.md", changed(1))
+    user.scan()
+    user.git("stash")
+    user.advance(60)
+    user.git("stash", "pop")
+    user.sync()
+    assert remote.files()["a.md"].decode() == user.read("a.md") == changed(1)
+
+
 def test_nor_does_a_stash_that_our_commit_overtakes(user, remote, lagging, monkeypatch):
     run = Clone.git
 
