@@ -230,7 +230,8 @@ def test_an_edit_that_is_stashed_as_its_window_closes_comes_back(user, remote):
     user.write("a.md", changed(1))
     user.scan()
     user.git("stash")
-    user.advance(60)
+    user.advance(6)
+    assert user.subjects() == ["Start"]
     user.git("stash", "pop")
     user.sync()
     assert remote.files()["a.md"].decode() == user.read("a.md") == changed(1)
