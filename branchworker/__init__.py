@@ -50,8 +50,8 @@ if TYPE_CHECKING:
     from branchworker.service import Service
     from branchworker.settings import GitTarget
     from branchworker.target import Target
-    from branchworker.workers.journal.receipts import Receipt
     from branchworker.workers.publishing.remote import Remote
+    from branchworker.workers.receipts import Receipt
 
 __all__ = [
     "ABSENT",

@@ -90,8 +90,8 @@ class Commands:
         from branchworker.resolution import home_of, summary
 
         service, target = self._service, self._one_name(targets)
-        with service.context.journal.read() as db:
-            home = home_of(db, target)
+        with service.context.journal.snapshot() as snapshot:
+            home = home_of(snapshot, target)
         path, is_clone = (home.on_branch(Path(place)), home.is_clone) if home else (None, False)
         running = [it for it in service.targets if it.name == target]
         for it in running if is_clone else ():  # so that history has the version that goes
@@ -121,11 +121,10 @@ class Commands:
         return [asdict(report) for report in self._service.diff(targets)]
 
     def _one_name(self, names: list[str] | None) -> str:
-        from branchworker.workers.journal import catalog  # a command that only asks needs none
 
         if not names:
-            with self._service.context.journal.read() as db:
-                known = [*catalog.targets(db), *catalog.unfinished_targets(db)]
+            with self._service.context.journal.snapshot() as snapshot:
+                known = [*snapshot.targets(), *snapshot.unfinished_targets()]
             names = [it.name for it in self._service.targets] or [it.policy.target for it in known]
         names = list(dict.fromkeys(names))
         if len(names) != 1:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 
 from loguru import logger
 
@@ -28,8 +28,7 @@ class Housekeeping:
         self._context = context
         self.erasure = Erasure(context, mirror_of)
         self._horizon = expiry.Horizon(context.clock)
-        self._expired = threading.Event()
-        self._expired.set()
+        self._expiring: Future[None] | None = None
         self._chores = (retire_idle_workers, lambda: lfs.prune(context.journal))
         self._lock = threading.Lock()
         self._stopped = False
@@ -44,9 +43,8 @@ class Housekeeping:
                 return
             self._timer = clock.call_at(clock.now() + INTERVAL, self.run)
             horizon = self._horizon.now()
-            if self._expired.is_set():
-                self._expired.clear()
-                self._expire(horizon, 0)
+            if self._expiring is None or self._expiring.done():
+                self._expiring = self._context.journal.expire(horizon)
             if self._thread is None or not self._thread.is_alive():
                 thread = threading.Thread(
                     target=self._work, name="branchworker-chores", daemon=True
@@ -70,20 +68,8 @@ class Housekeeping:
         if self._thread is not None:
             self._thread.join()
         self.erasure.stop()
-        self._expired.wait(_PATIENCE_AT_CLOSE)
-
-    def _expire(self, horizon: float, after: int) -> None:
-        """Each step queues the next, behind the edits that have arrived meanwhile."""
-
-        def go_on(step: Future[int | None]) -> None:
-            if step.exception() is None and (reached := step.result()) is not None:
-                self._expire(horizon, reached)
-            else:
-                self._expired.set()
-
-        self._context.journal.write(
-            lambda db: expiry.step(db, horizon, after), then=go_on, durable=False
-        )
+        if self._expiring is not None:
+            wait([self._expiring], _PATIENCE_AT_CLOSE)
 
     def _work(self) -> None:
         for chore in self._chores:

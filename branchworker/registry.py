@@ -1,22 +1,21 @@
-"""One worker per remote and branch, and the rules about who may share it.
-
-The service serialises every call that changes it.
-"""
+"""This member's branches: one for each remote and name, and the rules about who may share it."""
 
 import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from sqlite3 import Connection
 from typing import Any
 
+from branchworker.admission import Threads
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import to_text
-from branchworker.workers.backlog import Backlog
+from branchworker.workers.backlog import Backlog, Committing
 from branchworker.workers.branch import Branch
 from branchworker.workers.context import Context
-from branchworker.workers.journal import catalog, intake
+from branchworker.workers.journal.appends import Appended
 from branchworker.workers.journal.catalog import BranchRecord
-from branchworker.workers.journal.intake import Recovered
 from branchworker.workers.publishing.lane import Lane, MirrorPublisher
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.remote import Remote
@@ -26,50 +25,69 @@ _Key = tuple[str | Path, str]  # a canonical URL or a clone's work tree, and a b
 
 
 @dataclass(slots=True)
-class _Seat:
+class _Entry:
     worker: Branch
+    origin: tuple[str, str]
     targets: dict[str, bytes] = field(default_factory=dict)  # and their prefixes
 
 
 class Registry:
-    def __init__(self, context: Context) -> None:
+    """It follows the journal for them. Hold `lock` for every call that adds or removes one.
+
+    With `resumes`, it also publishes the work that others have left, if that needs no secret.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        owners_settings: Callable[[str], Callable[[bool], Committing]],
+        *,
+        resumes: bool,
+    ) -> None:
         self.context = context
-        self._seats: dict[_Key, _Seat] = {}
-        self._by_id: dict[int, _Seat] = {}
+        self.lock = threading.RLock()
+        self._journal = context.journal
+        self._owners_settings = owners_settings
+        self._resumes = resumes
+        self._resuming = Threads(1, "branchworker-resume")
+        self._entries: dict[_Key, _Entry] = {}
+        self._by_id: dict[int, _Entry] = {}
         self._lanes: dict[tuple[object, ...], Lane] = {}
         self._mirrors: dict[str, Mirror] = {}
 
     @property
     def workers(self) -> list[Branch]:
-        return [seat.worker for seat in list(self._by_id.values())]
+        return [entry.worker for entry in list(self._by_id.values())]
 
     def worker(self, branch_id: int) -> Branch | None:
-        seat = self._by_id.get(branch_id)
-        return None if seat is None else seat.worker
+        entry = self._by_id.get(branch_id)
+        return None if entry is None else entry.worker
 
     def mirror(self, canonical: str) -> Mirror:
         """Safe on any thread."""
-        new = Mirror(self.context.journal.state_dir, canonical, self.context.stopping)
+        new = Mirror(self._journal.state_dir, canonical, self.context.stopping)
         return self._mirrors.setdefault(canonical, new)
 
     def has_target(self, branch_id: int, name: str) -> bool:
-        seat = self._by_id.get(branch_id)
-        return seat is not None and name in seat.targets
+        entry = self._by_id.get(branch_id)
+        return entry is not None and name in entry.targets
+
+    def is_left_to_peer(self, record: BranchRecord) -> bool:
+        return record.id not in self._by_id and self._journal.members.is_live_peer(record.holder)
 
     def resume(self) -> None:
-        """Start a worker for each branch that has work left and needs no secret from its caller."""
-        with self.context.journal.read() as db:
-            for record in catalog.branches_with_work(db):
-                self.revive(db, record)
+        with self.lock:
+            if self._resumes and not self.context.stopping.cancelled:
+                for record in self._journal.branches_with_work():
+                    if not self.is_left_to_peer(record):
+                        self.revive(record)
 
-    def revive(self, db: Connection, record: BranchRecord) -> Branch | None:
+    def revive(self, record: BranchRecord) -> Branch | None:
         if (running := self.worker(record.id)) is not None:
             return running
         if (remote := stored_remote(record)) is None:
             return None
-        backlog = Backlog(self.context, record, remote.endpoint.url)
-        recovered = self._recover(db, record.id)
-        return self._seat(backlog, recovered, remote, record.settings["parent"]).worker
+        return self._add_mirrored(record, remote, record.settings["parent"]).worker
 
     def publisher_of(self, record: BranchRecord) -> MirrorPublisher | None:
         """Its worker's, or else one that publishes nothing until it is given a job."""
@@ -77,52 +95,45 @@ class Registry:
             return running.publisher if isinstance(running.publisher, MirrorPublisher) else None
         if (remote := stored_remote(record)) is None:
             return None
-        backlog = Backlog(self.context, record, remote.endpoint.url)
-        return MirrorPublisher(backlog, self._lane(remote), record.settings["parent"])
+        return self._mirror_publisher(record, remote, record.settings["parent"])
 
     def join(
         self, remote: Remote, name: str, parent: str | None, draft: Policy
     ) -> tuple[Branch, Policy]:
         endpoint = remote.endpoint
-        seat = self._seats.get((endpoint.canonical, name))
-        if seat is not None and seat.targets:
-            _check_can_share(seat, remote, parent, draft)
+        entry = self._entries.get((endpoint.canonical, name))
+        if entry is not None and entry.targets:
+            _check_can_share(entry, remote, parent, draft)
         settings = {
             "url": endpoint.url,
             "remote": remote.storable(),
             "inline_secret": endpoint.has_inline_secret,
             "parent": parent,
         }
-        backlog, policy, recovered = self.open_backlog(endpoint.canonical, name, settings, draft)
-        if seat is None:
-            seat = self._seat(backlog, recovered, remote, parent)
-        elif not seat.targets:  # it was finishing old work, perhaps with an outdated credential
-            publisher = seat.worker.publisher
+        record, policy = self.register(endpoint.canonical, name, settings, draft)
+        if entry is None:
+            entry = self._add_mirrored(record, remote, parent)
+        elif not entry.targets:  # it was finishing old work, perhaps with an outdated credential
+            publisher = entry.worker.publisher
             assert isinstance(publisher, MirrorPublisher)
             publisher.lane, publisher.position.parent_branch = self._lane(remote), parent
-        seat.targets[policy.target] = policy.prefix
-        seat.worker.gate.sharers = len(seat.targets)
-        return seat.worker, policy
+        entry.targets[policy.target] = policy.prefix
+        entry.worker.gate.sharers = len(entry.targets)
+        return entry.worker, policy
 
-    def open_backlog(
+    def register(
         self, location: str | Path, name: str, settings: dict[str, Any], draft: Policy
-    ) -> tuple[Backlog, Policy, Recovered]:
-        context, is_clone = self.context, isinstance(location, Path)
-        if is_clone and (location, name) in self._seats:
-            raise InvalidInput(f"the clone at {location} is already a target")
+    ) -> tuple[BranchRecord, Policy]:
+        key = os.fsencode(location).decode(errors="backslashreplace")
+        is_clone, is_alone = isinstance(location, Path), not self._journal.members.peers
+        return self._journal.join(key, name, is_clone, settings, draft, alone=is_alone).result()
 
-        def register(db: Connection) -> tuple[Backlog, Policy, Recovered]:
-            key = os.fsencode(location).decode(errors="backslashreplace")
-            branch = catalog.register_branch(db, key, name, is_clone, settings)
-            policy = catalog.register_target(db, branch, draft)
-            backlog = Backlog(context, catalog.branch(db, branch), settings["url"])
-            return backlog, policy, self._recover(db, branch)
+    def check_is_vacant(self, work_tree: Path, name: str) -> None:
+        if (work_tree, name) in self._entries:
+            raise InvalidInput(f"the clone at {work_tree} is already a target")
 
-        return context.journal.write(register, durable=False).result()
-
-    def adopt(self, work_tree: Path, worker: Branch, policy: Policy) -> None:
-        seat = _Seat(worker, {policy.target: policy.prefix})
-        self._seats[work_tree, worker.backlog.name] = self._by_id[worker.backlog.id] = seat
+    def add_clone(self, work_tree: Path, worker: Branch, policy: Policy) -> None:
+        self._add(work_tree, worker).targets[policy.target] = policy.prefix
 
     def leave(self, worker: Branch, target: str) -> None:
         targets = self._by_id[worker.backlog.id].targets
@@ -132,38 +143,80 @@ class Registry:
 
     def retire_idle(self) -> None:
         """Stop the workers that have neither a target nor anything left to publish."""
-        vacant = {key: seat.worker for key, seat in self._seats.items() if not seat.targets}
-        if not vacant:
-            return
-        self.context.journal.catch_up()
-        with self.context.journal.read() as db:
-            busy = {record.id for record in catalog.branches_with_work(db)}
-        for key, worker in vacant.items():
-            # A clone's work needs its folder, so it waits until the clone is added again.
-            if worker.publisher.two_way or not (worker.backlog.id in busy or worker.publishing):
-                worker.stop()
-                worker.publisher.close()
-                del self._seats[key], self._by_id[worker.backlog.id]
+        with self.lock:
+            vacant = {key: it for key, it in self._entries.items() if not it.targets}
+            if not vacant or self.context.stopping.cancelled:
+                return
+            self._journal.catch_up()
+            busy = {record.id for record in self._journal.branches_with_work()}
+            for key, entry in vacant.items():
+                worker, branch = entry.worker, entry.worker.backlog.id
+                # A clone's work needs its folder, so it waits until the clone is added again.
+                if worker.publisher.two_way or not (branch in busy or worker.supervisor.publishing):
+                    worker.stop()
+                    worker.publisher.close()
+                    del self._entries[key], self._by_id[branch]
+                    self.context.notifier.origins[entry.origin] -= 1
+                    self._journal.release_lease(branch).exception()
 
     def stop(self) -> None:
-        for worker in self.workers:
-            worker.stop()
-        for worker in self.workers:
-            worker.publisher.close()
-        for lane in self._lanes.values():
-            lane.wait_until_idle()
+        """Once `stopping` is cancelled, and without `lock`."""
+        self._resuming.close()
+        with self.lock:
+            for worker in self.workers:
+                worker.stop()
+            for worker in self.workers:
+                worker.publisher.close()
+            for lane in self._lanes.values():
+                lane.wait_until_idle()
 
-    def _recover(self, db: Connection, branch: int) -> Recovered:
-        clock = self.context.clock
-        return intake.recover(db, branch, clock.now(), clock.wall())
+    # The journal's side, on its thread.
 
-    def _seat(
-        self, backlog: Backlog, recovered: Recovered, remote: Remote, parent: str | None
-    ) -> _Seat:
-        publisher = MirrorPublisher(backlog, self._lane(remote), parent)
-        seat = _Seat(Branch(backlog, publisher, recovered))
-        self._seats[remote.endpoint.canonical, backlog.name] = self._by_id[backlog.id] = seat
-        return seat
+    def appended(self, branch: int, appended: Appended) -> None:
+        if (worker := self.worker(branch)) is not None:
+            worker.supervisor.appended(appended)
+
+    def changed(self, branch: int) -> None:
+        if (worker := self.worker(branch)) is not None:
+            worker.supervisor.refresh()
+        elif not self._journal.members.is_live(self._journal.branch(branch).holder):
+            self._resume_soon()
+        self.context.receipts.review(branch)
+
+    def heard(self, notice: str) -> None:
+        self.context.notifier.hear(notice)
+
+    def lost_track(self) -> None:
+        self._journal.clear_up_after_peers()
+        busy = [it.backlog.id for it in self.workers if it.supervisor.is_busy]
+        waiting = [record.id for record in self._journal.branches_with_work()]
+        for branch in {*busy, *waiting, *self.context.receipts.branches}:
+            self.changed(branch)
+
+    def _resume_soon(self) -> None:
+        """Elsewhere, since whoever holds the lock may be waiting for the journal."""
+        if self._resumes:
+            with suppress(RuntimeError):  # stopped meanwhile
+                self._resuming.submit(self.resume)
+
+    def _add(self, location: str | Path, worker: Branch) -> _Entry:
+        backlog = worker.backlog
+        entry = _Entry(worker, (backlog.remote, backlog.name))
+        self._entries[location, backlog.name] = self._by_id[backlog.id] = entry
+        self.context.notifier.origins[entry.origin] += 1
+        worker.supervisor.refresh()  # only now, so that no change falls in between
+        return entry
+
+    def _add_mirrored(self, record: BranchRecord, remote: Remote, parent: str | None) -> _Entry:
+        publisher = self._mirror_publisher(record, remote, parent)
+        return self._add(remote.endpoint.canonical, Branch(publisher.backlog, publisher))
+
+    def _mirror_publisher(
+        self, record: BranchRecord, remote: Remote, parent: str | None
+    ) -> MirrorPublisher:
+        backlog = Backlog(self.context, record, remote.endpoint.url)
+        backlog.committing = self._owners_settings(backlog.remote)
+        return MirrorPublisher(backlog, self._lane(remote), parent)
 
     def _lane(self, remote: Remote) -> Lane:
         if remote.identity not in self._lanes:
@@ -179,11 +232,11 @@ def stored_remote(record: BranchRecord) -> Remote | None:
     return Remote(**record.settings["remote"])
 
 
-def _check_can_share(seat: _Seat, remote: Remote, parent: str | None, draft: Policy) -> None:
-    publisher, branch = seat.worker.publisher, seat.worker.backlog.name
+def _check_can_share(entry: _Entry, remote: Remote, parent: str | None, draft: Policy) -> None:
+    publisher, branch = entry.worker.publisher, entry.worker.backlog.name
     assert isinstance(publisher, MirrorPublisher)
-    neighbour = next(iter(seat.targets))
-    for name, prefix in seat.targets.items():
+    neighbour = next(iter(entry.targets))
+    for name, prefix in entry.targets.items():
         if prefix.startswith(draft.prefix) or draft.prefix.startswith(prefix):
             raise InvalidInput(
                 f"target {draft.target} (path '{to_text(draft.prefix)}') overlaps target {name}"

@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
-from sqlite3 import Connection
 from typing import NamedTuple
 
 from branchworker.clones.clone import Clone
@@ -22,7 +21,7 @@ from branchworker.reports.shapes import ConflictCopy
 from branchworker.workers.commits.attributes import Attributes, Scope, attributes_of, filter_name
 from branchworker.workers.commits.blobs import Blobs
 from branchworker.workers.commits.tree import Entry, Tree
-from branchworker.workers.journal import baseline, catalog
+from branchworker.workers.journal.queries import Queries
 
 
 class Choice(NamedTuple):
@@ -92,13 +91,13 @@ class Home(NamedTuple):
         return self.root / path.removeprefix(self.prefix)
 
 
-def home_of(db: Connection, name: str) -> Home | None:
-    for target in catalog.targets(db, name):
-        branch, prefix = catalog.branch(db, target.branch), to_text(target.policy.prefix)
+def home_of(snapshot: Queries, name: str) -> Home | None:
+    for target in snapshot.targets(name):
+        branch, prefix = snapshot.branch(target.branch), to_text(target.policy.prefix)
         if branch.is_clone:
             return Home(Path(branch.settings["work_tree"]), prefix, is_clone=True)
         if target.folder is not None:
-            root = Path(os.fsdecode(baseline.folder(db, target.folder).root))
+            root = Path(os.fsdecode(snapshot.folder(target.folder).root))
             return Home(root if root.is_dir() else root.parent, prefix, is_clone=False)
     return None
 
@@ -199,7 +198,7 @@ def _filters(view: View, paths: list[bytes]) -> dict[bytes, str | None]:
     repository, tree = view.source.repository, view.tree
     files = {ATTRIBUTES, *(it + b"/" + ATTRIBUTES for path in paths for it in parents_of(path))}
     view.source.get_blobs([it.oid for it in map(tree.file, files) if it])
-    with closing(Blobs(repository, view.objects, view.db)) as blobs:
+    with closing(Blobs(repository, view.objects, view.snapshot)) as blobs:
         attributes = Attributes(repository, blobs, WORK)
         scopes = {path: Scope(attributes.rules_for(tree.entry, path)) for path in paths}
         for path, scope in scopes.items():

@@ -1,4 +1,4 @@
-"""The service: where the parts are wired together, and shut down in order."""
+"""The service: the library's entry point."""
 
 import atexit
 import math
@@ -6,16 +6,13 @@ import os
 import threading
 import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
-from sqlite3 import Connection
 from typing import Literal, Self
 
 from loguru import logger
 
 from branchworker import resolution
-from branchworker.admission import Cancellation, SshConnections, WorkClass, require_git
+from branchworker.admission import WorkClass, require_git
 from branchworker.clones.setup import open_clone
 from branchworker.events.authors import SERVICE_IDENTITY, parse_author
 from branchworker.events.durations import Duration, seconds
@@ -28,37 +25,35 @@ from branchworker.events.errors import (
 )
 from branchworker.events.messages import DEFAULT_TEMPLATE
 from branchworker.events.outcomes import CloseReason, OnConflict, RefusedWrite
+from branchworker.events.signals import Signals
 from branchworker.events.text import counted, listed, printable, to_bytes, to_text
 from branchworker.flushing import Flushing
+from branchworker.folders.folder import Folder
 from branchworker.folders.layout import existing
 from branchworker.folders.options import FolderOptions
-from branchworker.folders.setup import FolderSetup
-from branchworker.housekeeping import Housekeeping
 from branchworker.locations import name_for
+from branchworker.member import Charter, Member
 from branchworker.reads.sources import CloneSource
-from branchworker.registry import Registry
-from branchworker.reports.inspector import Inspector
 from branchworker.reports.shapes import ConflictCopy, TargetDiff, TargetLog, TargetStatus
 from branchworker.resolution import Choice
 from branchworker.settings import DEFAULT_WINDOW, GitTarget, check_on_conflict, draft_policy
-from branchworker.target import Target
-from branchworker.withdrawal import Withdrawals
+from branchworker.target import Target, join
 from branchworker.workers.branch import Branch
-from branchworker.workers.clock import Clock, SystemClock
+from branchworker.workers.clock import Clock
 from branchworker.workers.context import Context
-from branchworker.workers.journal import catalog, copies, refused
-from branchworker.workers.journal.database import Journal
-from branchworker.workers.journal.receipts import Receipt, Receipts
-from branchworker.workers.notifier import Notifier
-from branchworker.workers.publishing.remote import Remote
+from branchworker.workers.receipts import Receipt
 from branchworker.workers.rules import Limits
 from branchworker.workers.submissions import Kind, Submission
 
 _DEFAULTS = Limits()
+_rejoining = threading.RLock()
+_parents_members: list[Member] = []  # kept, so that nothing cleans up what the parent still uses
 
 
 class Service:
-    """Owns a state directory. Safe to share between threads; leaving its `with` block flushes.
+    """Safe to share between threads, and to use after a fork. Leaving its `with` block flushes.
+
+    Any number of processes may have one on the same state directory.
 
     Work that an earlier run left in the journal is published at once, unless `resume` is off;
     then it waits until a target on its branch is added. A service that is still open when the
@@ -92,37 +87,12 @@ class Service:
         self._shutdown_timeout = seconds(shutdown_timeout, "shutdown_timeout")
         require_git()
         self.state_dir = Path(state_dir).expanduser().resolve()
-        journal = Journal(self.state_dir)
-        self._own_clock = None
-        if clock is None:
-            clock = self._own_clock = SystemClock()
-        self.context = Context(
-            journal, Receipts(journal), clock, Notifier(), limits, committer, Cancellation()
-        )
-        self._ssh_connections = SshConnections(self.context.stopping)
-        self.signals = self.context.notifier.signals
-        self._registry = Registry(self.context)
-        self._folders = FolderSetup(self.context)
-        self._inspector = Inspector(journal, self._registry)
+        self.signals = Signals()
+        self._charter = Charter(self.state_dir, limits, committer, resume, clock, self.signals)
         self._targets: dict[str, Target] = {}
-        self._lock = threading.RLock()
         self._closed = False
         self._closing = threading.RLock()
-        self._left_at_close = 0
-        self._housekeeping = Housekeeping(
-            self.context, self._retire_idle_workers, self._registry.mirror
-        )
-        self._withdrawals = Withdrawals(
-            self._registry, self._lock, self._inspector.reader, self._housekeeping.erase
-        )
-        try:
-            self._housekeeping.erasure.finish()
-            if resume:
-                self._registry.resume()
-            self._housekeeping.run()
-        except BaseException:
-            self.close(flush=False)
-            raise
+        self._own_member = Member(self._charter, self._present)
         atexit.register(self.__exit__)
 
     def __enter__(self) -> Self:
@@ -142,8 +112,12 @@ class Service:
         return list(self._targets.values())
 
     @property
+    def context(self) -> Context:
+        return self._present().context
+
+    @property
     def workers(self) -> list[Branch]:
-        return self._registry.workers
+        return self._present().registry.workers
 
     def target(self, name: str) -> Target:
         try:
@@ -154,13 +128,10 @@ class Service:
     def add_target(self, target: GitTarget) -> Target:
         if not isinstance(target, GitTarget):
             raise InvalidInput(f"add_target takes a GitTarget, not {type(target).__name__}")
-        assert isinstance(target.remote, Remote)
-        with self._lock:
+        member = self._open_member()
+        with member.registry.lock:
             self._check_is_free(target.name)
-            worker, policy = self._registry.join(
-                target.remote, target.branch, target.parent_branch, target.policy()
-            )
-            added = Target(policy, worker, self._folders, self._inspector.reader)
+            added = Target(self._present, *join(member, target), target)
             self._targets[target.name] = added
             return added
 
@@ -190,16 +161,17 @@ class Service:
         )
         options = FolderOptions.checked(author, exclude, author_from, allow, tracked_only)
         interval = seconds(poll, "poll")
-        with self._lock:
+        member = self._open_member()
+        registry, folders = member.registry, member.folders
+        with registry.lock:
             self._check_is_free(draft.target)
             worker, policy, source = open_clone(
-                self._registry, self._folders, watched, draft, options, remote=remote, verify=verify
+                registry, folders, watched, draft, options, remote=remote, verify=verify
             )
-            added = Target(policy, worker, self._folders, self._inspector.reader)
+            added = self._targets[draft.target] = Target(self._present, worker, policy)
             added.folder = source
-            self._targets[draft.target] = added
             if watch:
-                self._folders.follow(source)
+                folders.follow(source)
                 # After the first scan, so that what comes down meets committed work.
                 first_scan = source.request_scan(WorkClass.LIFECYCLE)
                 first_scan.add_done_callback(lambda _: worker.flush(give_up=True))
@@ -209,14 +181,15 @@ class Service:
 
     def remove_target(self, name: str, *, forget: bool = True) -> None:
         """What it has accepted is still published. Its cursor and keys go, if `forget`."""
-        with self._lock:
-            self._check_is_open()
+        member = self._open_member()
+        with member.registry.lock:
+            self._open_member()
             target = self.target(name)
             del self._targets[name]
             target.mark_removed()
             if forget:
-                self.context.journal.write(lambda db: catalog.forget_target(db, name)).result()
-            self._registry.leave(target.worker, name)
+                member.journal.forget_target(name).result()
+            member.registry.leave(target.worker, name)
 
     def flush(self, timeout: Duration | None = None) -> None:
         """Publish all that has been accepted, now, and wait for the remote to confirm it.
@@ -224,11 +197,12 @@ class Service:
         Each branch gets one attempt at once. With a timeout, the wait lasts through later
         retries; without one, it ends when that attempt fails. Raises NotPublished.
         """
+        member = self._present()
         self._flushing(None if timeout is None else seconds(timeout, "timeout")).run()
-        self.context.notifier.drain()
-        with self.context.journal.read() as db:
-            waiting = catalog.branches_with_work(db)
-        if stranded := [it.name for it in waiting if self._registry.worker(it.id) is None]:
+        member.context.notifier.drain()
+        registry = member.registry
+        waiting = [it for it in member.journal.branches_with_work() if not registry.worker(it.id)]
+        if stranded := [it.name for it in waiting if not registry.is_left_to_peer(it)]:
             raise NotPublished(
                 f"an earlier run left edits for {listed(stranded)}; add that target again, or"
                 " move or discard them"
@@ -244,55 +218,48 @@ class Service:
 
         Without `former`, here and below, the work of a removed target of the same name is left out.
         """
-        self.context.journal.check_process()
+        member = self._present()
         if fresh:
             named = [it for it in self.targets if targets is None or it.name in targets]
             for scan in [
                 it.folder.request_scan(WorkClass.INTERACTIVE) for it in named if it.folder
             ]:
                 scan.exception()
-        self.context.journal.catch_up(sliced=False)  # which may be a neighbour's
-        return self._inspector.status(targets, fresh=fresh, former=former)
+        member.journal.catch_up(sliced=False)  # which may be a neighbour's
+        return member.inspector.status(targets, fresh=fresh, former=former)
 
     def log(self, targets: Sequence[str] | None = None, *, limit: int = 20) -> list[TargetLog]:
-        return self._inspector.log(targets, limit=limit)
+        return self._present().inspector.log(targets, limit=limit)
 
     def diff(
         self, targets: Sequence[str] | None = None, *, patches: bool = True, former: bool = True
     ) -> list[TargetDiff]:
         """What has been accepted and is not on the remote yet."""
-        return self._inspector.diff(targets, patches=patches, former=former)
+        return self._present().inspector.diff(targets, patches=patches, former=former)
 
     def discard_pending(self, name: str, *, force: bool = False, former: bool = True) -> int:
         """Drop a target's unpublished edits, wherever they wait, and return their number.
 
         A push in doubt is resolved first. With `force`, it is no error if that cannot be done.
         """
-        since = self._since(name, former)
-        count = 0
-        for branch in self._withdrawals.branches(name, since):
-            count += self._withdrawals.discard(branch, name, since, force=force)
-        self._retire_idle_workers()
+        member, since = self._open_member(), self._since(name, former)
+        count = member.withdrawals.discard(name, since, force=force)
+        member.registry.retire_idle()
         return count
 
     def move_pending(self, name: str, *, force: bool = False, former: bool = True) -> int:
         """Send edits that wait for a target's earlier remote or branch to its present one."""
-        since = self._since(name, former)
-        with self.context.journal.read() as db:
-            target = next(iter(catalog.targets(db, name)), None)
-        if target is None:
+        member, since = self._open_member(), self._since(name, former)
+        if not (targets := member.journal.targets(name)):
             raise NotFound(f"target {name} has been removed; add it again, with its new place")
-        count = sum(
-            self._withdrawals.move(source, target, since, force=force)
-            for source in self._withdrawals.branches(name, since)
-            if source.id != target.branch
-        )
-        self._retire_idle_workers()
+        count = member.withdrawals.move(targets[0], since, force=force)
+        member.registry.retire_idle()
         return count
 
     def conflicts(self, name: str) -> list[ConflictCopy]:
         """The files of a target that are kept twice, each with the side whose version it has."""
-        return self._inspector.conflicts(self._inspector.records([name])[0])
+        inspector = self._present().inspector
+        return inspector.conflicts(inspector.records([name])[0])
 
     def resolve(
         self, name: str, path: str, *, mine: bool | None = None, keep: str | None = None
@@ -302,16 +269,15 @@ class Service:
         It is relative to the repository. Give `mine`, or as `keep` the file or copy whose content
         is to stay. The change is published like any other edit.
         """
-        self._check_is_open()
-        (record,) = self._inspector.records([name])
-        with self.context.journal.read() as db:
-            noted = [to_text(it.copy) for it in copies.of_path(db, record.branch, to_bytes(path))]
-        found = self._inspector.conflicts(record)
+        member = self._open_member()
+        journal, reader = member.journal, member.inspector.reader
+        (record,) = member.inspector.records([name])
+        noted = [to_text(it.copy) for it in journal.copies_of(record.branch, to_bytes(path))]
+        found = member.inspector.conflicts(record)
         choice = resolution.choose(found, path, mine=mine, keep=keep, noted=noted)
         folder = self._targets[name].folder if name in self._targets else None
-        reader = self._inspector.reader
         dropped = [(to_bytes(choice.path), to_bytes(it)) for it in choice.copies]
-        self.context.journal.write(lambda db: copies.note(db, record.branch, dropped)).result()
+        journal.note_copies(record.branch, dropped).result()
         if isinstance(source := reader.source(record.branch), CloneSource):
             resolution.apply_in_clone(source.repository, choice)
             return choice
@@ -320,60 +286,55 @@ class Service:
         if isinstance(edits, InvalidInput):
             raise edits
         message = f"Resolve the conflict in {printable(choice.path)}"
-        with self._lock, self.context.journal.read() as db:
-            worker = self._running(db, record.branch, name)
+        with member.registry.lock:
+            worker = self._running(record.branch, name)
             stored = worker.accept(Submission(record.policy, Kind.ATOMIC, edits, author, message))
         stored.result()
         return choice
 
     def set_suspended(self, name: str, suspended: bool) -> None:
         """`Target.suspend` and `resume`, also for a target that this run has not added."""
-        with self._lock:
-            self._check_is_open()
-            branch = self._inspector.records([name])[0].branch
-            if (worker := self._registry.worker(branch)) is None:
-                write = partial(catalog.set_suspended, branch_id=branch, suspended=suspended)
-                self.context.journal.write(write).result()
-                return
-        worker.set_suspended(suspended)
+        member = self._open_member()
+        branch = member.inspector.records([name])[0].branch
+        if (worker := member.registry.worker(branch)) is None:
+            member.journal.set_suspended(branch, suspended).result()
+        else:
+            worker.set_suspended(suspended)
 
     def refused(self, target: str | None = None) -> list[RefusedWrite]:
-        with self.context.journal.read() as db:
-            return refused.listing(db, target)
+        return self.context.journal.refused_writes(target)
 
     def retry_refused(self, refused_id: int, *, on_conflict: OnConflict | None = None) -> Receipt:
         """Submit it again, behind all that has been accepted since.
 
         `on_conflict` takes the place of the target's policy, and of the write's preconditions.
         """
-        with self._lock, self.context.journal.read() as db:
-            self._check_is_open()
-            branch, policy_id, write = refused.load(db, refused_id)
-            worker = self._running(db, branch, write.target)
+        member = self._open_member()
+        with member.registry.lock:
+            branch, policy_id, write = member.journal.refused_write(refused_id)
+            worker = self._running(branch, write.target)
             current = self._targets.get(write.target)
-            policy = catalog.policies(db, branch)[policy_id]
+            policy = member.journal.policies(branch)[policy_id]
             if current and (current.worker, current.policy.prefix) == (worker, policy.prefix):
                 policy = current.policy
             edits = write.edits
             if on_conflict is not None:
                 draft = policy._replace(on_conflict=check_on_conflict(on_conflict))
-                register = partial(catalog.register_policy, branch_id=branch, draft=draft)
-                policy = self.context.journal.write(register).result()
+                policy = member.journal.register_policy(branch, draft).result()
                 edits = [edit._replace(expect=None) for edit in edits]
             submission = Submission(policy, Kind.ATOMIC, edits, edits[-1].author, write.message)
-            stored = worker.accept(submission, lambda db: refused.take_back(db, refused_id))
+            stored = worker.accept(submission, retried=refused_id)
         return stored.result()
 
     def discard_refused(self, refused_id: int) -> None:
         """Its content leaves the state directory within a minute, or at `close`."""
-        erase = self._housekeeping.erase
-        self.context.journal.write(
-            lambda db: erase(refused.discard_for_good(db, refused_id))
-        ).result()
+        member = self._present()
+        member.journal.discard_refused(refused_id, member.housekeeping.erase).result()
 
     def close(self, *, flush: bool = True) -> int:
         """Flush for up to `shutdown_timeout`, then stop. Return how many edits are unpublished."""
-        if self.context.journal.is_inherited:
+        if (member := self._own_member).process != os.getpid():  # a child that never used it
+            self._closed = True
             return 0
         with self._closing:
             if not self._closed:
@@ -381,85 +342,78 @@ class Service:
                 atexit.unregister(self.__exit__)
                 try:
                     if flush:
-                        self._flush_for_shutdown()
+                        self._flush_for_shutdown(member)
                 finally:
-                    self._stop()
-            return self._left_at_close
+                    member.stop(self._folders)
+            return member.left_at_close
 
-    def _stop(self) -> None:
-        context = self.context
-        self._end_intake()
-        context.stopping.cancel()  # before the lock, whose holder may be waiting for Git
-        self._housekeeping.stop()
-        with self._lock, ExitStack() as last_to_first:
-            last_to_first.callback(self._ssh_connections.close)
-            if self._own_clock is not None:
-                last_to_first.callback(self._own_clock.close)
-            last_to_first.callback(context.notifier.close)
-            last_to_first.callback(context.receipts.close)
-            last_to_first.callback(context.journal.close)
-            last_to_first.callback(self._housekeeping.erasure.finish)
-            last_to_first.callback(self._count_what_is_left)
-            last_to_first.callback(self._registry.stop)
-            last_to_first.callback(self._folders.close)
-            self._end_intake()  # of a target that was being added
-            for target in self.targets:
-                if target.folder is not None:
-                    target.folder.join()
+    def _present(self) -> Member:
+        """A forked child has none of the threads. At its first call, it becomes a member itself."""
+        if self._own_member.process != os.getpid():
+            with _rejoining:
+                if self._own_member.process != os.getpid():
+                    self._rejoin()
+        return self._own_member
 
-    def _count_what_is_left(self) -> None:
-        self.context.journal.catch_up()
-        with self.context.journal.read() as db:
-            self._left_at_close = catalog.unpublished_edits(db)
+    def _rejoin(self) -> None:
+        """Folders and clones stay with the parent."""
+        if self._closed:
+            raise Closed("the service is closed")
+        member = Member(self._charter, self._present)
+        try:
+            with member.registry.lock:
+                self._targets = {it.name: it for it in self.targets if it.rejoin(member)}
+        except BaseException:
+            member.stop(list)
+            raise
+        _parents_members.append(self._own_member)
+        self._own_member, self._closing = member, threading.RLock()
 
-    def _flush_for_shutdown(self) -> None:
+    def _flush_for_shutdown(self, member: Member) -> None:
         flushing = self._flushing(self._shutdown_timeout)._replace(
-            give_up=True, reason=CloseReason.SHUTDOWN, after_scan=self._end_intake
+            give_up=True,
+            reason=CloseReason.SHUTDOWN,
+            after_scan=lambda: member.end_intake(self._folders()),
         )
         try:
             flushing.run()
         except BranchworkerError as error:
             logger.warning("At shutdown: {}", error)
 
-    def _end_intake(self) -> None:
-        """Once this returns, every edit that was or will be acknowledged is in a mailbox."""
-        for target in self.targets:
-            if target.folder is not None:
-                target.folder.stop()
-        for worker in self._registry.workers:
-            worker.close_intake()
-        self.context.journal.catch_up()
-
     def _flushing(self, timeout: float | None) -> Flushing:
-        self.context.journal.check_process()
-        folders = [target.folder for target in self.targets if target.folder is not None]
-        return Flushing(self._registry.workers, folders, timeout)
+        return Flushing(self.workers, self._folders(), timeout)
 
-    def _running(self, db: Connection, branch: int, name: str) -> Branch:
-        worker = self._registry.revive(db, catalog.branch(db, branch))
+    def _folders(self) -> list[Folder]:
+        return [target.folder for target in self.targets if target.folder is not None]
+
+    def _running(self, branch: int, name: str) -> Branch:
+        member = self._open_member()
+        worker = member.registry.revive(member.journal.branch(branch))
         if worker is None or worker.publisher.two_way:
             raise InvalidInput(f"target {name} must be running for that")
         return worker
 
     def _since(self, name: str, former: bool) -> int:
-        self._check_is_open()
-        (record,) = self._inspector.records([name])
+        (record,) = self._present().inspector.records([name])
         return 0 if former else record.since
 
-    def _check_is_open(self) -> None:
-        self.context.journal.check_process()
+    def _open_member(self) -> Member:
         if self._closed:
             raise Closed("the service is closed")
+        return self._present()
 
     def _check_is_free(self, name: str) -> None:
-        self._check_is_open()
+        self._open_member()
         if name in self._targets:
             raise InvalidInput(f"there is already a target named {name}")
 
-    def _retire_idle_workers(self) -> None:
-        with self._lock:
-            if not self._closed:
-                self._registry.retire_idle()
+
+def _forget_parents_lock() -> None:
+    global _rejoining
+    _rejoining = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget_parents_lock)
 
 
 def _positive(number: float, what: str) -> float:

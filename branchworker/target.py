@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Literal
@@ -14,38 +14,47 @@ from branchworker.events.paths import parse_path
 from branchworker.flushing import Flushing
 from branchworker.folders.folder import Folder
 from branchworker.folders.options import FolderOptions
-from branchworker.folders.setup import FolderSetup
 from branchworker.intake import Intake
+from branchworker.member import Member
 from branchworker.reads.inquiry import Inquiry
 from branchworker.reads.reader import Reader
 from branchworker.reads.view import Freshness, Stale
+from branchworker.settings import GitTarget
 from branchworker.workers.branch import Branch
-from branchworker.workers.journal import catalog
-from branchworker.workers.journal.receipts import Receipt
+from branchworker.workers.publishing.remote import Remote
+from branchworker.workers.receipts import Receipt
 from branchworker.workers.submissions import Kind, Policy, Submission
+
+
+def join(member: Member, target: GitTarget) -> tuple[Branch, Policy]:
+    assert isinstance(target.remote, Remote)
+    return member.registry.join(target.remote, target.branch, target.parent_branch, target.policy())
 
 
 class Target(Intake[Receipt]):
     """Safe to share between threads. Its calls return once the edits are durable.
 
     `aio` has the same calls for asyncio, where they hold no thread: `await target.aio.write(…)`.
-    `worker`, `policy`, `reader`, `follow` and `mark_removed` are internal, and may change.
+    `worker`, `policy`, `reader`, `follow`, `rejoin` and `mark_removed` are internal.
     """
 
     def __init__(
-        self, policy: Policy, worker: Branch, folders: FolderSetup, reader: Reader
+        self,
+        member: Callable[[], Member],
+        worker: Branch,
+        policy: Policy,
+        definition: GitTarget | None = None,
     ) -> None:
         super().__init__(policy, self._accept_blocking)
         self.aio: Intake[Awaitable[Receipt]] = Intake(policy, self._accept_async)
         self.name = policy.target
         self.policy = policy
         self.worker = worker
-        self.reader = reader
         self.folder: Folder | None = None
-        self._journal = worker.backlog.context.journal
-        self._folders = folders
+        self._member = member
+        self._definition = definition  # a clone has none
         self._lock = threading.Lock()
-        self._removed = False
+        self._gone: str | None = None  # why it can no longer be used
 
     def __repr__(self) -> str:
         return f"<Target {self.name}: {self.worker.backlog.name} of {self.worker.backlog.remote}>"
@@ -53,8 +62,11 @@ class Target(Intake[Receipt]):
     @property
     def cursor(self) -> str | None:
         """The last cursor that was stored with this target's edits, in this run or any before."""
-        with self._journal.read() as db:
-            return next((record.cursor for record in catalog.targets(db, self.name)), None)
+        return next((it.cursor for it in self._member().journal.targets(self.name)), None)
+
+    @property
+    def reader(self) -> Reader:
+        return self._member().inspector.reader
 
     def read(self, path: str | os.PathLike[str], *, max_age: Duration = 0) -> bytes | None:
         """The newest accepted edit of a file, or else the remote's. None if there is no file.
@@ -62,6 +74,7 @@ class Target(Intake[Receipt]):
         If the branch's tip was last seen more than `max_age` ago, the remote is asked. Raises
         GitError if that fails.
         """
+        self._member()
         self._check_is_not_removed()
         freshness = Freshness(self.reader.now(), seconds(max_age, "max_age"))
         place = parse_path(path, self.policy.prefix)
@@ -96,11 +109,12 @@ class Target(Intake[Receipt]):
     ) -> Folder:
         """Take in a folder or a single file at each flush. It is never written to."""
         options = FolderOptions.checked(author, exclude, author_from, allow, tracked_only)
+        self._member()
         with self._lock:
             self._check_is_open()
             if self.folder is not None:
                 raise InvalidInput(f"target {self.name} already has the folder {self.folder.path}")
-            self.folder = self._folders.plain(folder, self.worker, self.policy, options)
+            self.folder = self._member().folders.plain(folder, self.worker, self.policy, options)
             return self.folder
 
     def watch(
@@ -126,26 +140,36 @@ class Target(Intake[Receipt]):
         return attached
 
     def follow(self, attached: Folder) -> None:
-        self._folders.follow(attached)
+        self._member().folders.follow(attached)
 
     def mark_removed(self) -> None:
         with self._lock:
-            self._removed = True
+            self._gone = "has been removed"
         if self.folder is not None:
             self.folder.stop()
             self.folder.join()
 
+    def rejoin(self, member: Member) -> bool:
+        """In a forked child. False if it stays with the parent."""
+        self._lock, self.folder = threading.Lock(), None
+        if self._definition is None:
+            self._gone = "is a clone, which stays with the process that added it"
+        else:
+            self.worker, _ = join(member, self._definition)
+        return self._gone is None
+
     def _flushing(self, timeout: Duration | None) -> Flushing:
-        self._journal.check_process()
+        if self._member().context is not self.worker.backlog.context:  # it was the parent's
+            self._check_is_not_removed()
         patience = None if timeout is None else seconds(timeout, "timeout")
         return Flushing([self.worker], [self.folder] if self.folder else [], patience)
 
     def _check_is_not_removed(self) -> None:
-        if self._removed:
-            raise Closed(f"target {self.name} has been removed")
+        if self._gone is not None:
+            raise Closed(f"target {self.name} {self._gone}")
 
     def _check_is_open(self) -> None:
-        self._journal.check_process()
+        self._member()
         self._check_is_not_removed()
         if self.worker.gate.is_closed:
             raise Closed("the service is closed")
@@ -164,15 +188,13 @@ class Target(Intake[Receipt]):
                 submission.set_key(submission.key)  # its digest covers the author
         objection = None
         if any(edit.expect is not None for edit in submission.edits):
-            objection = partial(
-                inquiry.objection, edits=submission.edits, prefix=self.policy.prefix
-            )
+            objection = partial(inquiry.check, edits=submission.edits, prefix=self.policy.prefix)
         with self._lock:
             self._check_is_not_removed()
             return self.worker.accept(submission, objection=objection)
 
     def _accept_blocking(self, submission: Submission) -> Receipt:
-        self._journal.check_process()
+        self._member()
         if submission.kind is Kind.SAVE and self.folder is not None:
             self.folder.scan()  # what was saved a moment ago belongs in this commit
         inquiry = self._inquiry()
@@ -185,7 +207,7 @@ class Target(Intake[Receipt]):
     async def _accept_async(self, submission: Submission) -> Receipt:
         import asyncio  # slow to load, and only its users need it
 
-        self._journal.check_process()
+        self._member()
         if submission.kind is Kind.SAVE and self.folder is not None:
             await asyncio.wrap_future(self.folder.request_scan(WorkClass.INTERACTIVE))
         inquiry = self._inquiry()

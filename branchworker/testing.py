@@ -23,7 +23,7 @@ from branchworker.workers.clock import Timer, TimerQueue
 from branchworker.workers.commits.fast_import import quote
 from branchworker.workers.commits.tree import Tree, differences
 from branchworker.workers.journal.pending import git_date
-from branchworker.workers.journal.receipts import Receipt
+from branchworker.workers.receipts import Receipt
 from branchworker.workers.repository import Repository, commit_at, create_bare, resolve
 
 __all__ = ["ManualClock", "RemoteCommit", "TemporaryRemote", "advance", "send", "settle"]

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 from pygit2.enums import ConfigLevel
 
+from branchworker.workers.journal.sqlite.file import PRAGMAS
 from fixtures.git import BareRemote
 from fixtures.gitea import Gitea
 from fixtures.http_server import GitHttpServer
@@ -16,6 +17,7 @@ from fixtures.sshd import SshServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+PRAGMAS.append("PRAGMA reverse_unordered_selects = ON")
 
 _USER_PREFIXES = ("GIT_", "GCM_", "SSH_", "XDG_", "BRANCHWORKER_")
 _USER_VARIABLES = ("EMAIL", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")

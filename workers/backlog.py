@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from sqlite3 import Connection
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from branchworker.admission import GitError, WorkClass
@@ -16,11 +16,11 @@ from branchworker.events.notices import Conflicted, KeptLocally, Published, Refu
 from branchworker.events.outcomes import Commit
 from branchworker.workers.clock import NEVER, Moment
 from branchworker.workers.context import Context
-from branchworker.workers.journal import attempts, overtaken, settlement, survey
 from branchworker.workers.journal.attempts import Attempt, Verdict
 from branchworker.workers.journal.catalog import BranchRecord
+from branchworker.workers.journal.leases import Lease
 from branchworker.workers.journal.pending import PendingWrite
-from branchworker.workers.journal.settlement import Settlement
+from branchworker.workers.journal.settlement import Confirmation, Settlement
 
 Screen = Callable[[Sequence[PendingWrite]], bool]
 """Voids the edits that a folder no longer wants sent, and returns whether there were any."""
@@ -58,9 +58,8 @@ class Backlog:
         self.retry_at = 0.0  # of the last attempt, if that failed
         # Of a folder's owner, if their settings apply. It takes whether to read them afresh.
         self.committing: Callable[[bool], Committing] | None = None
-        self.inherited_through = 0  # edits up to here were accepted by an earlier run
+        self.inherited_through = context.journal.last_seq(self.id)  # accepted by an earlier run
         self.generation = record.generation
-        self.on_settled: Callable[[Settlement], None] = lambda _: None
         self._screens: dict[str, Screen] = {}  # by target
         self._screen_added = threading.Condition()
         self._attached_by = time.monotonic() + _ATTACHING
@@ -85,8 +84,15 @@ class Backlog:
             for target in targets & self._screens.keys()
         )
 
+    def follow(self, record: BranchRecord) -> None:
+        """Another member may have published."""
+        if record.tip != self.confirmed_tip:
+            self.confirmed_at, self.confirmed_tip = NEVER, record.tip
+        self.generation = record.generation
+
     def settle(
         self,
+        lease: Lease,
         verdicts: Sequence[Verdict],
         tip: str | None,
         spent: Sequence[Attempt],
@@ -97,39 +103,21 @@ class Backlog:
         commits: Sequence[Commit] | None = None,
         theirs: Mapping[bytes, str] | None = None,
     ) -> Future[Settlement]:
-        """The remote is at `tip` and holds what the verdicts say.
+        confirmation = Confirmation(
+            verdicts=verdicts,
+            tip=tip,
+            spent=spent,
+            committer=self.context.committer,
+            at=self.context.clock.wall(),
+            restarted=restarted,
+            pushed=pushed,
+            commits=commits,
+            theirs=theirs or {},
+        )
+        return self.context.journal.settle(lease, confirmation, partial(self._announce, tip, as_of))
 
-        `commits` lists what was pushed, where that is more than the verdicts' own commits.
-        `theirs` has other writers' versions of files that later writes may overwrite.
-        """
-        context = self.context
-        now = context.clock.wall()
-        ahead = survey.take_ahead(context.journal, self.id, verdicts, now)
-
-        def store(db: Connection) -> Settlement:
-            if theirs:
-                overtaken.remember(db, self.id, theirs)
-            settled = settlement.settle(db, self.id, verdicts, context.committer, now, ahead)
-            if commits is not None:
-                settled.commits = list(commits)
-            pushed_at = now if settled.commits and pushed else None
-            settled.generation = settlement.confirm_tip(
-                db, self.id, tip, pushed_at=pushed_at, restarted=restarted
-            )
-            attempts.forget(db, spent)
-            return settled
-
-        def announce(stored: Future[Settlement]) -> None:
-            if stored.exception() is None:
-                if ahead is not None:
-                    context.journal.sweep()
-                self.confirmed_at = as_of
-                self._announce(stored.result(), tip)
-
-        return context.journal.write(store, then=announce)
-
-    def _announce(self, settled: Settlement, tip: str | None) -> None:
-        self.confirmed_tip, self.generation = tip, settled.generation
+    def _announce(self, tip: str | None, as_of: Moment, settled: Settlement) -> None:
+        self.confirmed_at, self.confirmed_tip = as_of, tip
         send, origin = self.context.notifier.send, (self.remote, self.name)
         for target, conflict, commit in settled.conflicts:
             send(Conflicted(*origin, target, conflict, commit))
@@ -140,8 +128,6 @@ class Backlog:
             is_own = os.path.dirname(self.remote) == str(self.context.journal.state_dir)
             notice = KeptLocally if is_own else Published
             send(notice(*there, tip, tuple(settled.commits), tuple(settled.latencies)))
-        self.on_settled(settled)
-        self.context.receipts.announce(settled.outcomes)
 
 
 class Flushed(NamedTuple):
@@ -153,6 +139,7 @@ class Flushed(NamedTuple):
 class Job:
     """Publish everything up to `through`, then call `finish` once, with the error if any."""
 
+    lease: Lease
     through: int
     stored: Future[None] | None  # of the newest closed window
     failures: int

@@ -10,6 +10,11 @@ from typing import NamedTuple, Protocol
 from loguru import logger
 
 
+def monotonic() -> float:
+    """freezegun replaces `time.monotonic` with a date, on some threads only."""
+    return time.clock_gettime(time.CLOCK_MONOTONIC)
+
+
 class Timer:
     def __init__(self, callback: Callable[[], None]) -> None:
         self._callback: Callable[[], None] | None = callback
@@ -83,9 +88,7 @@ class SystemClock:
         threading.Thread(target=self._run, name="branchworker-clock", daemon=True).start()
 
     def now(self) -> float:
-        # freezegun replaces `time.monotonic` with a date, on some threads only. One deadline
-        # taken from that would never come.
-        return time.clock_gettime(time.CLOCK_MONOTONIC)
+        return monotonic()
 
     def wall(self) -> float:
         return time.time()

@@ -5,9 +5,9 @@ from threading import Event
 
 from branchworker.admission import Cancellation
 from branchworker.workers.clock import Clock
-from branchworker.workers.journal.database import Journal
-from branchworker.workers.journal.receipts import Receipts
+from branchworker.workers.journal.interface import Journal
 from branchworker.workers.notifier import Notifier
+from branchworker.workers.receipts import Receipts
 from branchworker.workers.rules import Limits
 
 

@@ -15,7 +15,6 @@ from loguru import logger
 from branchworker.events.errors import BranchworkerError, StateError
 from branchworker.workers.clock import Timer
 from branchworker.workers.context import Context
-from branchworker.workers.journal import expiry
 from branchworker.workers.publishing import lfs, upkeep
 from branchworker.workers.publishing.mirror import Mirror, mirror_path
 
@@ -73,7 +72,7 @@ class Erasure:
                 request.unlink()
             if self._requests.exists():
                 lfs.erase_unneeded(journal)
-                if journal.rewrite():
+                if journal.rewrite().result():
                     self._requests.rmdir()
         except (BranchworkerError, OSError) as error:
             logger.warning("Discarded content stays in the state directory for now: {}", error)
@@ -156,12 +155,9 @@ class Erasure:
     def _scrub(self) -> bool:
         """False if that has to be repeated."""
         journal = self._context.journal
-        rewritten = journal.bytes_in_use() <= _LARGEST_REWRITE and journal.rewrite()
+        rewritten = journal.bytes_in_use() <= _LARGEST_REWRITE and journal.rewrite().result()
         if not rewritten:  # this leaves at most scraps, in the unused ends of pages
-            while (
-                not self._stopped
-                and journal.write(expiry.return_some_space, durable=False).result()
-            ):
+            while not self._stopped and journal.return_some_space().result():
                 pass
-            journal.empty_log()
+            journal.empty_log().result()
         return lfs.erase_unneeded(journal) and rewritten

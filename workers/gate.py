@@ -18,11 +18,12 @@ class Gate:
     that nothing enters once `close` has returned.
     """
 
-    def __init__(self, budget: int, backlog: Mapping[str, int]) -> None:
+    def __init__(self, budget: int) -> None:
         self.sharers = 1
         self._budget = budget
-        self._backlog = Counter(backlog)
-        self._total = self._backlog.total()
+        self._stored: dict[str, int] = {}  # as the journal last had it, for all members
+        self._backlog: Counter[str] = Counter()  # that, and this member's calls on their way there
+        self._total = 0
         self._lock = threading.RLock()
         self._lines: dict[str, deque[_Waiter]] = {}
         self._closed: _Refusal | None = None
@@ -46,11 +47,22 @@ class Gate:
                 self._add(target, cost)
                 proceed()
 
-    def release(self, costs: Mapping[str, int]) -> None:
-        """A negative cost is work that came in by another way."""
+    def leave(self, target: str, cost: int) -> None:
+        """The call is in the journal's count now, or has failed."""
         with self._lock:
-            for target, cost in costs.items():
-                self._add(target, -cost)
+            self._add(target, -cost)
+            self._serve_all()
+
+    def follow(self, target: str, stored: int) -> None:
+        with self._lock:
+            self._add(target, stored - self._stored.pop(target, 0))
+            if stored:
+                self._stored[target] = stored
+
+    def follow_all(self, stored: Mapping[str, int]) -> None:
+        with self._lock:
+            for target in {*stored, *self._stored}:
+                self.follow(target, stored.get(target, 0))
             self._serve_all()
 
     def pause(self, refusal: _Refusal) -> None:
@@ -73,6 +85,10 @@ class Gate:
     @property
     def is_closed(self) -> bool:
         return self._closed is not None
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._stored)
 
     def is_paused(self, target: str) -> bool:
         return self._paused is not None and (

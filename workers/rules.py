@@ -115,6 +115,7 @@ class BranchRules:
         suspended: bool = False,
         failures: int = 0,
         retry_at: float | None = None,
+        cooled_at: float = float("-inf"),
     ) -> None:
         self._limits = limits
         self._chance = chance
@@ -133,7 +134,7 @@ class BranchRules:
         self._tried_through = closed_through
         self.is_early = False  # the attempt under way did not wait for the retry deadline
         self._paused_through: int | None = None
-        self._cooled_at = float("-inf")
+        self._cooled_at = cooled_at
         self._forced = False
         self._sync_wanted = False
         self._window: _Window | None = None
@@ -186,12 +187,17 @@ class BranchRules:
             self._forced = True
         return True
 
-    def settled(self, through: int, freed: int) -> None:
+    def settled(self, through: int, backlog: int) -> None:
         self.settled_through = through
-        self.backlog -= freed
+        self.backlog = backlog
         if not self._has_work() and not self._two_way:
             # Whoever waited for this must find the branch healthy, and its flush spent.
             self.failures, self.retry_at, self._forced = 0, None, False
+
+    def suspend(self, suspended: bool) -> None:
+        if suspended != self.suspended:  # once resumed, it waits for nothing
+            self.suspended, self._cooled_at = suspended, float("-inf")
+            self.failures, self.retry_at = 0, None
 
     def succeeded(self, now: float, *, pushed: bool = True) -> None:
         self.publishing = False
@@ -225,7 +231,7 @@ class BranchRules:
             self._close(CloseReason.BUFFER, now)
         decision = Decision(self._closed, self._expired_saves)
         self._closed, self._expired_saves = [], []
-        if not self._has_work():
+        if not self._has_work() or self.suspended:
             self._forced = False
             if not self.publishing:
                 self.failures, self.retry_at = 0, None

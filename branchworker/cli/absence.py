@@ -5,13 +5,12 @@ somebody deleted its files. So this is reported, and nothing is brought back.
 """
 
 import posixpath
-from sqlite3 import Connection
 
 from branchworker.admission import WorkClass
 from branchworker.events.text import counted, printable
 from branchworker.target import Target
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.journal import baseline, refused
+from branchworker.workers.journal.queries import Queries
 from branchworker.workers.publishing.lane import MirrorPublisher
 
 _SAMPLE = 100  # so that the usual case costs nothing that grows with the folder
@@ -25,14 +24,14 @@ def explanation(target: Target) -> str | None:
     if tip is None:  # a branch is not created until it differs from the one that it starts from
         tips = lane.mirror.fetch(lane.remote.endpoint, ["HEAD"], WorkClass.INTERACTIVE, depth=1)
         tip = tips["HEAD"]
-    with backlog.context.journal.read() as db, lane.mirror.objects() as objects:
+    with backlog.context.journal.snapshot() as snapshot, lane.mirror.objects() as objects:
         tree = Tree(objects, tip)
         for most in (_SAMPLE, -1):
-            paths = baseline.paths(db, target.folder.baseline_id, most)
+            paths = snapshot.baseline_paths(target.folder.baseline_id, most)
             missing = [path for path in paths if tree.file(target.policy.prefix + path) is None]
             if len(missing) <= len(paths) / 2:
                 return None
-        absent = len(missing) - _renamed(db, target, tree, missing)
+        absent = len(missing) - _renamed(snapshot, target, tree, missing)
         if absent <= len(paths) / 2:
             return None
     return (
@@ -42,17 +41,17 @@ def explanation(target: Target) -> str | None:
     )
 
 
-def _renamed(db: Connection, target: Target, tree: Tree, missing: list[bytes]) -> int:
+def _renamed(snapshot: Queries, target: Target, tree: Tree, missing: list[bytes]) -> int:
     """How many the branch has elsewhere: with their content or name, or with a merged edit."""
     assert target.folder is not None
-    prefix, files = target.policy.prefix, baseline.below(db, target.folder.baseline_id, b"")
+    prefix, files = target.policy.prefix, snapshot.baseline_below(target.folder.baseline_id, b"")
     others = {
         path: entry.oid
         for path, entry in tree.files_below(prefix.removesuffix(b"/"))
         if path.removeprefix(prefix) not in files
     }
     contents, names = set(others.values()), set(map(posixpath.basename, others))
-    detours = refused.detours(db, target.worker.backlog.id)
+    detours = snapshot.detours(target.worker.backlog.id)
     found = sum(
         files[path].oid in contents
         or posixpath.basename(path) in names

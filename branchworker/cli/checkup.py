@@ -15,8 +15,7 @@ from branchworker.folders.layout import existing
 from branchworker.folders.walking import walk
 from branchworker.locations import state_dir_for
 from branchworker.registry import stored_remote
-from branchworker.workers.journal import catalog
-from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.journal.queries import JournalReader
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.repository import Repository, create_bare
 
@@ -97,8 +96,8 @@ def _remotes_in(state_dir: Path) -> list[Remote]:
     journal = JournalReader(state_dir)
     if not journal.path.exists():
         return []
-    with journal.read() as db:
-        records = [catalog.branch(db, target.branch) for target in catalog.targets(db)]
+    with journal.snapshot() as snapshot:
+        records = [snapshot.branch(target.branch) for target in snapshot.targets()]
     return list({it.identity: it for it in filter(None, map(stored_remote, records))}.values())
 
 

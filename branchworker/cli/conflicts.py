@@ -105,12 +105,12 @@ def _listed(
     from branchworker.control import NotRunning, ask
     from branchworker.reports.inspector import Inspector
     from branchworker.resolution import home_of
-    from branchworker.workers.journal.database import JournalReader
+    from branchworker.workers.journal.queries import JournalReader
 
     inspector, found = Inspector(journal := JournalReader(state_dir)), []
     for record in inspector.records(targets or None):
-        with journal.read() as db:
-            home = home_of(db, record.policy.target)
+        with journal.snapshot() as snapshot:
+            home = home_of(snapshot, record.policy.target)
         try:
             listing = ask(state_dir, "conflicts", targets=[record.policy.target])
         except NotRunning:

@@ -13,9 +13,8 @@ from branchworker.events.durations import spoken
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import printable, to_text
 from branchworker.locations import local_history
-from branchworker.workers.journal import baseline, catalog
 from branchworker.workers.journal.catalog import BranchRecord
-from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.journal.queries import JournalReader
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.repository import Repository, create_bare
 
@@ -71,16 +70,15 @@ def embedded_remote(state_dir: Path, branch: str = "main") -> Path:
 
 
 def _last_used(journal: JournalReader, target: str) -> BranchRecord | None:
-    with journal.read() as db:
-        return next((catalog.branch(db, it.branch) for it in catalog.targets(db, target)), None)
+    with journal.snapshot() as snapshot:
+        return next((snapshot.branch(it.branch) for it in snapshot.targets(target)), None)
 
 
 def _check_is_vacant(
     journal: JournalReader, destination: Destination, watched: Path, prefix: bytes
 ) -> None:
     """Two folders that share a state directory by mistake would overwrite each other's files."""
-    with journal.read() as db:
-        sources = baseline.sources(db, destination.remote.endpoint.canonical, destination.branch)
+    sources = journal.folders_feeding(destination.remote.endpoint.canonical, destination.branch)
     for root, taken in sources:
         overlaps = prefix.startswith(taken) or taken.startswith(prefix)
         if overlaps and root != os.fsencode(watched) and os.path.exists(root):  # or it was moved

@@ -1,8 +1,7 @@
 """`sync --dry-run`: a real scan, into a copy of the journal, with nothing allowed out."""
 
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,8 +12,7 @@ from branchworker.events.text import counted, printable
 from branchworker.reads.sources import CloneSource
 from branchworker.service import Service
 from branchworker.target import Target
-from branchworker.workers.journal import catalog
-from branchworker.workers.journal.database import FILE_NAME, JournalReader
+from branchworker.workers.journal.queries import JournalReader
 
 
 @contextmanager
@@ -22,8 +20,7 @@ def rehearsal(state_dir: Path) -> Iterator[Service]:
     with TemporaryDirectory(prefix="branchworker-") as temporary:
         journal = JournalReader(state_dir)
         if journal.path.exists():
-            with journal.read() as db, closing(sqlite3.connect(Path(temporary, FILE_NAME))) as copy:
-                db.backup(copy)
+            journal.copy_into(Path(temporary))
         service = Service(temporary, resume=False, backlog_budget=2**62)
         service.context.withholding.set()
         try:
@@ -64,8 +61,7 @@ def show(service: Service, target: Target, state_dir: Path, confirm_deletions: b
 
 def _incoming(service: Service, target: Target) -> str | None:
     """Lists the files that a clone would get, and returns the verdict."""
-    with service.context.journal.read() as db:
-        branch = catalog.branch(db, target.worker.backlog.id)
+    branch = service.context.journal.branch(target.worker.backlog.id)
     if not branch.is_clone or (head := (source := CloneSource(branch)).remote_head()) is None:
         return None
     if not (commits := source.incoming(head)):

@@ -26,8 +26,7 @@ from branchworker.locations import has_state, local_history, name_for, state_dir
 from branchworker.service import Service
 from branchworker.settings import GitTarget, draft_policy
 from branchworker.target import Target
-from branchworker.workers.journal import catalog
-from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.journal.queries import JournalReader
 from branchworker.workers.publishing.remote import Remote
 
 _MOST_ORPHANS = 3
@@ -161,9 +160,9 @@ def _close(service: Service, target: Target) -> int:
     """Flush, and say what is left of this folder's edits."""
     journal, edits = service.context.journal, service.close()
     if edits and not journal.was_displaced:  # some may be an earlier run's, for another branch
-        with journal.read() as db:
-            branch = catalog.branch(db, target.worker.backlog.id)
-            edits = catalog.unpublished(db, branch, target.name).edits
+        with journal.snapshot() as snapshot:
+            branch = snapshot.branch(target.worker.backlog.id)
+            edits = snapshot.unpublished(branch, target.name).edits
     if edits:
         fate = journal.fate_of_unpublished()
         warn(f"{counted(edits, 'edit')} could not be published yet. {fate}")
@@ -247,9 +246,8 @@ class _Run:
                 verify=not options.no_verify, **shared, **source,
             )  # fmt: skip
         if former := self._former:
-            service.context.journal.write(
-                lambda db: renamed.follow_folder(db, former, self._watched)
-            ).result()
+            folders = map(os.fsencode, (former.folder, self._watched))
+            service.context.journal.move_folder(*folders).result()
         remote, branch = self._destination
         if options.remote is None and not local_history(self.state_dir).is_dir():
             remote = Remote(destination.embedded_remote(service.state_dir, branch))
@@ -282,8 +280,7 @@ class _Run:
                 "Only tracked files go out, as Git's status.showUntrackedFiles is no;"
                 " --no-tracked-only takes new ones too"
             )
-        with service.context.journal.read() as db:
-            waiting = catalog.branches_with_work(db)
+        waiting = service.context.journal.branches_with_work()
         for other in waiting:
             if other.id != target.worker.backlog.id:
                 place = printable(f"{other.name} of {other.settings['url']}")
@@ -305,7 +302,7 @@ class _Run:
 
     def _check_is_not_running(self) -> None:
         journal = JournalReader(self.state_dir)
-        if os.path.exists(journal.path) and journal.is_owned():
+        if os.path.exists(journal.path) and journal.is_in_use():
             raise StateError(
                 f"the state directory {self.state_dir} is in use by another branchworker; if that"
                 " is watching this folder, `branchworker flush` makes it publish now"

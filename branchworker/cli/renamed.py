@@ -4,14 +4,13 @@ import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
-from sqlite3 import Connection
 from typing import NamedTuple
 
 from branchworker.events.errors import StateError
 from branchworker.folders.guard import identity_of, is_unique
 from branchworker.locations import has_state, local_history, name_for, state_home
-from branchworker.workers.journal import relocation
-from branchworker.workers.journal.database import Journal, JournalReader
+from branchworker.workers.journal.interface import Journal
+from branchworker.workers.journal.queries import JournalReader
 
 
 class Former(NamedTuple):
@@ -42,25 +41,18 @@ def orphans() -> list[Former]:
 
 def adopt(former: Former, folder: Path, state_dir: Path) -> None:
     """The directory moves last, so that after a crash all of this is done again."""
-    if JournalReader(former.state_dir).is_owned():
+    if JournalReader(former.state_dir).is_in_use():
         raise StateError(
             f"{folder} is still watched under its old name, {former.folder}; stop that first"
         )
 
-    def follow(db: Connection) -> None:
-        follow_folder(db, former, folder)
-        relocation.rename_target(db, name_for(former.folder), name_for(folder))
-        relocation.move_remote(
-            db, *(str(local_history(it)) for it in (former.state_dir, state_dir))
-        )
-
     with closing(Journal(former.state_dir)) as journal:
-        journal.write(follow).result()
+        journal.move_state(
+            folder=(os.fsencode(former.folder), os.fsencode(folder)),
+            target=(name_for(former.folder), name_for(folder)),
+            remote=(str(local_history(former.state_dir)), str(local_history(state_dir))),
+        ).result()
     former.state_dir.rename(state_dir)
-
-
-def follow_folder(db: Connection, former: Former, folder: Path) -> None:
-    relocation.move_folder(db, os.fsencode(former.folder), os.fsencode(folder))
 
 
 def _known_folders() -> Iterator[Former]:
@@ -68,8 +60,8 @@ def _known_folders() -> Iterator[Former]:
     for state_dir in sorted(state_home().glob("*-" + "[0-9a-f]" * 10)):
         origins = []
         if has_state(state_dir):
-            with suppress(StateError), JournalReader(state_dir).read() as db:
-                origins = relocation.plain_folders(db)
+            with suppress(StateError), JournalReader(state_dir).snapshot() as snapshot:
+                origins = snapshot.plain_folders()
         if len({it.root for it in origins}) == 1:
             folder = Path(os.fsdecode(origins[0].root))
             yield from (Former(folder, state_dir.resolve(), it.identity) for it in origins)

@@ -90,7 +90,7 @@ def from_state_dir(
         return ask(state_dir, name, targets=targets or None, **arguments)
     except NotRunning:
         from branchworker.reports.inspector import Inspector
-        from branchworker.workers.journal.database import JournalReader
+        from branchworker.workers.journal.queries import JournalReader
 
         inspect = getattr(Inspector(JournalReader(state_dir)), name)
         reports = [asdict(report) for report in inspect(targets or None, **arguments)]

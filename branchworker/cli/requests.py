@@ -120,11 +120,9 @@ def _idle(folder: Path | None, error: Exception) -> str:
 
 
 def _list_refused(state_dir: Path, as_json: bool) -> None:
-    from branchworker.workers.journal import refused as set_aside
-    from branchworker.workers.journal.database import JournalReader
+    from branchworker.workers.journal.queries import JournalReader
 
-    with JournalReader(state_dir).read() as db:
-        writes = set_aside.listing(db)
+    writes = JournalReader(state_dir).refused_writes()
     if as_json:
         print(json.dumps([asdict(write) for write in writes], indent=2))
         return

@@ -16,7 +16,6 @@ from branchworker.service import Service
 from branchworker.settings import GitTarget
 from branchworker.target import Target
 from branchworker.workers.backlog import BUSY
-from branchworker.workers.journal import catalog
 from branchworker.workers.publishing.remote import Remote
 
 _UNTROUBLED = ("healthy", "waiting")
@@ -84,9 +83,9 @@ def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
 
 def _reopened(service: Service, state_dir: Path, report: dict[str, Any]) -> Target:
     name, folder = report["target"], report["folder"]
-    with service.context.journal.read() as db:
-        (record,) = catalog.targets(db, name)
-        branch = catalog.branch(db, record.branch)
+    with service.context.journal.snapshot() as snapshot:
+        (record,) = snapshot.targets(name)
+        branch = snapshot.branch(record.branch)
     assert record.folder is not None
     selection = noted_selection(state_dir, record.folder)
     if branch.is_clone:

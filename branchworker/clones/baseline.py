@@ -4,7 +4,6 @@ import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
-from sqlite3 import Connection
 
 from branchworker.admission import WorkClass
 from branchworker.clones.clone import IndexFacts
@@ -17,7 +16,6 @@ from branchworker.folders.comparison import Source
 from branchworker.folders.layout import within
 from branchworker.workers.branch import Branch
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.journal import baseline
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.repository import READ_ERRORS
 
@@ -40,11 +38,10 @@ class CloneBaseline:
         try:
             with (
                 ledger.exclusive(work, patient=False) as facts,
-                ledger.journal.read(snapshot=False) as db,
                 ledger.clone.objects() as objects,
             ):
                 self._publisher.look_ahead(work)
-                yield CloneView(ledger, db, Tree(objects, ledger.head), facts, self._source)
+                yield CloneView(ledger, Tree(objects, ledger.head), facts, self._source)
         except NotNow as error:
             self._was_suspended |= not error.passing
             raise
@@ -87,11 +84,9 @@ class CloneBaseline:
 class CloneView:
     keeps_stamps = False  # the index does
 
-    def __init__(
-        self, ledger: Ledger, db: Connection, head: Tree, facts: IndexFacts, source: Source
-    ) -> None:
+    def __init__(self, ledger: Ledger, head: Tree, facts: IndexFacts, source: Source) -> None:
         self._ledger = ledger
-        self._db = db
+        self._journal = ledger.journal
         self._head = head
         self._facts = facts
         self._scope = source.layout.scope
@@ -99,7 +94,7 @@ class CloneView:
         self._ignorable: set[bytes] = set()  # suspects to which the ignore rules still apply
 
     def at(self, path: bytes) -> Seen | None:
-        if (row := baseline.at(self._db, self._ledger.folder, path)) is not None:
+        if (row := self._journal.baseline_at(self._ledger.folder, path)) is not None:
             return None if row.mode == DELETED else self._seen(path, row)
         entry = self._head.file(path)
         return None if entry is None else Seen(*entry, b"")
@@ -122,10 +117,10 @@ class CloneView:
         changed = {entry[3:].rstrip(b"/"): entry[:2] for entry in listing.split(b"\0") if entry}
         if case:  # what is ignored is still for the user's own setting to say
             self._ignorable = {path for path, state in changed.items() if state == b"??"}
-        rows = baseline.below(self._db, self._ledger.folder, b"")
+        rows = self._journal.baseline_below(self._ledger.folder, b"")
         # Something else may be in the place of a file that has yet to come down.
         if absent := {path for path, row in rows.items() if row.mode == DELETED}:
-            self._ignorable |= absent - self._ledger.busy(self._db)
+            self._ignorable |= absent - self._ledger.busy(self._journal)
         return {path for path in {*changed, *rows} if not self._cannot_exist(path)}
 
     def on_branch(self, paths: Collection[bytes]) -> set[bytes] | None:
@@ -187,7 +182,7 @@ class CloneView:
         return Seen(*(entry if entry and entry.mode == SUBMODULE else row[:2]), b"")
 
     def _files(self, directory: bytes) -> Iterator[tuple[bytes, Seen]]:
-        rows = baseline.below(self._db, self._ledger.folder, directory)
+        rows = self._journal.baseline_below(self._ledger.folder, directory)
         for path, row in rows.items():
             if row.mode != DELETED:
                 yield path, self._seen(path, row)

@@ -11,7 +11,6 @@ from branchworker.events.paths import copy_parts
 from branchworker.events.text import to_text
 from branchworker.workers.commits.builder import Built
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.journal import copies
 from branchworker.workers.journal.attempts import Verdict
 from branchworker.workers.journal.copies import Copy
 from branchworker.workers.publishing.overruled import fates_of
@@ -21,7 +20,7 @@ from branchworker.workers.submissions import Policy
 def remember_copies(ledger: Ledger, built: Built) -> None:
     """Now rather than at settlement, which may be long after the next conflict."""
     if made := built.plan.copies:
-        ledger.journal.write(lambda db: copies.remember(db, ledger.backlog.id, made)).result()
+        ledger.journal.remember_copies(ledger.backlog.id, made).result()
 
 
 def report_conflicts(ledger: Ledger, policy: Policy, verdicts: Iterable[Verdict]) -> None:
@@ -40,8 +39,7 @@ def note_pulled(ledger: Ledger, old: str | None, new: str | None, paths: Collect
 
 
 def _note_overruled(ledger: Ledger, old: str | None, new: str | None) -> None:
-    with ledger.journal.read() as db:
-        rows = copies.below(db, ledger.backlog.id, b"")
+    rows = ledger.journal.copies_below(ledger.backlog.id, b"")
     root = os.fsencode(ledger.clone.work_tree) + b"/"
     if old is None or not (gone := [it for it in rows if not os.path.lexists(root + it.copy)]):
         return
@@ -55,7 +53,7 @@ def _note_overruled(ledger: Ledger, old: str | None, new: str | None) -> None:
             f" in {ledger.clone.work_tree}"
         )
     if ended:
-        ledger.journal.write(lambda db: copies.forget(db, ledger.backlog.id, ended)).result()
+        ledger.journal.forget_copies(ledger.backlog.id, ended).result()
 
 
 def _note_displaced(
@@ -71,7 +69,7 @@ def _note_displaced(
             for it in named
             if (entry := after.file(it.copy)) and entry == before.file(it.original)
         ]
-    ledger.journal.write(lambda db: copies.remember(db, ledger.backlog.id, displaced)).result()
+    ledger.journal.remember_copies(ledger.backlog.id, displaced).result()
     for path, copy, _ in displaced:
         ledger.tell(
             f"{to_text(path)}: changed on both sides; the other version is now in the file, and the"

@@ -7,7 +7,6 @@ go out like any others once the remote relents.
 
 from collections.abc import Set
 from dataclasses import replace
-from sqlite3 import Connection
 
 import pygit2
 
@@ -17,7 +16,6 @@ from branchworker.clones.ledger import Ledger
 from branchworker.clones.recorder import build_on, builder_for
 from branchworker.events.edits import REGULAR
 from branchworker.events.text import listed, to_text
-from branchworker.workers.journal import attempts, pending
 from branchworker.workers.journal.attempts import Attempt, Verdict
 from branchworker.workers.journal.pending import PendingWrite
 from branchworker.workers.publishing.lfs import naming_files
@@ -109,12 +107,7 @@ def defer(
             parts.insert(0, replace(early[was], last=verdict.last, only=only))
         return parts
 
-    def store(db: Connection) -> None:
-        for attempt in attempts.load(db, ledger.backlog.id):
-            attempt.verdicts = [part for it in attempt.verdicts for part in successors(it)]
-            attempts.update(db, attempt)
-
-    ledger.journal.write(store).result()
+    ledger.journal.replace_verdicts(ledger.backlog.id, successors).result()
     return [*free, *filter(None, (it.commit for it in early.values()))]
 
 
@@ -122,10 +115,12 @@ def _has_generated_message(ledger: Ledger) -> dict[str | None, bool]:
     """For each commit of ours. Such a message is made again, to name the right files."""
     branch = ledger.backlog.id
     is_edited = any(map(ledger.clone.has_hook, ("prepare-commit-msg", "commit-msg")))
-    with ledger.journal.read() as db:
-        saves = {it.last for it in pending.load(db, branch, ledger.recorded_through) if it.message}
+    with ledger.journal.snapshot() as snapshot:
+        saves = {
+            it.last for it in snapshot.pending_writes(branch, ledger.recorded_through) if it.message
+        }
         return {
             verdict.commit: not is_edited and verdict.last not in saves
-            for attempt in attempts.load(db, branch)
+            for attempt in snapshot.open_attempts(branch)
             for verdict in attempt.verdicts
         }

@@ -4,14 +4,12 @@ Another upstream that lacks those commits has not been rewound: it never had the
 """
 
 import os
-from sqlite3 import Connection
 from typing import Any
 
 from branchworker.clones.clone import Clone, Move
 from branchworker.clones.routing import Upstream
 from branchworker.workers.backlog import Backlog
-from branchworker.workers.journal import catalog
-from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.journal.queries import JournalReader
 
 _BY_PUSH = "update by push"
 
@@ -24,9 +22,7 @@ class Destination:
         self._branch = branch
         self._chosen_remote = chosen_remote
         self._work_tree = os.fspath(clone.work_tree)
-        with journal.read() as db:
-            ids = db.execute("SELECT id FROM branches WHERE is_clone AND name = ?", (branch,))
-            known = [catalog.branch(db, it).settings for (it,) in ids.fetchall()]
+        known = [it.settings for it in journal.clone_branches(branch)]
         stored = next((it for it in known if it["work_tree"] == self._work_tree), {})
         self._confirmed: str | None = stored.get("upstream")
         self._tracking_ref: str | None = stored.get("tracking_ref")
@@ -77,13 +73,7 @@ class Destination:
         self._reflog_starts = {
             ref: list(last) for ref in refs for last in self._clone.recent_moves(ref)[-1:]
         }
-        settings = self.settings(upstream)
-
-        def store(db: Connection) -> None:
-            key = catalog.branch(db, backlog.id).remote
-            catalog.register_branch(db, key, backlog.name, True, settings)
-
-        backlog.context.journal.write(store, durable=False).result()
+        backlog.context.journal.set_settings(backlog.id, self.settings(upstream)).result()
 
     def _all_tips(self, ref: str) -> set[str]:
         logged = {tip for move in self._moves(ref) for tip in (move.old, move.new)}

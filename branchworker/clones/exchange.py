@@ -342,7 +342,7 @@ class Exchange:
             note_pulled(ledger, old, head, pull.behind)
             self._work_tree.update(work)
             if self._remaking is not None:
-                ledger.journal.write(self._remaking.finish).result()
+                self._remaking.finish(ledger)
             if pull.changed and self.tip:
                 self._notify(Pulled(*self._origin, self.tip, pull.changed, pull.deleted))
             return head, self._standing(head)

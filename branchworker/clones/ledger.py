@@ -13,7 +13,6 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
-from sqlite3 import Connection
 
 import pygit2
 
@@ -29,11 +28,11 @@ from branchworker.folders.baselines import NotNow
 from branchworker.folders.descriptors import excerpt
 from branchworker.workers.backlog import Backlog, Postponed
 from branchworker.workers.commits.tree import Tree, differences
-from branchworker.workers.journal import attempts, baseline, pending
 from branchworker.workers.journal.attempts import Attempt
-from branchworker.workers.journal.baseline import Seen
-from branchworker.workers.journal.database import sequence_range
+from branchworker.workers.journal.baseline import BaselineChange, Seen
+from branchworker.workers.journal.clones import Origins
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
+from branchworker.workers.journal.queries import Queries
 from branchworker.workers.repository import contains
 
 SUSPENDED = "publishing is suspended while"
@@ -74,11 +73,13 @@ class Ledger:
         self._stashes = stashes.Stashes(clone, self.ref, note)
         self._replay_file = self.journal.state_dir / f"replay-{folder}.json"
         self._lock = threading.RLock()
-        with self.journal.read() as db:
-            self.head = baseline.clone_head(db, folder)
-            newest = attempts.load(db, backlog.id, newest=1)
-            self.recorded_through = attempts.recorded_through(db, backlog.id)
-            self.has_leftovers = bool(self.unrecorded(db))  # read under an earlier run's rules
+        with self.journal.snapshot() as snapshot:
+            self.head = snapshot.clone_head(folder)
+            newest = snapshot.open_attempts(backlog.id, newest=1)
+            self.recorded_through = snapshot.recorded_through(backlog.id)
+            self.has_leftovers = bool(
+                self.unrecorded(snapshot)
+            )  # read under an earlier run's rules
         self._doubtful = next((attempt for attempt in newest if not attempt.in_clone), None)
 
     @contextmanager
@@ -154,9 +155,11 @@ class Ledger:
 
     def lagging(self) -> dict[bytes, str]:
         """The files that lack a change which HEAD has, each with the blob that it derives from."""
-        with self.journal.read() as db:
-            origins = {path: row.oid for path, row in baseline.below(db, self.folder, b"").items()}
-            for edit in reversed(self.unrecorded(db) if origins else []):
+        with self.journal.snapshot() as snapshot:
+            origins = {
+                path: row.oid for path, row in snapshot.baseline_below(self.folder, b"").items()
+            }
+            for edit in reversed(self.unrecorded(snapshot) if origins else []):
                 if edit.path in origins and edit.base is not None and not edit.is_void:
                     origins[edit.path] = edit.base
         with self.clone.objects() as objects:
@@ -169,27 +172,23 @@ class Ledger:
 
     def derive(self, paths: set[bytes], origins: Mapping[bytes, str]) -> None:
         """Read these files again, as edits of their `origins`, or else of HEAD's versions."""
-
-        def store(db: Connection) -> None:
-            self._release(db, paths, self.recorded_through)
-            baseline.remember(db, self.folder, _rows(origins))
-
-        self.journal.write(store).result()
+        self.journal.set_origins(self._origins(paths, _rows(origins))).result()
         self.suggestions |= paths
 
-    def unrecorded(self, db: Connection) -> list[StoredEdit]:
-        return pending.stored_edits(db, *self._range_after(self.recorded_through))
+    def unrecorded(self, snapshot: Queries) -> list[StoredEdit]:
+        return snapshot.edits_after(self.backlog.id, self.recorded_through)
 
-    def busy(self, db: Connection) -> set[bytes]:
+    def busy(self, snapshot: Queries) -> set[bytes]:
         """The paths that have an edit which is yet to be committed."""
-        return {edit.path for edit in self.unrecorded(db) if not edit.is_void}
+        return {edit.path for edit in self.unrecorded(snapshot) if not edit.is_void}
 
     def own_commits(self) -> dict[str, PendingWrite | None]:
         """Those that we made and have yet to publish, each with the window that it came from."""
-        with self.journal.read() as db:
-            recorded = attempts.load(db, self.backlog.id)
+        with self.journal.snapshot() as snapshot:
+            recorded = snapshot.open_attempts(self.backlog.id)
             writes = {
-                it.last: it for it in pending.load(db, self.backlog.id, self.recorded_through)
+                it.last: it
+                for it in snapshot.pending_writes(self.backlog.id, self.recorded_through)
             }
         verdicts = (it for attempt in recorded for it in attempt.verdicts)
         return {it.commit: writes.get(it.last) for it in verdicts if it.commit}
@@ -216,15 +215,10 @@ class Ledger:
             laggards.replace_durably(
                 self._replay_file, json.dumps([attempt.head, replayed]).encode()
             )
-
-        def announce(db: Connection) -> None:
-            attempt.id = attempts.record(db, self.backlog.id, attempt)
-            if released:
-                last = attempt.verdicts[-1].last if attempt.verdicts else self.recorded_through
-                self.suggestions |= self._release(db, released, last)
-            baseline.remember(db, self.folder, behind or {})
-
-        self.journal.write(announce).result()
+        origins = self._origins(released or set(), behind or {})
+        if attempt.verdicts:
+            origins = origins._replace(after=attempt.verdicts[-1].last)
+        self.suggestions |= self.journal.begin_move(attempt, origins).result()
         self._doubtful = attempt
         if attempt.head != attempt.parent:
             self.check_alone()
@@ -246,14 +240,14 @@ class Ledger:
     def _await_absent_files(self) -> None:
         """With no index, nothing shows that they were ever checked out."""
         root = os.fsencode(self.clone.work_tree) + b"/"
-        with self.journal.read() as db, self.clone.objects() as objects:
-            rows = baseline.below(db, self.folder, b"")
+        with self.journal.snapshot() as snapshot, self.clone.objects() as objects:
+            rows = snapshot.baseline_below(self.folder, b"")
             absent = {
                 path: Seen(*NOTHING, b"")
                 for path, _ in Tree(objects, self.head).files_below(b"")
                 if path not in rows and not os.path.lexists(root + path)
             }
-        self.journal.write(lambda db: baseline.remember(db, self.folder, absent)).result()
+        self.journal.change_baseline(BaselineChange(self.folder, absent)).result()
 
     def _kept_waiting(self) -> Suspended:
         if (command := self.clone.commands.known()) is not None:
@@ -279,17 +273,8 @@ class Ledger:
                 if not _MARKERS.search(committed):
                     raise self._suspended(f"{to_text(path)} has conflict markers")
 
-    def _release(self, db: Connection, paths: set[bytes], after: int) -> set[bytes]:
-        """Forget their rows and void their later edits. Return the paths that had any."""
-        edits = pending.stored_edits(db, *self._range_after(after))
-        voided = {it.seq: it.path for it in edits if it.path in paths and it.seq is not None}
-        baseline.forget(db, self.folder, paths)
-        pending.void(db, list(voided))
-        return set(voided.values())
-
-    def _range_after(self, position: int) -> tuple[int, int]:
-        low, high = sequence_range(self.backlog.id)
-        return max(low, position + 1), high
+    def _origins(self, released: Set[bytes], rows: Mapping[bytes, Seen]) -> Origins:
+        return Origins(self.backlog.id, self.folder, released, self.recorded_through, rows)
 
     def _check_not_suspended(self) -> None:
         name = self.backlog.name
@@ -330,21 +315,7 @@ class Ledger:
         if taken and not attempt.verdicts and self._replay_file.exists():
             head, commits = json.loads(self._replay_file.read_bytes())
             replayed = commits if head == attempt.head else {}
-
-        def store(db: Connection) -> None:
-            for earlier in attempts.load(db, self.backlog.id) if replayed else ():
-                for verdict in earlier.verdicts:  # so that receipts name what the remote gets
-                    verdict.commit = replayed.get(verdict.commit or "", verdict.commit)
-                attempts.update(db, earlier)
-            attempt.in_clone = True
-            if taken:
-                baseline.set_clone_head(db, self.folder, attempt.head)
-            if taken and attempt.verdicts:
-                attempts.update(db, attempt)
-            else:
-                attempts.forget(db, [attempt])
-
-        self.journal.write(store, durable=False).result()
+        self.journal.end_move(self.backlog.id, self.folder, attempt, replayed, taken=taken).result()
         self._doubtful = None
         if taken:
             self.head = attempt.head
@@ -353,9 +324,9 @@ class Ledger:
 
     def _follow_user(self, head: str | None) -> None:
         """Edits read before their move are out of date: the files are read again instead."""
-        with self.journal.read() as db:
-            rows = baseline.below(db, self.folder, b"")
-            edits = self.unrecorded(db)
+        with self.journal.snapshot() as snapshot:
+            rows = snapshot.baseline_below(self.folder, b"")
+            edits = self.unrecorded(snapshot)
         moved = {*rows, *(edit.path for edit in edits)}
         with self.clone.objects() as objects:
             known = self.head is None or self.head in objects  # gc may have taken it
@@ -373,13 +344,7 @@ class Ledger:
         if moved and known:
             lagging = {path: oid for path, oid in self.lagging().items() if path in moved}
             left_behind |= _rows(stashes.autostashed(self.clone, self.head, head, lagging))
-
-        def store(db: Connection) -> None:
-            self._release(db, moved, self.recorded_through)
-            baseline.remember(db, self.folder, left_behind)
-            baseline.set_clone_head(db, self.folder, head)
-
-        self.journal.write(store).result()
+        self.journal.follow_head(head, self._origins(moved, left_behind)).result()
         self.head = head
         self.suggestions |= moved
         self.user_moved = True

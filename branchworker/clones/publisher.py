@@ -21,7 +21,7 @@ from branchworker.events.outcomes import Commit
 from branchworker.workers.backlog import Job
 from branchworker.workers.branch import Branch
 from branchworker.workers.commits.sealing import SigningFailed
-from branchworker.workers.journal import attempts
+from branchworker.workers.journal.leases import Lease
 from branchworker.workers.publishing.publication import MOST_RACES
 from branchworker.workers.repository import is_true
 from branchworker.workers.submissions import Policy
@@ -194,7 +194,7 @@ class ClonePublisher:
                     self._remember(upstream, work)
         finally:
             tidied.exception()
-        self._settle(head, recorded, commits if upstream else None)
+        self._settle(job.lease, head, recorded, commits if upstream else None)
         self._destination.confirm(upstream, ledger.backlog)
         tidied.result()
         self._copies.update(upstream, head, work)
@@ -206,15 +206,16 @@ class ClonePublisher:
         with self._holding(work):
             self._recorder.tidy(work)
 
-    def _settle(self, tip: str | None, through: int, commits: list[Commit] | None) -> None:
+    def _settle(
+        self, lease: Lease, tip: str | None, through: int, commits: list[Commit] | None
+    ) -> None:
         backlog = self._ledger.backlog
-        with self._ledger.journal.read() as db:
-            recorded = attempts.load(db, backlog.id)
+        recorded = self._ledger.journal.open_attempts(backlog.id)
         spent = [it for it in recorded if it.in_clone and it.verdicts[-1].last <= through]
         if spent or commits or tip not in (None, backlog.confirmed_tip):
             verdicts = [verdict for attempt in spent for verdict in attempt.verdicts]
             tip, pushed = tip or backlog.confirmed_tip, commits is not None
-            backlog.settle(verdicts, tip, spent, commits=commits, pushed=pushed).result()
+            backlog.settle(lease, verdicts, tip, spent, commits=commits, pushed=pushed).result()
 
     def _remember(self, upstream: Upstream, work: WorkClass) -> None:
         section = f"branch.{self._ledger.backlog.name}"

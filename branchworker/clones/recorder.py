@@ -17,7 +17,7 @@ from branchworker.folders.identities import users_identity
 from branchworker.workers.commits.builder import Builder, Built, Request
 from branchworker.workers.commits.sealing import Signing, commit_tree
 from branchworker.workers.commits.tree import Entry, Tree, differences
-from branchworker.workers.journal import baseline, pending
+from branchworker.workers.journal import pending
 from branchworker.workers.journal.attempts import Attempt, Verdict
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
@@ -57,8 +57,12 @@ class Recorder:
         self._work_tree = work_tree
         self._hooks = hooks
         self._policy = policy
-        with ledger.journal.read() as db:  # what an earlier run left may have been held there
-            self._held_through = max((edit.seq or 0 for edit in ledger.unrecorded(db)), default=0)
+        with (
+            ledger.journal.snapshot() as snapshot
+        ):  # what an earlier run left may have been held there
+            self._held_through = max(
+                (edit.seq or 0 for edit in ledger.unrecorded(snapshot)), default=0
+            )
         self._touched: set[bytes] = set()  # committed, and not yet updated in the index
         self._made_commits = False
         self._new_commits: list[str] = []
@@ -100,8 +104,9 @@ class Recorder:
 
     def _closed(self, through: int) -> list[PendingWrite]:
         ledger = self._ledger
-        with ledger.journal.read() as db:
-            return pending.load(db, ledger.backlog.id, through, after=ledger.recorded_through)
+        return ledger.journal.pending_writes(
+            ledger.backlog.id, through, after=ledger.recorded_through
+        )
 
     def _restore(self, work: WorkClass) -> None:
         """Put the lost version back, and apply the user's to it from where theirs began."""
@@ -178,8 +183,8 @@ class Recorder:
         self, edits: list[StoredEdit], last: int, work: WorkClass
     ) -> list[StoredEdit]:
         """A hook that reads the files would pass a held version once the file has been fixed."""
-        with self._ledger.journal.read() as db:
-            latest = {edit.path: edit for edit in self._ledger.unrecorded(db)}
+        with self._ledger.journal.snapshot() as snapshot:
+            latest = {edit.path: edit for edit in self._ledger.unrecorded(snapshot)}
         held = [latest[path] for path in {edit.path for edit in edits}]
         if outdated := self._work_tree.outdated(held, work):
             self._ledger.reread(outdated)
@@ -220,9 +225,9 @@ class Recorder:
         ledger = self._ledger
         if not paths:
             return {}
-        with ledger.journal.read() as db, ledger.clone.objects() as objects:
+        with ledger.journal.snapshot() as snapshot, ledger.clone.objects() as objects:
             tree = Tree(objects, ledger.head)
-            unlisted = (path for path in paths if baseline.at(db, ledger.folder, path) is None)
+            unlisted = (path for path in paths if snapshot.baseline_at(ledger.folder, path) is None)
             return {path: Seen(*(tree.file(path) or NOTHING), b"") for path in unlisted}
 
     def _keep_merged(self, attempt: Attempt, edits: list[StoredEdit], work: WorkClass) -> None:
@@ -230,8 +235,7 @@ class Recorder:
         conflicts = (it for verdict in attempt.verdicts for it in verdict.conflicts)
         merged = {to_bytes(it.path) for it in conflicts if it.resolution == "merged"}
         for seq in {edit.path: edit.seq for edit in edits if edit.path in merged}.values():
-            with self._ledger.journal.read() as db:
-                content = pending.content(db, seq or 0)
+            content = self._ledger.journal.content(seq or 0)
             self._ledger.clone.git(["hash-object", "-w", "--stdin"], work, stdin=content)
 
 

@@ -6,13 +6,11 @@ under the present settings. The user's own commits are theirs to rewrite.
 
 from collections.abc import Mapping
 from dataclasses import replace
-from sqlite3 import Connection
 from typing import NamedTuple
 
 from branchworker.clones import replay
 from branchworker.clones.ledger import Ledger
 from branchworker.workers.commits.builder import Builder
-from branchworker.workers.journal import pending
 from branchworker.workers.journal.pending import PendingWrite
 from branchworker.workers.repository import commit_at, identity_of
 from branchworker.workers.submissions import Policy
@@ -30,8 +28,8 @@ class Remaking(NamedTuple):
         for commit in writes.keys() & self.misworded.keys():
             writes[commit].message = None
 
-    def finish(self, db: Connection) -> None:
-        pending.set_policy(db, list(self.misworded.values()), self.policy.id)
+    def finish(self, ledger: Ledger) -> None:
+        ledger.journal.set_policy(list(self.misworded.values()), self.policy.id).result()
 
 
 def squashed(merge: PendingWrite, writes: list[PendingWrite]) -> PendingWrite:

@@ -1,6 +1,8 @@
 """Puts together the worker and the folder of a clone."""
 
+import hashlib
 import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,9 +19,9 @@ from branchworker.folders.folder import Folder
 from branchworker.folders.options import FolderOptions
 from branchworker.folders.setup import FolderSetup
 from branchworker.registry import Registry
+from branchworker.workers.backlog import Backlog
 from branchworker.workers.branch import Branch
-from branchworker.workers.journal import catalog
-from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.journal.queries import JournalReader
 from branchworker.workers.submissions import Policy
 
 
@@ -52,10 +54,10 @@ def check_is_part_of(clone: Clone, watched: Path) -> None:
 
 def branch_to_follow(clone: Clone, journal: JournalReader) -> str:
     """A restart does not abandon the branch on which the last run left edits unpublished."""
-    with journal.read() as db:
+    with journal.snapshot() as snapshot:
         unfinished = [
             it.name
-            for it in catalog.branches_with_work(db)
+            for it in snapshot.branches_with_work()
             if it.is_clone and it.settings["work_tree"] == os.fspath(clone.work_tree)
         ]
     current = clone.own_branch()
@@ -91,14 +93,21 @@ def open_clone(
     source = folders.source(layout, clone, b"", options, in_clone=True)
     destination = Destination(clone, registry.context.journal, name, remote)
     settings = destination.settings(upstream)
-    backlog, policy, recovered = registry.open_backlog(clone.work_tree, name, settings, draft)
-    record = folders.register(layout, backlog.id, policy, options)
-    ledger = Ledger(clone, backlog, record.id, policy.target)
-    work_tree, secrets = WorkTree(ledger, source), LocalSecrets(clone, source)
-    publisher = ClonePublisher(
-        ledger, work_tree, destination, secrets, policy, remote=remote, verify=verify
-    )
-    worker = publisher.branch = Branch(backlog, publisher, recovered)
-    registry.adopt(clone.work_tree, worker, policy)
-    base = CloneBaseline(ledger, publisher, worker, source)
-    return CloneWorker(worker, policy, folders.start(source, base, record, worker, policy))
+    registry.check_is_vacant(clone.work_tree, name)
+    key = hashlib.sha256(os.fsencode(clone.work_tree / name)).hexdigest()[:16]
+    with ExitStack() as undo:
+        claim = undo.enter_context(folders.claim(f"clone-{key}", clone.work_tree))
+        branch, policy = registry.register(clone.work_tree, name, settings, draft)
+        backlog = Backlog(registry.context, branch, settings["url"])
+        record = folders.register(layout, backlog.id, policy, options)
+        ledger = Ledger(clone, backlog, record.id, policy.target)
+        work_tree, secrets = WorkTree(ledger, source), LocalSecrets(clone, source)
+        publisher = ClonePublisher(
+            ledger, work_tree, destination, secrets, policy, remote=remote, verify=verify
+        )
+        worker = publisher.branch = Branch(backlog, publisher)
+        registry.add_clone(clone.work_tree, worker, policy)
+        base = CloneBaseline(ledger, publisher, worker, source)
+        folder = folders.start(source, base, record, worker, policy, claim)
+        undo.pop_all()
+    return CloneWorker(worker, policy, folder)

@@ -20,8 +20,7 @@ from branchworker.folders.comparison import Source
 from branchworker.folders.credentials import kind_of_secret
 from branchworker.folders.ignores import IGNORE_FILE
 from branchworker.workers.commits.tree import Entry, Tree, differences
-from branchworker.workers.journal import baseline, pending
-from branchworker.workers.journal.baseline import Seen
+from branchworker.workers.journal.baseline import BaselineChange, Seen
 from branchworker.workers.journal.pending import StoredEdit
 
 _STAGED = (
@@ -116,7 +115,7 @@ class WorkTree:
         edits = [it for it in edits if not it.is_void]
         bases = {edit.path: edit.base for edit in reversed(edits)}
         changed = {it.path for it in edits if it.mode != DELETED and bases[it.path] != ABSENT}
-        with self._ledger.journal.read() as db, self._clone.objects() as objects:
+        with self._ledger.journal.snapshot() as snapshot, self._clone.objects() as objects:
             tree = Tree(objects, self._ledger.head)
             gone = {path for path in changed if tree.file(path) is None}
             return {
@@ -124,15 +123,14 @@ class WorkTree:
                 for it in edits
                 if it.path in gone
                 and it.seq is not None
-                and kind_of_secret(self._disk.root + it.path, pending.content(db, it.seq))
+                and kind_of_secret(self._disk.root + it.path, snapshot.content(it.seq))
             }
 
     def prepare_pull(self, head: str | None, retracted: set[bytes], work: WorkClass) -> Pull:
         ledger, layout = self._ledger, self._source.layout
         with self._clone.objects() as objects:
             changes = differences(objects, ledger.head, head)
-        with ledger.journal.read() as db:
-            rows = baseline.below(db, ledger.folder, b"")
+        rows = ledger.journal.baseline_below(ledger.folder, b"")
         blobs = [after.oid for _, _, after in changes if after and after.mode != SUBMODULE]
         self._clone.fetch_missing(blobs, work)
         deleted = [path for path, _, after in changes if after is None]
@@ -164,9 +162,9 @@ class WorkTree:
         index.restore_if_missing(ledger, work)
         if ledger.emptied:
             self._refill_index(work)
-        with ledger.journal.read() as db:
-            rows = baseline.below(db, ledger.folder, b"")
-            busy = ledger.busy(db) if rows else set()
+        with ledger.journal.snapshot() as snapshot:
+            rows = snapshot.baseline_below(ledger.folder, b"")
+            busy = ledger.busy(snapshot) if rows else set()
         if not rows and not committed:
             self._unshield(set(), work)
             self._report({}, {})
@@ -287,7 +285,7 @@ class WorkTree:
         index.add_files(ledger, files, work)
         self._indexed = {path: it for path, it in self._indexed.items() if path not in paths}
         if done := paths - busy:
-            ledger.journal.write(lambda db: baseline.forget(db, ledger.folder, done)).result()
+            ledger.journal.change_baseline(BaselineChange(ledger.folder, gone=done)).result()
 
     def _staged_outside(self, behind: Mapping[bytes, Entry], work: WorkClass) -> set[bytes]:
         """There the index may hold the only copy of a version, which no commit has had."""

@@ -2,14 +2,12 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from sqlite3 import Connection
 from typing import Protocol
 
 from branchworker.admission import WorkClass
 from branchworker.folders.branch_files import BranchFiles
-from branchworker.workers.journal import baseline
 from branchworker.workers.journal.baseline import Seen
-from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.journal.queries import JournalReader, Queries
 
 
 class NotNow(Exception):
@@ -78,19 +76,19 @@ class Baseline(Protocol):
 class StoredView:
     keeps_stamps = True
 
-    def __init__(self, db: Connection, folder: int, branch: BranchFiles) -> None:
-        self._db = db
+    def __init__(self, journal: Queries, folder: int, branch: BranchFiles) -> None:
+        self._journal = journal
         self._branch = branch
         self._folder = folder
 
     def at(self, path: bytes) -> Seen | None:
-        return baseline.at(self._db, self._folder, path)
+        return self._journal.baseline_at(self._folder, path)
 
     def below(self, directory: bytes) -> dict[bytes, Seen]:
-        return baseline.below(self._db, self._folder, directory)
+        return self._journal.baseline_below(self._folder, directory)
 
     def has_more_than(self, count: int) -> bool:
-        return baseline.has_more_than(self._db, self._folder, count)
+        return self._journal.baseline_exceeds(self._folder, count)
 
     def suspects(self, work: WorkClass) -> set[bytes] | None:
         return None
@@ -133,8 +131,8 @@ class StoredBaseline:
 
     @contextmanager
     def view(self, work: WorkClass) -> Iterator[View]:
-        with self._journal.read(snapshot=False) as db:  # only the folder's own thread changes it
-            yield StoredView(db, self._folder, self._branch)
+        # No snapshot is needed, since only this folder changes it.
+        yield StoredView(self._journal, self._folder, self._branch)
 
     def heartbeat(self) -> set[bytes]:
         return set()

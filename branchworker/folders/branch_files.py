@@ -10,7 +10,6 @@ from branchworker.locations import is_local_history
 from branchworker.reads.sources import MirrorSource
 from branchworker.workers.branch import Branch
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.journal import catalog
 from branchworker.workers.publishing.lane import MirrorPublisher
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.repository import READ_ERRORS
@@ -74,6 +73,5 @@ class BranchFiles:
 
     def _source(self, mirror: Mirror) -> MirrorSource:
         backlog = self._worker.backlog
-        with backlog.context.journal.read() as db:
-            record = catalog.branch(db, backlog.id)
+        record = backlog.context.journal.branch(backlog.id)
         return MirrorSource(record, mirror, self._publisher.lane.remote)

@@ -15,6 +15,7 @@ from branchworker.folders.hints import EVERYTHING, WRITER_PAUSE, Batch, Hints
 from branchworker.folders.reading import FINE_TICK
 from branchworker.folders.scanner import Leftovers, Scanner
 from branchworker.workers.clock import Clock
+from branchworker.workers.locks import FileLock
 from branchworker.workers.tracker import Tracker
 
 if TYPE_CHECKING:
@@ -38,7 +39,8 @@ class _Request(NamedTuple):
 class Folder:
     """Made by `Target.watch`, `Target.attach` and `Service.add_clone`."""
 
-    def __init__(self, scanner: Scanner, clock: Clock, max_window: float) -> None:
+    def __init__(self, scanner: Scanner, clock: Clock, max_window: float, claim: FileLock) -> None:
+        self._claim = claim
         self._scanner = scanner
         self._layout = scanner.source.layout
         self._clock = clock
@@ -136,6 +138,7 @@ class Folder:
         if self._watch is not None:
             self._watch.drop()
         close_kept(idle=0)
+        self._claim.close()
 
     def _turn(self, requests: list[_Request]) -> None:
         if self._watch is not None and (requests or time.monotonic() >= self._heartbeat_at):

@@ -3,7 +3,7 @@
 import os
 import pwd
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 
 from branchworker.admission import WorkClass
@@ -41,14 +41,14 @@ def users_identity(settings: Mapping[str, str], role: str = "author") -> str:
 class UsersSettings:
     """How the user's own `git commit` would commit, read again when their settings change."""
 
-    def __init__(self, repository: Repository) -> None:
+    def __init__(self, repository: Callable[[], Repository]) -> None:
         self._repository = repository
         self._known: tuple[list[bytes], Committing] | None = None
 
     def committing(self, afresh: bool) -> Committing:
         stamps = [stamp_of(os.stat(it)) for it in user_config_files() if os.path.exists(it)]
         if afresh or self._known is None or self._known[0] != stamps:
-            settings = self._repository.settings(WorkClass.INTERACTIVE)
+            settings = self._repository().settings(WorkClass.INTERACTIVE)
             signing = None
             if is_true(settings.get("commit.gpgsign", "")):
                 signing = tuple(it for it in settings.items() if it[0].startswith(_FOR_SIGNING))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Sequence
-from sqlite3 import Connection
 
 from branchworker.admission import WorkClass
 from branchworker.events.edits import ABSENT, DELETED, FROM_FOLDER, UNSEEN
@@ -11,7 +10,6 @@ from branchworker.events.paths import parents_of
 from branchworker.events.text import listed, to_text
 from branchworker.folders.comparison import Source
 from branchworker.workers.backlog import Backlog
-from branchworker.workers.journal import baseline, pending
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 
 
@@ -38,14 +36,7 @@ def retract(source: Source, folder: int, backlog: Backlog, writes: Sequence[Pend
     new = {path for path, it in first.items() if it.base in (ABSENT, UNSEEN) and it.mode != DELETED}
     if not (paths := unwanted(source, new, WorkClass.INTERACTIVE)):
         return False
-
-    def store(db: Connection) -> None:
-        for path in paths:
-            edits = pending.edits_of_path(db, backlog.id, source.prefix + path, 0)
-            pending.void(db, [it.seq for it in edits if it.seq and it.flags & FROM_FOLDER])
-        baseline.forget(db, folder, paths)
-
-    backlog.context.journal.write(store).result()
+    backlog.context.journal.retract_files(backlog.id, folder, source.prefix, paths).result()
     said = f"Ignored or excluded since, so not published: {listed(sorted(map(to_text, paths)))}"
     backlog.context.notifier.send(
         Attention(backlog.remote, backlog.name, writes[0].policy.target, said)

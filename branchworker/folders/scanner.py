@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from branchworker.admission import WorkClass
@@ -16,8 +15,7 @@ from branchworker.folders.hints import EVERYTHING, Batch
 from branchworker.folders.sender import Sender
 from branchworker.folders.unfinished import Writers
 from branchworker.workers.branch import Branch
-from branchworker.workers.journal import baseline
-from branchworker.workers.journal.baseline import FolderRecord
+from branchworker.workers.journal.baseline import BaselineChange, FolderRecord
 from branchworker.workers.publishing import lfs
 from branchworker.workers.submissions import Policy
 
@@ -178,12 +176,7 @@ class Scanner:
     def _start_afresh(self) -> None:
         generation = self._branch.backlog.generation
         record = self.record._replace(inode=None, holding=False, generation=generation)
-
-        def reset(db: Connection) -> None:
-            baseline.forget_all(db, record.id)
-            baseline.save_folder(db, record)
-
-        self._context.journal.write(reset).result()
+        self._context.journal.reset_baseline(record).result()
         if self.record.inode is not None:
             self.note("The branch is gone from the remote, so the whole folder is published again")
         self.record = record
@@ -220,7 +213,7 @@ class Scanner:
         self.record = record = self.record._replace(problems=problems)
         if problems != self._saved.problems:
             self._saved = record
-            self._context.journal.write(lambda db: baseline.save_folder(db, record), durable=False)
+            self._context.journal.note_baseline(BaselineChange(record.id, record=record))
 
     def _notify(self, notice: type[Attention] | type[Progress], *fields: Any) -> None:
         backlog = self._branch.backlog

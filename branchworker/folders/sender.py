@@ -3,7 +3,6 @@
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
-from sqlite3 import Connection
 from typing import Any
 
 from branchworker.events.edits import DELETED, Edit
@@ -11,8 +10,7 @@ from branchworker.events.paths import ATTRIBUTES
 from branchworker.folders.baselines import View
 from branchworker.folders.comparison import Source
 from branchworker.workers.branch import Branch
-from branchworker.workers.journal import baseline
-from branchworker.workers.journal.baseline import FolderRecord, Seen
+from branchworker.workers.journal.baseline import BaselineChange, FolderRecord, Seen
 from branchworker.workers.submissions import Kind, Policy, Submission
 
 PART_BYTES = 4 * 2**20
@@ -82,13 +80,7 @@ class Sender:
         self._wait()
         part, self._part = self._part, _Part()
         changed = record if record != self._record else None
-
-        def remember(db: Connection) -> None:
-            baseline.remember(db, self._record.id, part.seen)
-            baseline.forget(db, self._record.id, part.gone)
-            if changed is not None:
-                baseline.save_folder(db, changed)
-
+        scanned = BaselineChange(self._record.id, part.seen, part.gone, changed)
         if part.edits:
             if self._source.author_from_owner:
                 part.edits.sort(key=lambda edit: edit.author)
@@ -98,10 +90,10 @@ class Sender:
                 self._policy, Kind.SCAN, part.edits,
                 continues=continues, unfinished=record is None,
             )  # fmt: skip
-            self._stored = self._branch.accept(submission, remember)
+            self._stored = self._branch.accept(submission, scanned=scanned)
             self.parts_sent += record is None
         elif part.seen or changed is not None:
-            self._stored = self._branch.backlog.context.journal.write(remember, durable=False)
+            self._stored = self._branch.backlog.context.journal.note_baseline(scanned)
 
     def _wait(self) -> None:
         if self._stored is not None:

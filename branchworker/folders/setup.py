@@ -2,12 +2,13 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from branchworker.admission import WorkClass
+from branchworker.events.errors import StateError
 from branchworker.folders.baselines import Baseline, StoredBaseline
 from branchworker.folders.branch_files import BranchFiles
 from branchworker.folders.comparison import Source
@@ -19,10 +20,11 @@ from branchworker.folders.options import FolderOptions
 from branchworker.folders.retraction import retract
 from branchworker.folders.scanner import Scanner
 from branchworker.locations import state_home
+from branchworker.workers.backlog import Committing
 from branchworker.workers.branch import Branch
 from branchworker.workers.context import Context
-from branchworker.workers.journal import baseline
 from branchworker.workers.journal.baseline import FolderRecord
+from branchworker.workers.locks import FileLock
 from branchworker.workers.publishing.lane import MirrorPublisher
 from branchworker.workers.publishing.lfs import lfs_storage
 from branchworker.workers.repository import Repository, create_bare, is_true
@@ -44,8 +46,7 @@ class FolderSetup:
     ) -> Folder:
         assert isinstance(worker.publisher, MirrorPublisher)
         layout = self.layout(existing(folder), worker.publisher.lane.remote.local_files)
-        # As in a clone, `includeIf "hasconfig:remote.*.url:…"` may choose the identity.
-        origin = {"remote.origin.url": worker.backlog.remote}
+        origin = _origin(worker.backlog.remote)
         repository = Repository(
             self._scratch().git_dir,
             self._context.stopping,
@@ -54,15 +55,34 @@ class FolderSetup:
         )
         source = self.source(layout, repository, policy.prefix, options, in_clone=False)
         record = self.register(layout, worker.backlog.id, policy, options)
+        claim = self.claim(f"folder-{record.id}", layout.watched)
         worker.backlog.add_screen(
             policy.target, partial(retract, source, record.id, worker.backlog)
         )
-        users = Repository(repository.git_dir, repository.cancel, config=origin)
-        worker.backlog.committing = UsersSettings(users).committing
         stored = StoredBaseline(
             self._context.journal, record.id, BranchFiles(worker, policy.prefix)
         )
-        return self.start(source, stored, record, worker, policy)
+        return self.start(source, stored, record, worker, policy, claim)
+
+    def owners_settings(self, remote: str) -> Callable[[bool], Committing]:
+        """For whichever member publishes a folder's edits."""
+        return UsersSettings(
+            lambda: Repository(
+                self._scratch().git_dir, self._context.stopping, config=_origin(remote)
+            )
+        ).committing
+
+    def claim(self, name: str, watched: Path) -> FileLock:
+        """Two readers of one baseline would each send every change."""
+        (self._state_dir / "claims").mkdir(mode=0o700, exist_ok=True)
+        claim = FileLock(self._state_dir / "claims" / name)
+        if not claim.take(wait=False):
+            claim.close()
+            raise StateError(
+                f"{watched} is in use by another branchworker with the state directory"
+                f" {self._state_dir}; only one process may watch a folder"
+            )
+        return claim
 
     def layout(self, watched: Path, private: Sequence[Path], root: Path | None = None) -> Layout:
         return layout_of(watched, [self._state_dir, state_home(), *private], root=root)
@@ -105,17 +125,22 @@ class FolderSetup:
         self, layout: Layout, branch: int, policy: Policy, options: FolderOptions
     ) -> FolderRecord:
         root = os.fsencode(layout.watched)
-        record = self._context.journal.write(
-            lambda db: baseline.register(db, root, branch, policy.prefix, policy.target)
-        ).result()
+        journal = self._context.journal
+        record = journal.register_folder(root, branch, policy.prefix, policy.target).result()
         options.note(self._state_dir, record.id)
         return record
 
     def start(
-        self, source: Source, base: Baseline, record: FolderRecord, worker: Branch, policy: Policy
+        self,
+        source: Source,
+        base: Baseline,
+        record: FolderRecord,
+        worker: Branch,
+        policy: Policy,
+        claim: FileLock,
     ) -> Folder:
         scanner = Scanner(source, base, record, worker, policy)
-        return Folder(scanner, self._context.clock, policy.max_window)
+        return Folder(scanner, self._context.clock, policy.max_window, claim)
 
     def follow(self, folder: Folder) -> None:
         from branchworker.folders.observer import SharedObserver  # only watching needs watchdog
@@ -131,7 +156,12 @@ class FolderSetup:
     def _scratch(self) -> Repository:
         """An empty repository, since Git evaluates ignores and attributes only inside one."""
         git_dir = self._state_dir / "folders.git"
-        with self._lock:
-            if not git_dir.is_dir():
+        with self._lock, FileLock(self._state_dir, os.O_RDONLY) as creating:
+            if creating.take() and not git_dir.is_dir():
                 create_bare(git_dir, self._context.stopping)
         return Repository(git_dir, self._context.stopping)
+
+
+def _origin(remote: str) -> dict[str, str]:
+    """As in a clone, `includeIf "hasconfig:remote.*.url:…"` may choose the identity."""
+    return {"remote.origin.url": remote}

@@ -15,7 +15,7 @@ from branchworker.folders.layout import Layout, is_temporary, within
 from branchworker.folders.reading import stamp_of
 from branchworker.folders.unfinished import has_passing_name
 from branchworker.workers.journal.baseline import Seen
-from branchworker.workers.journal.database import FILE_NAME
+from branchworker.workers.journal.sqlite.file import FILE_NAME
 
 _JOURNAL = os.fsencode(FILE_NAME)
 _NOTHING_TRACKED = (

@@ -1,16 +1,14 @@
 """A file that a read has found, before its content is loaded."""
 
-import shutil
 from pathlib import Path
-from sqlite3 import Connection
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, Protocol
 
 import pygit2
 
 from branchworker.reads.sources import WORK, Source
-from branchworker.workers.journal import pending
 from branchworker.workers.journal.pending import StoredEdit
+from branchworker.workers.journal.queries import Queries
 from branchworker.workers.repository import Repository
 
 
@@ -26,9 +24,9 @@ class File(Protocol):
 
 
 class AcceptedFile:
-    def __init__(self, db: Connection, edit: StoredEdit, scratch: Path) -> None:
+    def __init__(self, snapshot: Queries, edit: StoredEdit, scratch: Path) -> None:
         self.oid = edit.oid
-        self._db = db
+        self._snapshot = snapshot
         self._seq = edit.seq or 0
         self._size = edit.size
         self._scratch = scratch
@@ -37,12 +35,11 @@ class AcceptedFile:
         return self._size
 
     def content(self) -> bytes:
-        return pending.content(self._db, self._seq)
+        return self._snapshot.content(self._seq)
 
     def copy(self) -> IO[bytes]:
         copy = TemporaryFile(dir=self._scratch)  # noqa: SIM115
-        with pending.open_content(self._db, self._seq) as content:
-            shutil.copyfileobj(content, copy, 1 << 20)
+        self._snapshot.copy_content(self._seq, copy)
         copy.flush()
         return copy
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
-from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
 from branchworker.admission import Failure, GitError
 from branchworker.events.edits import ABSENT, Edit, meets
 from branchworker.events.errors import PreconditionFailed
 from branchworker.events.text import printable, to_text
-from branchworker.reads.view import ANY_AGE, Freshness, Stale, View
+from branchworker.reads.view import ANY_AGE, Freshness, Stale
+from branchworker.workers.journal.queries import Snapshot
 
 if TYPE_CHECKING:
     from branchworker.reads.reader import Reader
@@ -41,25 +41,18 @@ class Inquiry:
         await asyncio.wait([ended], timeout=_OPTIONAL_PATIENCE if stale.optional else None)
         self._conclude(stale, fetch)
 
-    def objection(self, db: Connection, edits: Sequence[Edit], prefix: bytes) -> Exception | None:
-        """Why these edits may not be stored just now. A cached tip is enough to let them in."""
-        try:
-            with self._reader.view(self._branch, db) as view:
-                return self._first_unmet(view, edits, prefix)
-        except Stale as stale:
-            return stale
-
-    def _first_unmet(self, view: View, edits: Sequence[Edit], prefix: bytes) -> Exception | None:
+    def check(self, snapshot: Snapshot, edits: Sequence[Edit], prefix: bytes) -> None:
+        """Raise unless these edits may be stored just now. A cached tip can let them in."""
         written: dict[bytes, str] = {}
-        for edit in edits:
-            if edit.expect is not None:
-                found = written.get(edit.path) or view.file(edit.path, ANY_AGE).oid
-                if not meets(edit.expect, found):
-                    if edit.path not in written:
-                        view.file(edit.path, self.freshness)
-                    return unmet(edit.path.removeprefix(prefix), found)
-            written[edit.path] = edit.oid
-        return None
+        with self._reader.view(self._branch, snapshot) as view:
+            for edit in edits:
+                if edit.expect is not None:
+                    found = written.get(edit.path) or view.file(edit.path, ANY_AGE).oid
+                    if not meets(edit.expect, found):
+                        if edit.path not in written:
+                            view.file(edit.path, self.freshness)
+                        raise unmet(edit.path.removeprefix(prefix), found)
+                written[edit.path] = edit.oid
 
     def _fetch(self) -> Future[None]:
         self._fetches += 1

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
-from sqlite3 import Connection
 from typing import TypeVar
 
 from branchworker.admission import Failure, GitError
@@ -18,9 +17,8 @@ from branchworker.reads.view import ANY_AGE, Freshness, Stale, View
 from branchworker.registry import Registry, stored_remote
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.clock import NEVER, Moment, moment
-from branchworker.workers.journal import attempts, catalog, versions
 from branchworker.workers.journal.catalog import BranchRecord
-from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.journal.queries import JournalReader, Snapshot
 from branchworker.workers.publishing.damage import suggests_damage
 from branchworker.workers.publishing.lane import MirrorPublisher
 from branchworker.workers.publishing.mirror import Mirror
@@ -58,7 +56,7 @@ class Reader:
                         return None
                     self._hand_out(branch, path, found.oid)
                     if found.seq is not None:
-                        return load(AcceptedFile(view.db, found, self._journal.state_dir))
+                        return load(AcceptedFile(view.snapshot, found, self._journal.state_dir))
                 return self._load_published(branch, found.oid, load)
             except Stale as stale:
                 inquiry.catch_up(stale)
@@ -83,27 +81,26 @@ class Reader:
                 inquiry.catch_up(stale)
 
     @contextmanager
-    def view(self, branch: int, db: Connection | None = None) -> Iterator[View]:
+    def view(self, branch: int, snapshot: Snapshot | None = None) -> Iterator[View]:
         # Before the snapshot, which may then be newer than this says but never older.
         confirmed_at = backlog.confirmed_at if (backlog := self._backlog(branch)) else NEVER
         with ExitStack() as handles:
-            db = db or handles.enter_context(self._journal.read())
-            record = catalog.branch(db, branch)
+            snapshot = snapshot or handles.enter_context(self._journal.snapshot())
+            record = snapshot.branch(branch)
             source = handles.enter_context(self._source_of(record).in_use())
             handles.enter_context(self._healing(branch, source))
             tip: Tip | None = None
             if record.is_clone:
-                tip = Tip(source.local(), self.now(), attempts.recorded_through(db, branch))
+                tip = Tip(source.local(), self.now(), snapshot.recorded_through(branch))
             elif source.repository.git_dir.is_dir():  # or it has yet to be made
                 tip = self._tips_of(branch).known(source.repository, record.tip, confirmed_at)
-            yield View(db, record, source, tip, handles)
+            yield View(snapshot, record, source, tip, handles)
 
     def refresh(self, branch: int, asked: Moment) -> Future[None]:
         return self._tips_of(branch).refresh(asked)
 
     def source(self, branch: int) -> Source:
-        with self._journal.read() as db:
-            return self._source_of(catalog.branch(db, branch))
+        return self._source_of(self._journal.branch(branch))
 
     def _source_of(self, record: BranchRecord) -> Source:
         worker = self._registry and self._registry.worker(record.id)
@@ -160,6 +157,4 @@ class Reader:
 
     def _store_read(self, branch: int, path: bytes, oid: str, at: float) -> None:
         assert self._registry is not None
-        self._registry.context.journal.write(
-            lambda db: versions.note_read(db, branch, path, oid, at), durable=False
-        )
+        self._registry.context.journal.note_read(branch, path, oid, at)

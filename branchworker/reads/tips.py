@@ -4,15 +4,13 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from sqlite3 import Connection
 from typing import NamedTuple
 
 from branchworker.admission import Failure, GitError
 from branchworker.reads.sources import Source
 from branchworker.workers.backlog import Backlog, Outage
 from branchworker.workers.clock import NEVER, Moment
-from branchworker.workers.journal import attempts, catalog, pending
-from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.journal.queries import JournalReader
 from branchworker.workers.publishing import repeats
 from branchworker.workers.publishing.landing import HistoryTooShallow, landed_part
 from branchworker.workers.repository import Repository, contains
@@ -121,20 +119,18 @@ class Tips:
             backlog.outage = Outage(error, self._rested_at)
 
     def _fetch(self, began: Moment) -> tuple[Tip, str | None]:
-        with self._journal.read() as db:
-            confirmed = catalog.branch(db, self._branch).tip
+        confirmed = self._journal.branch(self._branch).tip
         with self._source().in_use() as source:
             commit = source.published(fresh=True)
-            with self._journal.read(snapshot=False) as db:
-                landed_through = self._landed_through(db, source.repository, commit)
-                backlog, is_idle = self._backlog(), pending.first_call(db, self._branch) is None
+            landed_through = self._landed_through(source.repository, commit)
+            backlog, is_idle = self._backlog(), self._journal.first_call(self._branch) is None
         if backlog is not None and (is_idle or backlog.read_tip is None):
             backlog.read_tip = commit
         return Tip(commit, began, landed_through), confirmed
 
-    def _landed_through(self, db: Connection, mirror: Repository, commit: str | None) -> int:
+    def _landed_through(self, mirror: Repository, commit: str | None) -> int:
         """As the branch's next publication will find, as far as the mirror's history shows it."""
-        unsettled, through = attempts.load(db, self._branch), 0
+        unsettled, through = self._journal.open_attempts(self._branch), 0
         with suppress(HistoryTooShallow):
             landed = landed_part(mirror, commit, unsettled) if unsettled else None
             through = landed.through if landed else 0
@@ -143,8 +139,14 @@ class Tips:
         with mirror.objects() as objects:
             try:
                 restored = repeats.after_restore(
-                    db, objects, backlog, unsettled, commit, only_if_recognised=True, whole=False
+                    self._journal,
+                    objects,
+                    backlog,
+                    unsettled,
+                    commit,
+                    only_if_recognised=True,
+                    whole=False,
                 )
             except HistoryTooShallow:
-                restored = catalog.branch(db, self._branch).restored_through
+                restored = self._journal.branch(self._branch).restored_through
         return max(through, restored)

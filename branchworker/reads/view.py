@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from functools import cached_property
-from sqlite3 import Connection
 from typing import NamedTuple
 
 import pygit2
@@ -13,9 +12,9 @@ from branchworker.reads.tips import Tip
 from branchworker.workers.clock import NEVER, Moment
 from branchworker.workers.commits.attributes import is_attribute_file
 from branchworker.workers.commits.tree import Entry, Tree
-from branchworker.workers.journal import attempts, pending
 from branchworker.workers.journal.catalog import BranchRecord
 from branchworker.workers.journal.pending import StoredEdit
+from branchworker.workers.journal.queries import Snapshot
 
 
 class Freshness(NamedTuple):
@@ -47,13 +46,13 @@ class View:
 
     def __init__(
         self,
-        db: Connection,
+        snapshot: Snapshot,
         branch: BranchRecord,
         source: Source,
         tip: Tip | None,
         handles: ExitStack,
     ) -> None:
-        self.db = db
+        self.snapshot = snapshot
         self.source = source
         self.tip = tip
         self._branch = branch
@@ -71,13 +70,13 @@ class View:
             if position <= self._branch.restored_through:  # it may be long out of date
                 raise Stale(optional=False)
             is_closed = position <= self._branch.closed_through
-            if is_closed and attempts.any_in_doubt(self.db, self._branch.id):
+            if is_closed and self.snapshot.any_in_doubt(self._branch.id):
                 raise Stale(optional=True)
         return edit
 
     def touched(self, target: str, prefix: bytes, since: int) -> set[bytes]:
         """The paths that a target's accepted edits may change."""
-        paths = pending.paths_of(self.db, self._branch.id, target, since)
+        paths = self.snapshot.unpublished_paths(self._branch.id, target, since)
         for directory in {it for _, it in self._prunes if it.startswith(prefix)}:
             paths.update(path for path, _ in self.tree.files_below(directory.removesuffix(b"/")))
         return paths
@@ -95,14 +94,14 @@ class View:
 
     @cached_property
     def _prunes(self) -> list[tuple[int, bytes]]:
-        return pending.prunes(self.db, self._branch.id, self._after)
+        return self.snapshot.prunes(self._branch.id, self._after)
 
     def _accepted(self, path: bytes) -> tuple[StoredEdit, int] | None:
         """The last word of the journal on a path, and its place in the order."""
         covering = (first for first, prefix in self._prunes if path.startswith(prefix))
         pruned_at = 0 if is_attribute_file(path) else next(covering, 0)
         after = max(self._after, pruned_at - 1)
-        for edit in pending.edits_of_path(self.db, self._branch.id, path, after):
+        for edit in self.snapshot.edits_of_path(self._branch.id, path, after):
             if not edit.is_void and not edit.flags & OUTDATED:
                 return edit, edit.seq or 0
         return (as_edit(path, None), pruned_at) if pruned_at else None

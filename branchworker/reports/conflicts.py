@@ -25,7 +25,6 @@ from branchworker.reports import provenance
 from branchworker.reports.provenance import Change, Changes
 from branchworker.reports.shapes import ConflictCopy
 from branchworker.workers.commits.tree import Entry, Tree
-from branchworker.workers.journal import baseline, catalog, copies
 from branchworker.workers.journal.catalog import TargetRecord
 from branchworker.workers.journal.copies import Copy
 from branchworker.workers.repository import Repository
@@ -38,16 +37,16 @@ _MAYBE_CUT = 252  # bytes of a copy's name, from which on it may lack the end of
 def copies_of(view: View, record: TargetRecord, *, thorough: bool) -> list[ConflictCopy]:
     """Unless `thorough`, no author is named, and a mirror is not searched for others' copies."""
     repository, prefix, tree = view.source.repository, record.policy.prefix, view.tree
-    rows = copies.below(view.db, record.branch, prefix)
+    rows = view.snapshot.copies_below(record.branch, prefix)
     if (tip := view.tip and view.tip.commit) is None:
         return []
     if repository.work_tree is not None:
-        ref = f"refs/heads/{catalog.branch(view.db, record.branch).name}"
+        ref = f"refs/heads/{view.snapshot.branch(record.branch).name}"
         listing = _Listing(repository, view.objects, tip, rows, _on_disk(repository))
         return listing.report(listing.by_reflog(ref), origins=thorough)
 
     def in_folder(path: bytes) -> str | None:
-        seen = record.folder and baseline.at(view.db, record.folder, path.removeprefix(prefix))
+        seen = record.folder and view.snapshot.baseline_at(record.folder, path.removeprefix(prefix))
         return seen.oid if seen else None
 
     known = [it.copy for it in rows]

@@ -17,9 +17,8 @@ from branchworker.reports.history import commits_of
 from branchworker.reports.shapes import ConflictCopy, TargetDiff, TargetLog, TargetStatus
 from branchworker.reports.status import Statuses
 from branchworker.reports.unpublished import files_of
-from branchworker.workers.journal import catalog, copies
 from branchworker.workers.journal.catalog import TargetRecord
-from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.journal.queries import JournalReader
 from branchworker.workers.repository import READ_ERRORS
 
 Report = TypeVar("Report", TargetStatus, TargetLog, TargetDiff)
@@ -38,19 +37,21 @@ class Inspector:
     ) -> list[TargetStatus]:
         registry = self._registry
         now = registry.context.clock.wall() if registry else time.time()
-        owned = registry is None and self._journal.is_owned()
+        owned = registry is None and self._journal.is_in_use()
         records = self.records(names)
         if names is None:  # a target's one entry tells of its work elsewhere too
             firsts = {it.policy.target: it for it in reversed(records)}
             records = [it for it in records if firsts[it.policy.target] is it]
-        with self._journal.read() as db:
-            statuses = Statuses(db, registry.worker if registry else lambda _: None, owned, now)
+        with self._journal.snapshot() as snapshot:
+            statuses = Statuses(
+                snapshot, registry.worker if registry else lambda _: None, owned, now
+            )
             reports = [statuses.of(it, 0 if former else it.since) for it in records]
-            clones = {it.branch for it in records if catalog.branch(db, it.branch).is_clone}
+            clones = {it.branch for it in records if snapshot.branch(it.branch).is_clone}
             conflictable = {
                 it.policy.target
                 for it in records
-                if copies.may_exist(db, it.branch, it.policy.prefix)
+                if snapshot.may_have_copies(it.branch, it.policy.prefix)
             }
 
         def ask_remote(record: TargetRecord, report: TargetStatus) -> None:
@@ -118,11 +119,11 @@ class Inspector:
         names = [names] if isinstance(names, str) else names
         if names is not None and not all(isinstance(name, str) for name in names):
             raise InvalidInput("targets are given by their names")
-        with self._journal.read() as db:
-            if names is not None and len(names) == 1 and (one := catalog.targets(db, names[0])):
+        with self._journal.snapshot() as snapshot:
+            if names is not None and len(names) == 1 and (one := snapshot.targets(names[0])):
                 return one
-            known = {it.policy.target: it for it in catalog.targets(db)}
-            unfinished = catalog.unfinished_targets(db)
+            known = {it.policy.target: it for it in snapshot.targets()}
+            unfinished = snapshot.unfinished_targets()
         if names is not None:
             known = {it.policy.target: it for it in unfinished} | known
             for name in names:

@@ -3,15 +3,14 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from sqlite3 import Connection
 
 from branchworker.admission import Failure
 from branchworker.events.text import to_text
 from branchworker.reports.shapes import Elsewhere, OpenWindow, State, TargetStatus
 from branchworker.workers.backlog import BUSY
 from branchworker.workers.branch import Branch
-from branchworker.workers.journal import baseline, catalog, pending
 from branchworker.workers.journal.catalog import BranchRecord, TargetRecord, Unpublished
+from branchworker.workers.journal.queries import Queries
 from branchworker.workers.tracker import STALL_AFTER
 
 _MOST_PATHS = 100
@@ -19,24 +18,24 @@ _MOST_PATHS = 100
 
 @dataclass(frozen=True, slots=True)
 class Statuses:
-    db: Connection
+    snapshot: Queries
     worker: Callable[[int], Branch | None]
     runs_elsewhere: bool  # another process owns the journal
     now: float
 
     def of(self, record: TargetRecord, since: int) -> TargetStatus:
-        db, name = self.db, record.policy.target
-        branch, worker = catalog.branch(db, record.branch), self.worker(record.branch)
+        snapshot, name = self.snapshot, record.policy.target
+        branch, worker = snapshot.branch(record.branch), self.worker(record.branch)
         health = worker.health if worker else branch.health  # a full disk keeps it from the journal
-        folder = None if record.folder is None else baseline.folder(db, record.folder)
+        folder = None if record.folder is None else snapshot.folder(record.folder)
         problems = folder.problems if folder else []
-        work = catalog.unpublished(db, branch, name, since)
-        awaited = catalog.branches_awaited_by(db, name, since)
-        others = [catalog.branch(db, it) for it in awaited if it != branch.id]
-        left = [catalog.unpublished(db, it, name, since) for it in others]
+        work = snapshot.unpublished(branch, name, since)
+        awaited = snapshot.branches_awaited_by(name, since)
+        others = [snapshot.branch(it) for it in awaited if it != branch.id]
+        left = [snapshot.unpublished(it, name, since) for it in others]
         elsewhere = [self._elsewhere(*it, name, since) for it in zip(others, left, strict=True)]
         oldest = min((it.oldest for it in (work, *left) if it.oldest is not None), default=None)
-        refused = catalog.refused_count(db, name)
+        refused = snapshot.refused_count(name)
         is_busy = health.error_kind == BUSY
         is_outraced = health.error_kind == Failure.MOVED.value
         state: State = (
@@ -81,7 +80,7 @@ class Statuses:
     def _elsewhere(
         self, branch: BranchRecord, work: Unpublished, name: str, since: int
     ) -> Elsewhere:
-        paths = sorted(pending.paths_of(self.db, branch.id, name, since))[:_MOST_PATHS]
+        paths = sorted(self.snapshot.unpublished_paths(branch.id, name, since))[:_MOST_PATHS]
         error = (
             "that branch is suspended" if branch.suspended
             else branch.health.error if self._is_running(branch)

@@ -1,6 +1,5 @@
 """What a target has accepted and the remote does not have yet, as patches."""
 
-from sqlite3 import Connection
 from typing import Literal
 
 import pygit2
@@ -11,9 +10,9 @@ from branchworker.reads.sources import MirrorSource
 from branchworker.reads.view import ANY_AGE, View
 from branchworker.reports.shapes import FileDiff
 from branchworker.workers.commits.tree import Entry, Tree, differences
-from branchworker.workers.journal import pending
 from branchworker.workers.journal.catalog import TargetRecord
 from branchworker.workers.journal.pending import StoredEdit
+from branchworker.workers.journal.queries import Queries
 
 _LARGEST_PATCHED = 2**20
 _PATCH_BUDGET = 16 * 2**20  # past it, files are listed without their patches
@@ -37,7 +36,7 @@ def files_of(
         view.source.get_blobs({old.oid for old, _ in changed if old and old.mode != SUBMODULE})
     files, budget = [], _PATCH_BUDGET if patches else 0
     for before, edit in changed:
-        patch = _patch(view.db, view.objects, before, edit) if budget > 0 else ""
+        patch = _patch(view.snapshot, view.objects, before, edit) if budget > 0 else ""
         budget -= len(patch)
         files.append(FileDiff(to_text(edit.path), _change(before, edit), patch))
     return files, sorted(map(to_text, older))
@@ -61,7 +60,7 @@ def _differs(before: Entry | None, edit: StoredEdit) -> bool:
 
 
 def _patch(
-    db: Connection, objects: pygit2.Repository, before: Entry | None, edit: StoredEdit
+    snapshot: Queries, objects: pygit2.Repository, before: Entry | None, edit: StoredEdit
 ) -> str:
     name = printable(edit.path)
     too_large = f"{name} is too large to show\n"
@@ -73,7 +72,7 @@ def _patch(
     elif edit.seq is None or edit.mode == SUBMODULE:
         new = _content(objects, Entry(edit.mode, edit.oid))
     else:
-        new = pending.content(db, edit.seq)
+        new = snapshot.content(edit.seq)
     if max(len(old or b""), len(new or b"")) > _LARGEST_PATCHED:
         return too_large
     patch = pygit2.Patch.create_from(old, new, old_as_path=name, new_as_path=name)

@@ -11,7 +11,6 @@ from branchworker.events.errors import StateError
 from branchworker.events.notices import Published
 from branchworker.events.outcomes import Commit
 from branchworker.service import Service
-from branchworker.workers.journal import catalog
 
 _INTERVAL = 2.0
 _SAMPLES = 300
@@ -58,8 +57,8 @@ class Activity:
     def _run(self) -> None:
         while True:
             latencies = [self._latencies.popleft() for _ in range(len(self._latencies))]
-            with suppress(StateError), self._journal.read() as db:
-                backlog = catalog.unpublished_edits(db)
+            with suppress(StateError):
+                backlog = sum(self._journal.unpublished_edits().values())
                 latency = round(median(latencies), 3) if latencies else None
                 self.samples.append(Sample(round(time.time(), 1), backlog, latency))
             if self._stopped.wait(_INTERVAL):

@@ -11,7 +11,7 @@ from branchworker.events.outcomes import Outcome
 from branchworker.server.calls import Call
 from branchworker.server.replies import reply
 from branchworker.server.shapes import ReceiptReply, WaitQuery
-from branchworker.workers.journal.receipts import Receipt
+from branchworker.workers.receipts import Receipt
 
 _FEW_CONFLICTS = 100
 

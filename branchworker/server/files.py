@@ -21,8 +21,7 @@ from branchworker.server.calls import Call
 from branchworker.server.replies import INERT
 from branchworker.server.shapes import DeleteQuery, Query, WriteQuery
 from branchworker.server.spool import Spool
-from branchworker.workers.journal import refused
-from branchworker.workers.journal.receipts import Receipt
+from branchworker.workers.receipts import Receipt
 
 BYTES = "application/octet-stream"
 
@@ -109,6 +108,7 @@ async def _answer(call: Call, receipt: Receipt, outcome: Outcome | None) -> Resp
     """A client that is told 412 tries again by itself, so nothing is left for an operator."""
     response = await answer(call, receipt, outcome)
     if response.status_code == 412:
-        forget = partial(refused.forget_preconditions, receipt_id=receipt.id)
-        await asyncio.wrap_future(call.parts.service.context.journal.write(forget, durable=False))
+        await asyncio.wrap_future(
+            call.parts.service.context.journal.forget_preconditions(receipt.id)
+        )
     return response

@@ -29,9 +29,8 @@ from branchworker.server.shapes import fields_of
 from branchworker.server.tenants import Tenant
 from branchworker.server.verdicts import Masking
 from branchworker.withdrawal import InDoubt
-from branchworker.workers.actor import Suspended
-from branchworker.workers.journal import catalog, refused
-from branchworker.workers.journal.receipts import Receipt
+from branchworker.workers.mail import Suspended
+from branchworker.workers.receipts import Receipt
 
 _A_VERDICT = "the remote refused"
 _ASK = "; the admin can see the details"
@@ -117,8 +116,7 @@ class TenantView:
     def refused(self) -> list[RefusedWrite]:
         """Blocks. What a former target of the same name left elsewhere is the admin's."""
         name, backlog = self._tenant.name, self._tenant.target.worker.backlog
-        with backlog.context.journal.read() as db:
-            writes = refused.listing(db, name, backlog.id)
+        writes = backlog.context.journal.refused_writes(name, backlog.id)
         own = (it for it in writes if all(map(self.owns, it.paths)))
         return [replace(it, reason=self._reason(it.reason)) for it in own]
 
@@ -151,8 +149,10 @@ class TenantView:
 
     def was_given(self, receipt: Receipt) -> bool:
         """Rather than an earlier target of the same name."""
-        with self._tenant.target.worker.backlog.context.journal.read() as db:
-            return any(receipt.is_after(it.since) for it in catalog.targets(db, receipt.target))
+        return any(
+            receipt.is_after(it.since)
+            for it in self._tenant.target.worker.backlog.context.journal.targets(receipt.target)
+        )
 
     def owns(self, path: str) -> bool:
         return path.startswith(self._prefix)

@@ -12,7 +12,7 @@ import uvicorn
 import uvloop
 
 from branchworker.control import ControlServer
-from branchworker.events.errors import BranchworkerError
+from branchworker.events.errors import BranchworkerError, StateError
 from branchworker.server.activity import Activity
 from branchworker.server.app import application
 from branchworker.server.calls import Parts
@@ -24,6 +24,7 @@ from branchworker.server.overview import Overviews
 from branchworker.server.protocol import Http
 from branchworker.server.tenants import Tenants
 from branchworker.service import Service
+from branchworker.workers.journal.queries import JournalReader
 
 _BACKLOG = 4096
 _MOST_THREADS = 256  # made on demand, for reads and reports
@@ -38,6 +39,8 @@ class Server:
     def __init__(self, config: Config, **service_options: Any) -> None:
         with ExitStack() as undo:
             self._socket = undo.enter_context(_listen(config.settings.listen))
+            if JournalReader(config.state_dir).is_in_use():
+                raise StateError(f"{config.state_dir} is in use by another branchworker")
             self.service = Service(config.state_dir, **config.service_options | service_options)
             undo.callback(self.service.close, flush=False)
             self._activity = Activity(self.service)

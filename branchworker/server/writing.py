@@ -20,7 +20,7 @@ from branchworker.server.shapes import (
 )
 from branchworker.server.validation import M
 from branchworker.target import Target
-from branchworker.workers.journal.receipts import Receipt
+from branchworker.workers.receipts import Receipt
 
 
 async def post_edits(call: Call, query: WaitQuery) -> Response:

@@ -14,7 +14,7 @@ import httpx
 import pytest
 
 from branchworker import GitTarget, StateError, WaitTimeout
-from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.journal.queries import JournalReader
 from fixtures import cli
 from fixtures.programs import wait_until
 from fixtures.service import client, write_config
@@ -58,7 +58,7 @@ def documented(heading, state, backup):
 
 def came_back(service):
     """Whether the unpublished edits are marked as a backup's."""
-    with service.context.journal.read() as db:
+    with service.context.journal._reading() as db:
         return db.execute("SELECT max(restored_through) > 0 FROM branches").fetchone()[0] == 1
 
 
@@ -176,7 +176,7 @@ def test_a_damaged_log_stops_the_start(crashed, start, state, remote, harm):
     (state / LOG).write_bytes(before + (text.upper() + after if harm == "altered" else b""))
     files = [state / name for name in (JOURNAL, LOG, "witness")]
     contents = [file.read_bytes() for file in files]
-    with pytest.raises(StateError, match="lacks the last 3"), JournalReader(state).read():
+    with pytest.raises(StateError, match="lacks the last 3"), JournalReader(state).snapshot():
         pass  # as `status` does
     for _ in range(2):
         with pytest.raises(StateError, match="lacks the last 3 acknowledged calls") as error:

@@ -55,7 +55,7 @@ def refuse(service, secret):
 def wait(service, seconds):
     for _ in range(int(seconds // erasure.DELAY)):
         service.context.clock.advance(erasure.DELAY)
-        service._housekeeping.erasure.wait_until_idle()
+        service._present().housekeeping.erasure.wait_until_idle()
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ def test_it_goes_when_another_process_discards_it(service, start, by):
 
 def test_a_long_reader_only_puts_it_off(service):
     refused_id = refuse(service, MARK)
-    with service.context.journal.read() as db:
+    with service.context.journal._reading() as db:
         db.execute("SELECT * FROM refused").fetchall()
         service.discard_refused(refused_id)
         wait(service, 30)
@@ -113,7 +113,7 @@ def test_a_large_journal_is_not_rewritten_under_its_writers(service, monkeypatch
     monkeypatch.setattr(erasure, "_LARGEST_REWRITE", 0)
     journal, secret, statements = service.context.journal, MARK * 100_000, []
     service.discard_refused(refuse(service, secret))
-    journal.write(lambda db: db.set_trace_callback(statements.append)).result()
+    journal._write(lambda db: db.set_trace_callback(statements.append)).result()
     wait(service, 60)
     assert "VACUUM" not in statements
     assert journal.path.stat().st_size < len(secret) / 4
@@ -124,7 +124,7 @@ def test_a_large_journal_is_not_rewritten_under_its_writers(service, monkeypatch
 def test_discarding_in_a_loop_rebuilds_ever_more_rarely(service, remote, commands):
     site = service.target("site")
     for number in range(32):
-        service._housekeeping.erase(remote.url)
+        service._present().housekeeping.erase(remote.url)
         wait(service, 30)
         site.write("a.md", str(number))
         site.flush()

@@ -8,7 +8,7 @@ import pytest
 
 from branchworker import ABSENT, GitTarget, PreconditionFailed, StateError, Write, blob_id
 from branchworker.events.edits import check_edit
-from branchworker.workers.journal import intake, staging
+from branchworker.workers.journal import appends, staging
 from branchworker.workers.journal.bulk import ROWS_PER_SLICE
 from branchworker.workers.submissions import Kind, Submission
 
@@ -27,7 +27,7 @@ def send(target, edits):
 
 def rows(service):
     service.context.journal.catch_up()
-    with service.context.journal.read() as db:
+    with service.context.journal._reading() as db:
         return db.execute("SELECT count(*) FROM edits").fetchone()[0]
 
 
@@ -47,7 +47,7 @@ def between_slices(monkeypatch):
     """`between_slices(action)` runs it once, on the journal's thread, after the first slice."""
 
     def between_slices(action):
-        results, insert = [], intake.insert
+        results, insert = [], appends.insert
 
         def interrupted(db, submission, part, first):
             if part.start == ROWS_PER_SLICE and not results:
@@ -55,7 +55,7 @@ def between_slices(monkeypatch):
                 results[0] = action()
             return insert(db, submission, part, first)
 
-        monkeypatch.setattr(intake, "insert", interrupted)
+        monkeypatch.setattr(appends, "insert", interrupted)
         return results
 
     return between_slices
@@ -143,7 +143,7 @@ def test_a_crash_between_slices_leaves_nothing(
 
 
 def test_settled_rows_count_for_nothing_until_they_are_swept(service, site, remote, monkeypatch):
-    monkeypatch.setattr(service.context.journal, "sweep", lambda: None)
+    monkeypatch.setattr(service.context.journal, "_sweep", lambda: None)
     replaced = b"1\n2\n3\n"
     site.submit([Write("a.md", replaced), *many(), Write("a.md", b"0\n" + replaced)])
     service.flush()

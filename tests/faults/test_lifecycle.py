@@ -155,12 +155,13 @@ def test_a_closed_service_starts_nothing(start, remote):
 
 
 def test_slow_housekeeping_holds_up_no_deadline(start, remote, monkeypatch):
-    service = start()
-    site = service.add_target(GitTarget("site", remote.url))
     entered, released = threading.Event(), threading.Event()
     monkeypatch.setattr(Registry, "retire_idle", lambda _: (entered.set(), released.wait(60)))
+    service = start()
+    site = service.add_target(GitTarget("site", remote.url))
     try:
-        wait_until(lambda: service.context.clock.advance("1h") or entered.is_set())
+        wait_until(entered.is_set)
+        service.context.clock.advance("1h")
         receipt = site.write("a.md", "1")
         advance(service, 5)
         assert receipt.outcome.status == "committed"

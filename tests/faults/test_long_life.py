@@ -127,10 +127,10 @@ def test_an_lfs_object_is_kept_until_it_is_uploaded_and_a_day_more(album, remote
 def test_an_lfs_object_that_was_set_aside_during_its_scan_is_uploaded(album, remote, monkeypatch):
     worker = album.target("album").worker
 
-    def accept_late(*args, accept=worker.accept):
+    def accept_late(*args, accept=worker.accept, **options):
         lfs.prune(album.context.journal)
         assert [file.parent.name for file in large_files(album.state_dir)] == ["retired"]
-        return accept(*args)
+        return accept(*args, **options)
 
     monkeypatch.setattr(worker, "accept", accept_late)
     album.flush()

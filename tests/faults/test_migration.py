@@ -8,7 +8,7 @@ import pytest
 
 from branchworker import GitTarget
 from branchworker.reports.inspector import Inspector
-from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.journal.queries import JournalReader
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_format_1_is_published_with_its_receipts_keys_and_cursor(format_1, start
 
 def test_a_migrated_journal_has_the_shape_of_a_new_one(format_1, start, tmp_path):
     def shape(service):
-        with service.context.journal.read() as db:
+        with service.context.journal._reading() as db:
             names = db.execute("SELECT type, name, sql FROM sqlite_schema").fetchall()
             return {
                 name: db.execute(f"PRAGMA table_info({name})").fetchall()

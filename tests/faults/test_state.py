@@ -98,12 +98,6 @@ def test_a_start_that_fails_half_way_leaves_nothing_behind(start, journal, remot
     assert remote.files() == {"a.md": TEXT}
 
 
-def test_one_process_owns_it(start):
-    start()
-    with pytest.raises(StateError, match="in use by another branchworker"):
-        start()
-
-
 @pytest.mark.parametrize(("before", "after"), [(None, 0o700), (0o755, 0o700), (0o1777, 0o1777)])
 def test_it_is_private(start, remote, tmp_path, before, after):
     state = tmp_path / "state"

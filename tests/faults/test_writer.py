@@ -23,7 +23,7 @@ def gathered(journal):
         released.wait(60)
         db.set_trace_callback(statements.append)
 
-    journal.write(hold, durable=False)
+    journal._write(hold, durable=False)
     entered.wait(60)
     try:
         yield statements
@@ -38,14 +38,14 @@ def keep_version(db, name, kept_at=1e12, size=0):
 
 
 def versions(journal):
-    with journal.read() as db:
+    with journal._reading() as db:
         return {oid for (oid,) in db.execute("SELECT oid FROM versions")}
 
 
 def pass_hours(service, hours):
     for _ in range(hours):
         service.context.clock.advance("1h")
-        assert service._housekeeping._expired.wait(60)
+        service._present().housekeeping._expiring.result(60)
 
 
 def test_reused_keys_break_no_group(start, remote, monkeypatch):
@@ -85,7 +85,9 @@ def test_a_failure_is_undone_alone_and_runs_once(start, how):
 
     order = []
     with gathered(journal) as statements:
-        results = [journal.write(partial(operation, n), then=order.append) for n in range(100)]
+        results = [journal._write(partial(operation, n)) for n in range(100)]
+        for result in results:
+            result.add_done_callback(order.append)
     failed = {number for number, it in enumerate(results) if it.exception()}
     assert failed == {7, 37, 67, 97}
     assert {runs[number] for number in failed} == {1}
@@ -116,11 +118,11 @@ def test_edits_are_acknowledged_between_the_steps_of_a_clean_up(start, remote, m
         counts = "(SELECT count(*) FROM receipts), (SELECT count(*) FROM versions), page_count"
         return db.execute(f"SELECT {counts} FROM pragma_page_count").fetchone()
 
-    def step(*args, step=expiry.step):
-        between.append(journal.write(measure))
-        return step(*args)
+    def step(*args, step=expiry.step, **options):
+        between.append(journal._write(measure))
+        return step(*args, **options)
 
-    between = [journal.write(lambda db: fill(db) or measure(db))]
+    between = [journal._write(lambda db: fill(db) or measure(db))]
     monkeypatch.setattr(expiry, "step", step)
     pass_hours(service, 1)
     sizes = [it.result() for it in between]
@@ -145,7 +147,7 @@ def test_a_jump_of_the_date_expires_nothing(start, remote, jump, and_back):
         pass_hours(service, 1)
     receipt = site.write("a.md", "1", key="once")
     service.flush()
-    service.context.journal.write(lambda db: keep_version(db, "base", clock.wall()))
+    service.context.journal._write(lambda db: keep_version(db, "base", clock.wall()))
     shift(jump)
     pass_hours(service, 24)
     assert site.write("a.md", "1", key="once").id == receipt.id

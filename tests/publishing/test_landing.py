@@ -206,7 +206,7 @@ def test_a_long_outage_does_not_pile_up_attempts(start, http_server, http_remote
         site.write("a.md", str(number))
         with pytest.raises(NotPublished):
             service.flush()
-    with service.context.journal.read() as db:
+    with service.context.journal._reading() as db:
         assert len(attempts.load(db, site.worker.backlog.id)) == 2
 
 

@@ -162,7 +162,7 @@ def test_branches_that_stalled_before_leave_room_for_the_rest(start, remote, com
     commands.clear()
     service.context.clock.advance(1)
     try:
-        wait_until(lambda: all(it.worker.publishing for it in stalled))
+        wait_until(lambda: all(it.worker.supervisor.publishing for it in stalled))
         wait_until(lambda: commands.count("push") == 3)
         commands.before = lambda name: None
         (healthy,) = add_branches(service, remote.url, 1)

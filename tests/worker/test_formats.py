@@ -62,6 +62,6 @@ VERDICTS = st.builds(
 def test_attempts_are_read_back_as_recorded(service, verdicts):
     attempt = Attempt("1" * 40, None, verdicts)
     journal = service.context.journal
-    attempt.id = journal.write(lambda db: attempts.record(db, 1, attempt), durable=False).result()
-    with journal.read() as db:
+    attempt.id = journal._write(lambda db: attempts.record(db, 1, attempt), durable=False).result()
+    with journal._reading() as db:
         assert attempts.load(db, 1, newest=1) == [attempt]

@@ -52,21 +52,85 @@ def test_and_says_what_is_left(run, remote):
     assert "1 edit could not be published" in run("site.write('a.md', 'a')").stderr
 
 
-def test_a_forked_child_is_refused_and_harms_nothing(run, remote):
+def test_a_service_works_in_a_forked_child(run, remote):
     run("""
         with service:
             receipt = site.write("a.md", "a")
             if os.fork() == 0:
-                for call in (lambda: site.write("b.md", "b"), service.flush, receipt.wait):
-                    try:
-                        call()
-                        os._exit(1)
-                    except Closed:
-                        pass
+                site.write("b.md", "b", expect=branchworker.ABSENT)
+                assert site.read("a.md") == b"a"
+                service.flush()
+                assert receipt.wait(0).status == "committed"
                 sys.exit(0)
             assert os.wait()[1] == 0
+            site.write("c.md", "c")
+    """)
+    assert [commit.paths for commit in remote.log()] == [("a.md", "b.md"), ("c.md",)]
+
+
+def test_a_child_that_never_uses_it_harms_nothing(run, remote):
+    run("""
+        with service:
+            site.write("a.md", "a")
+            if os.fork() == 0:
+                sys.exit(0)
+            assert os.wait()[1] == 0
+            assert service.status()[0].unpublished_edits == 1
     """)
     assert [commit.paths for commit in remote.log()] == [("a.md",)]
+
+
+def test_a_child_outlives_its_parent(run, remote):
+    run("""
+        site.write("a.md", "parent")
+        waiting, parents_end = os.pipe()
+        if os.fork():
+            os._exit(0)
+        os.close(parents_end)
+        os.read(waiting, 1)
+        site.write("a.md", "child")
+    """)
+    assert remote.files() == {"a.md": b"child"}
+
+
+def test_forks_amid_other_threads_calls(run, remote):
+    run("""
+        import threading
+        done = threading.Event()
+        def work(name):
+            while not done.is_set():
+                site.write(name, "1")
+                assert site.read(name) == b"1"
+        threads = [threading.Thread(target=work, args=(name,)) for name in "ab"]
+        for thread in threads:
+            thread.start()
+        for number in range(8):
+            if os.fork() == 0:
+                site.write(f"child-{number}", "1")
+                os._exit(0)
+            assert os.wait()[1] == 0
+        done.set()
+        for thread in threads:
+            thread.join()
+    """)
+    assert len(remote.files()) == 10
+
+
+def test_a_folder_stays_with_the_parent(run, remote, tmp_path):
+    (tmp_path / "folder").mkdir()
+    run("""
+        site.attach("folder")
+        if os.fork() == 0:
+            try:
+                site.attach("folder")
+            except branchworker.StateError as error:
+                assert "only one process may watch" in str(error)
+                sys.exit(0)
+            sys.exit(1)
+        assert os.wait()[1] == 0
+        open("folder/a.md", "w").close()
+    """)
+    assert remote.files() == {"a.md": b""}
 
 
 @pytest.mark.parametrize("ending", ["service.close(); Service('state')", "os._exit(0)"])

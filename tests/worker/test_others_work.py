@@ -117,7 +117,7 @@ def test_a_restored_backup_undoes_nothing(
     ]
     (backup := tmp_path / "backup").mkdir()
     with (
-        service.context.journal.read() as db,
+        service.context.journal._reading() as db,
         closing(sqlite3.connect(backup / "journal.sqlite3")) as copy,
     ):
         db.backup(copy)
@@ -129,7 +129,7 @@ def test_a_restored_backup_undoes_nothing(
     shutil.rmtree(service.state_dir)
     shutil.copytree(backup, service.state_dir)
     if copied == "disk":  # a snapshot of a whole machine leaves no sign that it is one
-        start(resume=False).context.journal.write(
+        start(resume=False).context.journal._write(
             lambda db: db.execute("UPDATE branches SET restored_through = 0").rowcount
         ).result()
     service = start()
@@ -153,7 +153,7 @@ def test_a_backup_knows_what_a_folders_owner_committed(start, remote, tmp_path, 
     receipt = site.write("app.yaml", "v1", author=attached.author)  # so they share a window
     (backup := tmp_path / "backup").mkdir()
     with (
-        service.context.journal.read() as db,
+        service.context.journal._reading() as db,
         closing(sqlite3.connect(backup / "journal.sqlite3")) as copy,
     ):
         db.backup(copy)

@@ -22,7 +22,7 @@ def test_in_a_replay_of_several_pushes(site, service, remote, publish, monkeypat
     receipts = [site.atomic([Write(path, f"{path} {n}")]) for n, path in enumerate(paths)]
     service.flush()
     assert [it.outcome.conflicts for it in receipts] == [(), (), OVERWRITTEN, (), ()]
-    with service.context.journal.read() as db:
+    with service.context.journal._reading() as db:
         assert db.execute("SELECT * FROM detours WHERE oid = ''").fetchall() == []
 
 

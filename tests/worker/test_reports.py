@@ -16,7 +16,7 @@ from fixtures.workloads import ADA, BO
 ONLOOKER = """
 import dataclasses, json, pathlib, sys
 from branchworker.reports.inspector import Inspector
-from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.journal.queries import JournalReader
 it = Inspector(JournalReader(pathlib.Path(sys.argv[1])))
 reports = it.status(None, fresh=True), it.log(None, limit=5), it.diff(None)
 print(json.dumps([dataclasses.asdict(report) for [report] in reports]))

@@ -21,7 +21,7 @@ from branchworker import (
 )
 from branchworker.testing import advance, send, settle
 from branchworker.workers.actor import BranchActor
-from branchworker.workers.journal import intake
+from branchworker.workers.journal import appends
 from branchworker.workers.rules import BranchRules
 from fixtures.programs import wait_until
 from fixtures.workloads import ADA, BO
@@ -149,7 +149,7 @@ def test_a_key_is_not_spent_by_a_call_that_failed(site, remote, publish, monkeyp
         raise StateError("full")
 
     with monkeypatch.context() as patch, pytest.raises(StateError):
-        patch.setattr(intake, "_events", disk_full)
+        patch.setattr(appends, "events_of", disk_full)
         site.write("a.md", "a", key="k", cursor="1")
     assert site.cursor is None
     assert publish(site.write("a.md", "a", key="k")).commit == remote.log()[0].id

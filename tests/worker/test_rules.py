@@ -23,7 +23,7 @@ def test_the_cooldown_runs_from_the_last_success():
         rules = BranchRules(Limits(), lambda: 0)
         assert write(rules).publish
         frozen.tick(3)
-        rules.settled(1, 1)
+        rules.settled(1, 0)
         rules.succeeded(time.time())
         assert rules.deadline() is None
         frozen.tick(4)
@@ -62,7 +62,7 @@ def test_a_flush_that_a_running_push_satisfies_spares_later_edits():
         rules = BranchRules(Limits(), lambda: 0)
         write(rules)
         rules.flush(time.time())
-        rules.settled(1, 1)
+        rules.settled(1, 0)
         write(rules)
         rules.succeeded(time.time())
         assert not rules.decide(time.time()).publish

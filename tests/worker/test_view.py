@@ -178,7 +178,7 @@ def test_unread_versions_are_bounded_and_read_ones_stay(site, service, monkeypat
         if number == 0:
             site.read("a.md")
     service.flush()
-    with service.context.journal.read() as db:
+    with service.context.journal._reading() as db:
         kept = [it for (it,) in db.execute("SELECT content FROM versions ORDER BY position")]
     assert kept == [b"%d" % number for number in (0, *range(41, 49))]
 

@@ -10,7 +10,7 @@ from freezegun import freeze_time
 from branchworker import Delete, GitTarget, KeyReused, NotFound, WaitTimeout, Write
 from branchworker.reports.inspector import Inspector
 from branchworker.testing import advance, send, settle
-from branchworker.workers.journal.database import JournalReader
+from branchworker.workers.journal.queries import JournalReader
 from branchworker.workers.publishing.rounds import Round
 from fixtures.workloads import ADA, BO
 

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from sqlite3 import Connection
 from tempfile import TemporaryDirectory, mkdtemp
 
 import pygit2
 
 from branchworker.events.edits import blob_id
-from branchworker.workers.journal import pending, versions
+from branchworker.workers.journal.queries import Queries
 from branchworker.workers.repository import Repository, has_object
 
 Source = int | Path | bytes
@@ -29,10 +28,12 @@ class Later(Exception):
 class Blobs:
     """A blob that is nowhere to be found is noted, so that one fetch can get them all."""
 
-    def __init__(self, repository: Repository, objects: pygit2.Repository, db: Connection) -> None:
+    def __init__(
+        self, repository: Repository, objects: pygit2.Repository, journal: Queries
+    ) -> None:
         self.repository = repository
         self._objects = objects
-        self._db = db
+        self._journal = journal
         self._temporary: TemporaryDirectory[str] | None = None
         self._removals: list[threading.Thread] = []
         self._in_memory = 0
@@ -77,9 +78,9 @@ class Blobs:
         """Edits are mostly read in order, and a query costs more than a small file."""
         if seq == self._next_seq and seq not in self._ahead_of:
             self._ahead_of = ahead = range(seq, seq + _READ_AHEAD)
-            self._ahead = pending.small_contents(self._db, seq, ahead[-1], _SMALL)
+            self._ahead = self._journal.small_contents(seq, ahead[-1], _SMALL)
         self._next_seq = seq + 1
-        return self._ahead[seq] if seq in self._ahead else pending.content(self._db, seq)
+        return self._ahead[seq] if seq in self._ahead else self._journal.content(seq)
 
     def add(self, content: bytes) -> str:
         oid = blob_id(content)
@@ -111,7 +112,7 @@ class Blobs:
         """False if it is lost. Raises Later until the remote has been asked."""
         if self.has(oid):
             return True
-        if (kept := versions.content(self._db, branch, path, oid)) is not None:
+        if (kept := self._journal.version_content(branch, path, oid)) is not None:
             self.add(kept)
             return True
         if oid in self.asked_bases:

@@ -16,10 +16,9 @@ from branchworker.workers.commits.plan import Plan, PlannedCommit
 from branchworker.workers.commits.planner import Planner
 from branchworker.workers.commits.sealing import Signing, sign
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.journal import refused
 from branchworker.workers.journal.attempts import Attempt
-from branchworker.workers.journal.database import JournalReader
 from branchworker.workers.journal.pending import PendingWrite
+from branchworker.workers.journal.queries import JournalReader
 from branchworker.workers.merging.contents import Merges
 from branchworker.workers.merging.renames import Renames
 from branchworker.workers.publishing.lfs import object_named_by
@@ -70,17 +69,16 @@ class Builder:
     def _tools(self) -> Iterator[Tools]:
         repository, work = self.repository, self.work
         with (
-            # Pending content does not change, and a snapshot that was held through a slow fetch
-            # would keep SQLite from emptying its log.
-            self.journal.read(snapshot=False) as db,
             repository.objects() as objects,
             ExitStack() as scratch,
         ):
-            blobs = (self.scratch or scratch).enter_context(closing(Blobs(repository, objects, db)))
+            blobs = (self.scratch or scratch).enter_context(
+                closing(Blobs(repository, objects, self.journal))
+            )
             attributes = Attributes(repository, blobs, work)
             history = History(repository, work, self.deepen)
             merges, renames = Merges(blobs, attributes, work), Renames(blobs, work)
-            yield Tools(db, objects, blobs, attributes, history, merges, renames)
+            yield Tools(self.journal, objects, blobs, attributes, history, merges, renames)
 
     def _imported_while_planned(
         self, requests: Sequence[Request], tools: Tools
@@ -139,7 +137,7 @@ class Builder:
         if tip is None or last_seen == tip or (last_seen or ABSENT) not in tools.objects:
             last_seen = None
         tree = Tree(tools.objects, tip, tools.directories)
-        detours = refused.detours(tools.db, branch)
+        detours = tools.journal.detours(branch)
         draft = Draft(tools, branch, Plan(tip), tree, last_seen, detours)
         planner = Planner(
             draft, self.committer, owner or branch, directories=self.moves_directories

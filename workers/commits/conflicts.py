@@ -15,7 +15,6 @@ from branchworker.events.text import to_text
 from branchworker.workers.commits.copies import Copies
 from branchworker.workers.commits.draft import Draft
 from branchworker.workers.commits.tree import Entry
-from branchworker.workers.journal import versions
 from branchworker.workers.journal.overtaken import NO_BASE
 from branchworker.workers.journal.pending import StoredEdit
 from branchworker.workers.merging.contents import Merge
@@ -101,7 +100,7 @@ class Conflicts:
         for path in paths:
             if (path, base) in draft.replaced or ((it := seen.file(path)) and it.oid == base):
                 return True
-        return any(versions.is_known(tools.db, draft.branch, it, base) for it in paths) or any(
+        return any(tools.journal.knows_version(draft.branch, it, base) for it in paths) or any(
             tools.history.has_held(draft.branch, draft.plan.parent, it, base) for it in paths
         )
 

@@ -9,7 +9,6 @@ from branchworker.workers.commits.blobs import Later
 from branchworker.workers.commits.draft import Draft, Refusal
 from branchworker.workers.commits.fast_import import quote
 from branchworker.workers.commits.tree import Entry
-from branchworker.workers.journal import copies
 from branchworker.workers.journal.copies import Copy
 from branchworker.workers.journal.pending import StoredEdit
 
@@ -51,7 +50,7 @@ class Copies:
         """After the write's own edits, which may add an earlier copy or an attribute file."""
         draft, made = self._draft, {it.copy for it in self._new}
         for path, _, writer in self._new:
-            earlier = copies.of_path(draft.tools.db, self._owner, path) + draft.plan.copies
+            earlier = draft.tools.journal.copies_of(self._owner, path) + draft.plan.copies
             for it in earlier:
                 if (it.path, it.writer) == (path, writer) and it.copy not in made:
                     self._remove_if_untouched(it.copy)

@@ -1,7 +1,6 @@
 """A branch while it is planned: its tree so far, and what the present write has done to it."""
 
 from dataclasses import dataclass, field
-from sqlite3 import Connection
 
 import pygit2
 
@@ -16,6 +15,7 @@ from branchworker.workers.commits.plan import Plan
 from branchworker.workers.commits.tree import Entry, Stored, Tree
 from branchworker.workers.journal.attempts import Verdict
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
+from branchworker.workers.journal.queries import Queries
 from branchworker.workers.journal.refused import Detours
 from branchworker.workers.merging.contents import Merges
 from branchworker.workers.merging.renames import Renames
@@ -31,7 +31,7 @@ class Refusal(Exception):
 class Tools:
     """What the plans of one build share."""
 
-    db: Connection
+    journal: Queries
     objects: pygit2.Repository
     blobs: Blobs
     attributes: Attributes

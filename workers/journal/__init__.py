@@ -1,5 +1,5 @@
 """The journal: the durable truth that workers restart from.
 
-`database` owns the file and its one writer. The other modules are plain functions of a
-connection, one module per subject, run through `Journal.write` or `Journal.read`.
+`queries` and `interface` name every operation. Each is a plain function of a connection,
+in the module of its subject, and `sqlite/` runs them.
 """

@@ -1,12 +1,14 @@
 """Attempts: a head, and what it means for each pending write if it lands."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from sqlite3 import Connection
 from typing import Any
 
 from branchworker.events.outcomes import Conflict
+from branchworker.workers.journal import catalog, pending
+from branchworker.workers.journal.leases import Overruled
 
 
 @dataclass(slots=True)
@@ -46,6 +48,21 @@ def record(db: Connection, branch: int, attempt: Attempt) -> int:
     return row.lastrowid
 
 
+def record_push(
+    db: Connection,
+    branch: int,
+    attempt: Attempt,
+    outdated: Sequence[Attempt],
+    first_runs: Mapping[int, dict[bytes, str]],
+) -> None:
+    if catalog.branch(db, branch).suspended:  # by another member, a moment ago
+        raise Overruled("the branch is suspended")
+    forget(db, branch, outdated)
+    attempt.id = record(db, branch, attempt)
+    for last, changed in first_runs.items():
+        pending.store_first_run(db, last, changed)
+
+
 def update(db: Connection, attempt: Attempt) -> None:
     db.execute(
         "UPDATE attempts SET verdicts = ?, in_clone = ? WHERE id = ?",
@@ -72,8 +89,8 @@ def recorded_through(db: Connection, branch: int) -> int:
     return recorded[-1].verdicts[-1].last if recorded else 0
 
 
-def mark_answered(db: Connection, attempt: Attempt) -> None:
-    db.execute("UPDATE attempts SET answered = 1 WHERE id = ?", (attempt.id,))
+def mark_answered(db: Connection, branch: int, attempt: Attempt) -> None:
+    db.execute("UPDATE attempts SET answered = 1 WHERE branch = ? AND id = ?", (branch, attempt.id))
 
 
 def any_in_doubt(db: Connection, branch: int) -> bool:
@@ -81,8 +98,9 @@ def any_in_doubt(db: Connection, branch: int) -> bool:
     return db.execute(query, (branch,)).fetchone() is not None
 
 
-def forget(db: Connection, attempts: Sequence[Attempt]) -> None:
-    db.executemany("DELETE FROM attempts WHERE id = ?", [(attempt.id,) for attempt in attempts])
+def forget(db: Connection, branch: int, attempts: Sequence[Attempt]) -> None:
+    query = "DELETE FROM attempts WHERE branch = ? AND id = ?"
+    db.executemany(query, [(branch, attempt.id) for attempt in attempts])
 
 
 def _encoded(verdicts: list[Verdict]) -> str:

@@ -1,10 +1,13 @@
 """Watched folders, and the version that each of their files was last seen to be."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from sqlite3 import Connection
+from types import MappingProxyType
 from typing import NamedTuple
 
+from branchworker.events.edits import FROM_FOLDER
+from branchworker.workers.journal import pending
 from branchworker.workers.journal.bulk import insert_all
 
 
@@ -23,6 +26,33 @@ class FolderRecord(NamedTuple):
     problems: list[str]
 
 
+class BaselineChange(NamedTuple):
+    folder: int
+    seen: Mapping[bytes, Seen] = MappingProxyType({})
+    gone: Collection[bytes] = ()
+    record: FolderRecord | None = None
+
+
+def apply(db: Connection, change: BaselineChange) -> None:
+    remember(db, change.folder, change.seen)
+    forget(db, change.folder, change.gone)
+    if change.record is not None:
+        _save(db, change.record)
+
+
+def reset(db: Connection, record: FolderRecord) -> None:
+    db.execute("DELETE FROM baseline WHERE folder = ?", (record.id,))
+    _save(db, record)
+
+
+def retract(db: Connection, branch: int, folder_id: int, prefix: bytes, paths: set[bytes]) -> None:
+    """Void the waiting edits of these files, as if they had never been read."""
+    for path in paths:
+        edits = pending.edits_of_path(db, branch, prefix + path, 0)
+        pending.void(db, [it.seq for it in edits if it.seq and it.flags & FROM_FOLDER])
+    forget(db, folder_id, paths)
+
+
 def register(db: Connection, root: bytes, branch: int, prefix: bytes, target: str) -> FolderRecord:
     key = (root, branch, prefix)
     db.execute("INSERT OR IGNORE INTO folders (root, branch, prefix) VALUES (?, ?, ?)", key)
@@ -36,7 +66,7 @@ def sources(db: Connection, remote: str, branch: str) -> list[tuple[bytes, bytes
     """The root and the prefix of each folder that has fed this branch."""
     return db.execute(
         "SELECT root, prefix FROM folders JOIN branches ON branches.id = branch"
-        " WHERE remote = ? AND name = ?",
+        " WHERE remote = ? AND name = ? ORDER BY folders.id",
         (remote, branch),
     ).fetchall()
 
@@ -54,7 +84,7 @@ def folder(db: Connection, folder_id: int) -> FolderRecord:
     return FolderRecord(folder_id, root, inode, generation, bool(holding), json.loads(problems))
 
 
-def save_folder(db: Connection, record: FolderRecord) -> None:
+def _save(db: Connection, record: FolderRecord) -> None:
     db.execute(
         "UPDATE folders SET inode = ?, generation = ?, holding = ?, problems = ? WHERE id = ?",
         (*record[2:5], json.dumps(record.problems), record.id),
@@ -90,7 +120,7 @@ def below(db: Connection, folder_id: int, directory: bytes) -> dict[bytes, Seen]
 
 
 def paths(db: Connection, folder_id: int, most: int = -1) -> list[bytes]:
-    query = "SELECT path FROM baseline WHERE folder = ? LIMIT ?"
+    query = "SELECT path FROM baseline WHERE folder = ? ORDER BY path LIMIT ?"
     return [path for (path,) in db.execute(query, (folder_id, most))]
 
 
@@ -111,10 +141,6 @@ def forget(db: Connection, folder_id: int, paths: Iterable[bytes]) -> None:
     db.executemany(
         "DELETE FROM baseline WHERE folder = ? AND path = ?", [(folder_id, path) for path in paths]
     )
-
-
-def forget_all(db: Connection, folder_id: int) -> None:
-    db.execute("DELETE FROM baseline WHERE folder = ?", (folder_id,))
 
 
 def has_folder(db: Connection, branch: int) -> bool:

@@ -29,6 +29,13 @@ class BranchRecord(NamedTuple):
     health: Health
     suspended: bool
     restored_through: int
+    position: int
+    holder: int | None
+    epoch: int
+    wanted_by: int | None
+    flush_asked: int
+    flush_answered: int
+    flush_error: str | None
 
 
 class TargetRecord(NamedTuple):
@@ -51,7 +58,7 @@ class Unpublished(NamedTuple):
 _POLICY = "policies.id, target, prefix, silence, max_window, on_conflict, template"
 
 
-def register_branch(
+def _register_branch(
     db: Connection, remote: str, name: str, is_clone: bool, settings: dict[str, Any]
 ) -> int:
     key = (remote, name, is_clone)
@@ -64,23 +71,55 @@ def register_branch(
     return int(db.execute(query, key).fetchone()[0])
 
 
+def join(
+    db: Connection,
+    remote: str,
+    name: str,
+    is_clone: bool,
+    settings: dict[str, Any],
+    draft: Policy,
+    *,
+    alone: bool,
+) -> tuple[BranchRecord, Policy]:
+    """Register a target, and its branch. Return the policy with its id."""
+    branch_id = _register_branch(db, remote, name, is_clone, settings)
+    policy = _register_target(db, branch_id, draft)
+    if alone:  # otherwise another member may be watching its folder
+        db.execute("UPDATE targets SET folder = NULL WHERE name = ?", (draft.target,))
+    return branch(db, branch_id), policy
+
+
+def set_settings(db: Connection, branch_id: int, settings: dict[str, Any]) -> None:
+    db.execute("UPDATE branches SET settings = ? WHERE id = ?", (json.dumps(settings), branch_id))
+
+
 def branch(db: Connection, branch_id: int) -> BranchRecord:
     row = db.execute(
         "SELECT id, remote, name, is_clone, settings, tip, generation, closed_through, pushed_at,"
-        " error, error_kind, failures, retry_at, paused, suspended, restored_through"
+        " error, error_kind, failures, retry_at, paused, suspended, restored_through, position,"
+        " holder, epoch, wanted_by, flush_asked, flush_answered, flush_error"
         " FROM branches WHERE id = ?",
         (branch_id,),
     ).fetchone()
     health = Health(row[9], row[10], row[11], row[12], bool(row[13]))
-    return BranchRecord(
-        row[0], row[1], row[2], bool(row[3]), json.loads(row[4]),
-        row[5], row[6], row[7], row[8], health, bool(row[14]), row[15],
-    )  # fmt: skip
+    identity = (*row[:3], bool(row[3]), json.loads(row[4]))
+    return BranchRecord._make((*identity, *row[5:9], health, bool(row[14]), *row[15:]))
 
 
 def branches_with_work(db: Connection) -> list[BranchRecord]:
-    rows = db.execute("SELECT DISTINCT branch FROM receipts WHERE settled_at IS NULL").fetchall()
-    return [branch(db, branch_id) for (branch_id,) in rows]
+    query = "SELECT DISTINCT branch FROM receipts WHERE settled_at IS NULL ORDER BY branch"
+    return [branch(db, branch_id) for (branch_id,) in db.execute(query).fetchall()]
+
+
+def clone_branches(db: Connection, name: str) -> list[BranchRecord]:
+    query = "SELECT id FROM branches WHERE is_clone AND name = ? ORDER BY id"
+    return [branch(db, branch_id) for (branch_id,) in db.execute(query, (name,)).fetchall()]
+
+
+def advance(db: Connection, branch_id: int) -> int:
+    """The next place in the branch's order. Its holder sees from a gap that it has missed one."""
+    query = "UPDATE branches SET position = position + 1 WHERE id = ? RETURNING position"
+    return int(db.execute(query, (branch_id,)).fetchall()[0][0])
 
 
 def set_health(db: Connection, branch_id: int, health: Health) -> None:
@@ -92,7 +131,9 @@ def set_health(db: Connection, branch_id: int, health: Health) -> None:
 
 
 def set_suspended(db: Connection, branch_id: int, suspended: bool) -> None:
-    db.execute("UPDATE branches SET suspended = ? WHERE id = ?", (suspended, branch_id))
+    query = "UPDATE branches SET suspended = :new WHERE id = :id AND suspended != :new"
+    if db.execute(query, {"new": suspended, "id": branch_id}).rowcount:
+        advance(db, branch_id)
 
 
 def register_policy(db: Connection, branch_id: int, draft: Policy) -> Policy:
@@ -106,7 +147,7 @@ def register_policy(db: Connection, branch_id: int, draft: Policy) -> Policy:
     return draft._replace(id=policy_id)
 
 
-def register_target(db: Connection, branch_id: int, draft: Policy) -> Policy:
+def _register_target(db: Connection, branch_id: int, draft: Policy) -> Policy:
     policy = register_policy(db, branch_id, draft)
     before = next(iter(targets(db, draft.target)), None)
     if before is not None and (before.branch, before.policy.prefix) != (branch_id, draft.prefix):
@@ -114,7 +155,7 @@ def register_target(db: Connection, branch_id: int, draft: Policy) -> Policy:
     db.execute(
         "INSERT INTO targets (name, policy, since)"
         " VALUES (?, ?, coalesce(?, (SELECT max(id) FROM receipts), 0))"
-        " ON CONFLICT (name) DO UPDATE SET policy = excluded.policy, folder = NULL",
+        " ON CONFLICT (name) DO UPDATE SET policy = excluded.policy",
         (draft.target, policy.id, before and before.since),
     )
     return policy
@@ -146,7 +187,7 @@ def unfinished_targets(db: Connection) -> list[TargetRecord]:
     rows = db.execute(
         f"SELECT {_POLICY}, branch FROM policies WHERE id IN"
         " (SELECT policy FROM receipts INDEXED BY open_receipts WHERE settled_at IS NULL"
-        "  UNION SELECT policy FROM refused)"
+        "  UNION SELECT policy FROM refused) ORDER BY id"
     )
     return [TargetRecord(Policy(*row[:7]), row[7], None, None) for row in rows]
 
@@ -174,14 +215,20 @@ def unpublished(db: Connection, record: BranchRecord, target: str, since: int = 
     return Unpublished(edits, int(size), oldest, in_window, opened, author)
 
 
-def unpublished_edits(db: Connection) -> int:
-    """An empty resync counts as one, since it too has yet to be published."""
-    (count,) = db.execute(
-        "SELECT count(*) FROM receipts INDEXED BY open_receipts"
+def newest_receipt(db: Connection) -> int:
+    return int(db.execute("SELECT coalesce(max(id), 0) FROM receipts").fetchone()[0])
+
+
+def unpublished_edits(db: Connection, through_receipt: int | None = None) -> dict[int, int]:
+    """By branch. An empty resync counts as one, since it too has yet to be published."""
+    rows = db.execute(
+        "SELECT branch, count(*) FROM receipts INDEXED BY open_receipts"
         f" LEFT JOIN edits ON seq BETWEEN first AND last AND {VISIBLE}"
-        " WHERE settled_at IS NULL AND (seq NOT NULL OR prune)"
-    ).fetchone()
-    return int(count)
+        " WHERE settled_at IS NULL AND (seq NOT NULL OR prune) AND id <= coalesce(?, id)"
+        " GROUP BY branch",
+        (through_receipt,),
+    )
+    return dict(rows)
 
 
 def refused_count(db: Connection, target: str) -> int:

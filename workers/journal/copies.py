@@ -36,7 +36,7 @@ def forget(db: Connection, branch: int, ended: Iterable[Copy]) -> None:
 
 
 def of_path(db: Connection, branch: int, path: bytes) -> list[Copy]:
-    query = "SELECT path, copy, writer FROM copies WHERE branch = ? AND path = ?"
+    query = "SELECT path, copy, writer FROM copies WHERE branch = ? AND path = ? ORDER BY rowid"
     return list(map(Copy._make, db.execute(query, (branch, path))))
 
 

@@ -4,6 +4,7 @@ A large call's rows are hidden until the last is stored. Rows that have settled,
 to nothing, are hidden at once and then swept. A start sweeps whatever a crash has left.
 """
 
+from collections.abc import Callable
 from sqlite3 import Connection
 
 from branchworker.workers.journal.bulk import ROWS_PER_SLICE, slices
@@ -37,8 +38,15 @@ def sweep(db: Connection) -> bool:
     return True
 
 
+def abandon(db: Connection, is_live: Callable[[int | None], bool]) -> None:
+    """The calls of members that died while storing them."""
+    rows = db.execute("SELECT id, member FROM hidden WHERE stored NOT NULL").fetchall()
+    dead = [(number,) for number, member in rows if not is_live(member)]
+    db.executemany("UPDATE hidden SET stored = NULL WHERE id = ?", dead)
+
+
 def sweep_all(db: Connection) -> None:
-    """Only while no call is being stored."""
+    """Only while no other member is there."""
     for number, low, high in db.execute("SELECT id, low, high FROM hidden").fetchall():
         db.execute("DELETE FROM edits WHERE seq BETWEEN ? AND ?", (low, high))
         db.execute("DELETE FROM hidden WHERE id = ?", (number,))

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from sqlite3 import Connection
 
 from branchworker.workers.journal import pending
-from branchworker.workers.journal.database import sequence_range
 from branchworker.workers.journal.hidden import VISIBLE
+from branchworker.workers.journal.numbering import sequence_range
 
 NO_BASE = ""
 """As a detour's blob: what it leads to is the other writer's version."""

@@ -1,19 +1,20 @@
 """Pending writes: storing closed windows and loading them for a publication."""
 
 import json
+import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from sqlite3 import Blob, Connection
-from typing import NamedTuple
+from sqlite3 import Connection
+from typing import IO, NamedTuple
 
-from branchworker.events.edits import FROM_FOLDER, KEEP_MODE, LANDED, OUTDATED
+from branchworker.events.edits import FROM_FOLDER, IN_LFS, KEEP_MODE, LANDED, OUTDATED
 from branchworker.events.errors import StateError
 from branchworker.events.text import to_bytes, to_text
 from branchworker.workers.journal import catalog
 from branchworker.workers.journal.bulk import insert_all
-from branchworker.workers.journal.database import sequence_range
 from branchworker.workers.journal.hidden import VISIBLE
+from branchworker.workers.journal.numbering import sequence_range
 from branchworker.workers.rules import Closed
 from branchworker.workers.submissions import Kind, Policy
 
@@ -78,6 +79,15 @@ class PendingWrite:
     @property
     def divisible(self) -> bool:
         return self.kind not in (Kind.ATOMIC, Kind.RESYNC)
+
+
+class Repeats(NamedTuple):
+    """Waiting edits, by what the branch shows of them."""
+
+    after: int
+    through: int
+    landed: list[int | None]
+    outdated: list[int | None]
 
 
 def store_closed(
@@ -158,6 +168,11 @@ def stored_edits(db: Connection, first: int, last: int) -> list[StoredEdit]:
     return list(map(StoredEdit._make, rows))
 
 
+def edits_after(db: Connection, branch: int, after: int) -> list[StoredEdit]:
+    low, high = sequence_range(branch)
+    return stored_edits(db, max(low, after + 1), high)
+
+
 def paths_of(db: Connection, branch: int, target: str, since: int) -> set[bytes]:
     rows = db.execute(
         f"SELECT path FROM receipts JOIN edits ON seq BETWEEN first AND last AND {VISIBLE}"
@@ -177,8 +192,10 @@ def small_contents(db: Connection, first: int, last: int, largest: int) -> dict[
     return dict(db.execute(query, (first, last, largest)))
 
 
-def open_content(db: Connection, seq: int) -> Blob:
-    return db.blobopen("edits", "content", seq, readonly=True)
+def copy_content(db: Connection, seq: int, file: IO[bytes]) -> None:
+    """Without all of it passing through memory at once."""
+    with db.blobopen("edits", "content", seq, readonly=True) as blob:
+        shutil.copyfileobj(blob, file, 1 << 20)
 
 
 def edits_of_path(db: Connection, branch: int, path: bytes, after: int) -> Iterator[StoredEdit]:
@@ -202,17 +219,26 @@ def prunes(db: Connection, branch: int, after: int) -> list[tuple[int, bytes]]:
     ).fetchall()
 
 
-def flag(db: Connection, seqs: Sequence[int | None], bit: int) -> None:
-    db.executemany("UPDATE edits SET flags = flags | ? WHERE seq = ?", [(bit, it) for it in seqs])
-
-
-def flag_resyncs(db: Connection, branch: int, after: int, through: int, bit: int) -> int:
-    """Return how many lacked the bit."""
-    return db.execute(
+def mark_repeats(db: Connection, branch: int, repeats: Repeats) -> bool:
+    """Whether any of it is news."""
+    flags = [*((LANDED, it) for it in repeats.landed), *((OUTDATED, it) for it in repeats.outdated)]
+    db.executemany("UPDATE edits SET flags = flags | ? WHERE seq = ?", flags)
+    resyncs = db.execute(
         "UPDATE receipts SET flags = flags | :bit WHERE branch = :branch AND settled_at IS NULL"
         " AND kind = 'resync' AND last > :after AND last <= :through AND NOT flags & :bit",
-        {"bit": bit, "branch": branch, "after": after, "through": through},
-    ).rowcount
+        {"bit": OUTDATED, "branch": branch, "after": repeats.after, "through": repeats.through},
+    )
+    return bool(flags or resyncs.rowcount)
+
+
+def lfs_pointers(db: Connection) -> list[bytes]:
+    """Of the edits that wait, and of those that were set aside."""
+    rows = db.execute(
+        "SELECT content FROM edits WHERE flags & :lfs"
+        " UNION SELECT content FROM refused WHERE flags & :lfs",
+        {"lfs": IN_LFS},
+    )
+    return [pointer for (pointer,) in rows]
 
 
 def first_call(db: Connection, branch: int) -> float | None:

@@ -1,6 +1,6 @@
 """Writes that were set aside, and the detours that let later edits build on them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import groupby
 from sqlite3 import Connection
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from branchworker.events.errors import NotFound
 from branchworker.events.outcomes import RefusedWrite
 from branchworker.events.text import printable, to_bytes, to_text
 from branchworker.workers.journal import pending
-from branchworker.workers.journal.database import sequence_range
+from branchworker.workers.journal.numbering import sequence_range
 
 Detours = dict[tuple[bytes, str], str | None]
 """For a (path, blob) that never reached the branch: the base to use instead, or None if it was
@@ -164,8 +164,8 @@ def forget_preconditions(db: Connection, receipt_id: str) -> None:
     )
 
 
-def discard_for_good(db: Connection, refused_id: int) -> str:
-    """With the copies that were kept as bases. Return the remote that it was meant for."""
+def discard_for_good(db: Connection, refused_id: int, erase: Callable[[str], None]) -> None:
+    """With the copies that were kept as bases. `erase` gets the remote that it was meant for."""
     its = "FROM refused JOIN policies ON policies.id = policy WHERE refused.id = ?"
     query = f"SELECT remote FROM branches WHERE id IN (SELECT branch {its})"
     if (row := db.execute(query, (refused_id,)).fetchone()) is None:
@@ -173,7 +173,7 @@ def discard_for_good(db: Connection, refused_id: int) -> str:
     copies = f"(branch, path, oid) IN (SELECT branch, path, oid {its}) AND content NOT NULL"
     db.execute(f"DELETE FROM versions WHERE {copies}", (refused_id,))
     discard(db, refused_id)
-    return str(row[0])
+    erase(row[0])
 
 
 def discard(db: Connection, refused_id: int) -> None:

@@ -1,7 +1,10 @@
 """Follows a plain folder that has been renamed, and the state directory that is named after it."""
 
 from sqlite3 import Connection
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
+Pair = tuple[T, T]
 
 
 class Origin(NamedTuple):
@@ -22,13 +25,22 @@ def move_folder(db: Connection, old: bytes, new: bytes) -> None:
     db.execute("UPDATE folders SET root = ? WHERE root = ?", (new, old))
 
 
-def rename_target(db: Connection, old: str, new: str) -> None:
+def move_state(
+    db: Connection, *, folder: Pair[bytes], target: Pair[str], remote: Pair[str]
+) -> None:
+    """Each is an old name and a new one."""
+    move_folder(db, *folder)
+    _rename_target(db, *target)
+    _move_remote(db, *remote)
+
+
+def _rename_target(db: Connection, old: str, new: str) -> None:
     db.execute("UPDATE targets SET name = ? WHERE name = ?", (new, old))
-    for table in ("policies", "receipts", "versions"):
+    for table in ("policies", "receipts", "versions", "backlogs"):
         db.execute(f"UPDATE {table} SET target = ? WHERE target = ?", (new, old))
 
 
-def move_remote(db: Connection, old: str, new: str) -> None:
+def _move_remote(db: Connection, old: str, new: str) -> None:
     """For a local repository, whose path is both its URL and its key."""
     db.execute(
         "UPDATE branches SET remote = ?, settings = json_set(settings, '$.url', ?)"

@@ -2,31 +2,46 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from branchworker.events.edits import FROM_FOLDER
-from branchworker.events.outcomes import CloseReason, Commit, Conflict, Outcome
+from branchworker.events.outcomes import CloseReason, Commit, Conflict
 from branchworker.events.text import printable, to_bytes, to_text
 from branchworker.workers.journal import (
+    attempts,
+    budgets,
     catalog,
     copies,
+    coverage,
     hidden,
     overtaken,
     refused,
-    survey,
     versions,
 )
-from branchworker.workers.journal.attempts import Verdict
+from branchworker.workers.journal.appends import settled_through
+from branchworker.workers.journal.attempts import Attempt, Verdict
 from branchworker.workers.journal.copies import Copy
-from branchworker.workers.journal.intake import settled_through
-from branchworker.workers.journal.receipts import decode_outcome
-from branchworker.workers.journal.survey import Covered, Row, Survey
+from branchworker.workers.journal.coverage import Coverage, Covered, Row
 from branchworker.workers.submissions import ITEM_OVERHEAD
 
 _WHOLE = (CloseReason.ATOMIC, CloseReason.RESYNC)
+
+
+class Confirmation(NamedTuple):
+    """The remote is at `tip`, and holds what the verdicts say."""
+
+    verdicts: Sequence[Verdict]
+    tip: str | None
+    spent: Sequence[Attempt]
+    committer: str
+    at: float
+    restarted: bool  # the branch's whole history was found gone
+    pushed: bool
+    commits: Sequence[Commit] | None  # what was pushed, where that is more than the verdicts' own
+    theirs: Mapping[bytes, str]  # others' versions of files that later writes may overwrite
 
 
 @dataclass(slots=True)
@@ -34,9 +49,6 @@ class Settlement:
     """What has to be announced once the transaction has committed."""
 
     through: int = 0
-    freed: Counter[str] = field(default_factory=Counter)  # by target
-    generation: int = 0
-    outcomes: list[tuple[int, Outcome]] = field(default_factory=list)
     latencies: list[float] = field(default_factory=list)
     commits: list[Commit] = field(default_factory=list)
     conflicts: list[tuple[str, Conflict, str | None]] = field(default_factory=list)
@@ -54,31 +66,25 @@ class _Share:
 
 
 def settle(
-    db: Connection,
-    branch: int,
-    verdicts: Sequence[Verdict],
-    committer: str,
-    now: float,
-    ahead: Survey | None,
+    db: Connection, branch: int, confirmation: Confirmation, ahead: Coverage | None
 ) -> Settlement:
-    """With a survey from `ahead`, it leaves the rows to `hidden.sweep`."""
-    settler = _Settler(db, branch, committer, now)
-    if verdicts:
-        settler.apply(verdicts, ahead)
-    settler.result.through = settled_through(db, branch)
-    return settler.result
-
-
-def confirm_tip(
-    db: Connection, branch: int, tip: str | None, *, pushed_at: float | None, restarted: bool
-) -> int:
-    """Return the branch's generation, which goes up when its whole history was found gone."""
+    """With a coverage from `ahead`, it leaves the rows to `hidden.sweep`."""
+    overtaken.remember(db, branch, confirmation.theirs)
+    settler = _Settler(db, branch, confirmation.committer, confirmation.at)
+    if confirmation.verdicts:
+        settler.apply(confirmation.verdicts, ahead)
+    settled = settler.result
+    settled.through = settled_through(db, branch)
+    if confirmation.commits is not None:
+        settled.commits = list(confirmation.commits)
+    pushed_at = confirmation.at if settled.commits and confirmation.pushed else None
     db.execute(
         "UPDATE branches SET tip = ?, pushed_at = coalesce(?, pushed_at),"
         " generation = generation + (? AND tip IS NOT NULL) WHERE id = ?",
-        (tip, pushed_at, restarted, branch),
+        (confirmation.tip, pushed_at, confirmation.restarted, branch),
     )
-    return int(db.execute("SELECT generation FROM branches WHERE id = ?", (branch,)).fetchone()[0])
+    attempts.forget(db, branch, confirmation.spent)
+    return settled
 
 
 class _Settler:
@@ -90,16 +96,19 @@ class _Settler:
         self._policies = catalog.policies(db, branch)
         self._detoured: set[bytes] = set()
         self._shares: dict[int, _Share] = {}
+        self._freed: Counter[str] = Counter()  # by target
         self.result = Settlement()
 
-    def apply(self, verdicts: Sequence[Verdict], ahead: Survey | None) -> None:
+    def apply(self, verdicts: Sequence[Verdict], ahead: Coverage | None) -> None:
         """The verdicts cover the oldest pending writes, in order."""
-        basis = survey.basis_of(self._db, self._branch, verdicts)
+        basis = coverage.basis_of(self._db, self._branch, verdicts)
         if not (writes := basis.writes):
             return
         is_current = ahead is not None and ahead.basis == basis
         found = (
-            ahead if ahead and is_current else survey.take(self._db, self._branch, verdicts, basis)
+            ahead
+            if ahead and is_current
+            else coverage.take(self._db, self._branch, verdicts, basis)
         )
         self._detoured = set(basis.detoured)
         edits = {last: it.notable for last, it in found.by_write.items()}
@@ -118,6 +127,7 @@ class _Settler:
             self._apply_one(verdict, by_last[verdict.last], covered, not edits[verdict.last])
         self._remove(writes, edits, in_slices=ahead is not None)
         self._update_receipts()
+        budgets.refund(self._db, self._branch, self._freed)
         if self._detoured:
             overtaken.forget_settled(self._db, self._branch)
 
@@ -127,9 +137,9 @@ class _Settler:
             share = self._shares.setdefault(receipt, _Share())
             share.count += count
             share.commit = verdict.commit or share.commit
-            self.result.freed[target] += size + count * ITEM_OVERHEAD
+            self._freed[target] += size + count * ITEM_OVERHEAD
         if not covered.plain and not covered.notable and write[5] in _WHOLE:
-            self.result.freed[target] += ITEM_OVERHEAD  # an empty resync is an item too
+            self._freed[target] += ITEM_OVERHEAD  # an empty resync is an item too
         if covered.replaced:
             seqs = [row[0] for row in covered.replaced]
             versions.keep(self._db, self._branch, target, seqs, self._now)
@@ -144,7 +154,7 @@ class _Settler:
             share.count += 1
             share.commit = verdict.commit or share.commit
             freed += size + ITEM_OVERHEAD
-        self.result.freed[target] += freed
+        self._freed[target] += freed
         if request is not None:
             share = shares.setdefault(request, _Share())
             share.count += finished
@@ -251,7 +261,7 @@ class _Settler:
         updates = []
         for receipt, remaining, accepted_at, commit, conflicts, reason in self._db.execute(
             "SELECT id, remaining, accepted_at, commit_id, conflicts, reason FROM receipts"
-            " WHERE id IN (SELECT value FROM json_each(?))",
+            " WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id",
             (json.dumps(list(self._shares)),),
         ).fetchall():
             share = self._shares[receipt]
@@ -265,8 +275,6 @@ class _Settler:
             settled_at = None if remaining else self._now
             updates.append((remaining, status, commit, conflicts, reason, settled_at, receipt))
             if not remaining:
-                outcome = decode_outcome(status, commit, conflicts, reason)
-                self.result.outcomes.append((receipt, outcome))
                 self.result.latencies.append(max(self._now - accepted_at, 0))
         self._db.executemany(
             "UPDATE receipts SET remaining = ?, status = ?, commit_id = ?, conflicts = ?,"

@@ -7,14 +7,16 @@ those up, the call begins again further on. One last, short transaction reveals 
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from functools import partial
 from sqlite3 import Connection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from branchworker.events.errors import StateError
-from branchworker.workers.journal import intake
+from branchworker.workers.journal import appends
+from branchworker.workers.journal.appends import Appended, Placed, Repeated
 from branchworker.workers.journal.bulk import ROWS_PER_SLICE, slices
-from branchworker.workers.journal.database import Journal, sequence_range
-from branchworker.workers.journal.intake import Placed, Stored
+from branchworker.workers.journal.numbering import sequence_range
+from branchworker.workers.journal.steps import Steps
 from branchworker.workers.submissions import Event, Submission
 
 _ROOM_PER_SLICE = 4 * ROWS_PER_SLICE
@@ -37,39 +39,31 @@ def is_needed(submission: Submission) -> bool:
 
 
 def store(
-    journal: Journal,
+    write: Callable[..., Future[Any]],
+    member: int,
     branch: int,
     submission: Submission,
-    finish: Callable[[Connection, Stage], Stored | Exception],
-    *,
-    then: Callable[[Future[Stored | Exception]], None],
-) -> None:
-    """Like `journal.write(finish, then=then)`, once the slices are in. `finish` may reveal them."""
-    staging = _Staging(branch, submission)
-    ended: Future[Stored | Exception] = journal.under_way(Future())
-    ended.add_done_callback(then)
+    finish: Callable[[Connection, Stage], Appended | Repeated],
+) -> Steps[Appended | Repeated]:
+    """Once the slices are in, `finish` may reveal them. Otherwise they are left to be swept."""
+    staging = _Staging(member, branch, submission)
 
-    def queue(stage: Stage | None) -> None:
-        def step(db: Connection) -> Stage | Stored | Exception:
-            if stage is not None and staging.is_ready(db, stage):
-                return finish(db, stage)
-            return staging.advance(db, stage)
+    def step(db: Connection, stage: Stage | None) -> Stage | Appended | Repeated:
+        if stage is not None and staging.is_ready(db, stage):
+            return finish(db, stage)
+        return staging.advance(db, stage)
 
-        def go_on(done: Future[Stage | Stored | Exception]) -> None:
-            if isinstance(result := done.exception() or done.result(), Stage):
-                queue(result)
-                return
-            if stage is not None and not (isinstance(result, Stored) and result.events):
-                journal.write(lambda db: _abandon(db, stage), durable=False)
-            journal.sweep()
-            if isinstance(result, BaseException):
-                ended.set_exception(result)
-            else:
-                ended.set_result(result)
-
-        journal.write(step, then=go_on, durable=staging.is_stored(stage))
-
-    queue(None)
+    stage: Stage | None = None
+    try:
+        while True:
+            may_end = staging.is_stored(stage)
+            result = yield write(partial(step, stage=stage), *(branch,) * may_end, durable=may_end)
+            if isinstance(result, Appended | Repeated):
+                return result
+            stage = result
+    finally:
+        if stage is not None:
+            write(partial(_abandon, stage=stage), durable=False)
 
 
 def reveal(db: Connection, stage: Stage) -> Placed:
@@ -79,7 +73,8 @@ def reveal(db: Connection, stage: Stage) -> Placed:
 
 
 class _Staging:
-    def __init__(self, branch: int, submission: Submission) -> None:
+    def __init__(self, member: int, branch: int, submission: Submission) -> None:
+        self._member = member
         self._branch = branch
         self._submission = submission
         self._slices = list(_slices_of(submission))
@@ -104,16 +99,17 @@ class _Staging:
         if self.is_stored(stage):
             return stage._replace(ahead=self._ahead(db, stage))
         part = self._slices[len(stage.events)]
-        events = intake.insert(db, self._submission, part, stage.first + part.start)
+        events = appends.insert(db, self._submission, part, stage.first + part.start)
         _change(db, "UPDATE hidden SET stored = ?", part.stop, stage=stage)
         return stage._replace(events=(*stage.events, events))
 
     def _is_passed(self, db: Connection, stage: Stage) -> bool:
-        return intake.last_seq(db, self._branch) >= stage.first
+        return appends.last_seq(db, self._branch) >= stage.first
 
     def _ahead(self, db: Connection, stage: Stage) -> list[tuple[int, int]]:
         return db.execute(
-            "SELECT id, stored FROM hidden WHERE stored NOT NULL AND low BETWEEN ? AND ?",
+            "SELECT id, stored FROM hidden WHERE stored NOT NULL AND low BETWEEN ? AND ?"
+            " ORDER BY id",
             (sequence_range(self._branch)[0], stage.first - 1),
         ).fetchall()
 
@@ -122,10 +118,10 @@ class _Staging:
             "SELECT coalesce(max(high), 0) FROM hidden WHERE low BETWEEN ? AND ?",
             sequence_range(self._branch),
         ).fetchone()
-        first = max(intake.last_seq(db, self._branch), highest) + room
+        first = max(appends.last_seq(db, self._branch), highest) + room
         number = db.execute(
-            "INSERT INTO hidden (low, high, stored) VALUES (?, ?, 0)",
-            (first, first + len(self._submission.edits) - 1),
+            "INSERT INTO hidden (low, high, stored, member) VALUES (?, ?, 0, ?)",
+            (first, first + len(self._submission.edits) - 1, self._member),
         ).lastrowid
         assert number is not None
         return Stage(number, first, room)

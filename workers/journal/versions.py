@@ -6,8 +6,8 @@ One that was replaced within its window, or merged, is in no commit, so its cont
 from sqlite3 import Connection
 
 from branchworker.events.edits import FROM_FOLDER, REGULAR
-from branchworker.workers.journal.database import sequence_range
 from branchworker.workers.journal.hidden import VISIBLE
+from branchworker.workers.journal.numbering import sequence_range
 
 UNREAD_BYTES = 64 * 2**20
 """Per target, of the versions that only their writer has seen. Past it, the oldest go."""

@@ -19,14 +19,12 @@ from branchworker.events.edits import (
     REGULAR,
     UNSEEN,
 )
-from branchworker.events.outcomes import Outcome
-from branchworker.workers.journal import baseline, hidden, intake, pending
+from branchworker.workers.journal import appends, baseline, budgets, catalog, hidden, pending
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.journal.bulk import ROWS_PER_SLICE, slices
-from branchworker.workers.journal.database import sequence_range
 from branchworker.workers.journal.hidden import VISIBLE
+from branchworker.workers.journal.numbering import sequence_range
 from branchworker.workers.journal.pending import StoredEdit
-from branchworker.workers.journal.receipts import decode_outcome
 from branchworker.workers.submissions import ITEM_OVERHEAD, Policy
 
 EVERY_PATH = b""
@@ -56,7 +54,7 @@ def of_target(db: Connection, branch: int, target: str, since: int) -> list[Work
         "SELECT receipts.id, prefix, accepted_at, kind IN ('atomic', 'resync'), first, last"
         " FROM receipts"
         " JOIN policies ON policies.id = policy WHERE receipts.branch = ? AND settled_at IS NULL"
-        " AND receipts.target = ? AND receipts.id > ? ORDER BY first, receipts.id",
+        " AND receipts.target = ? AND receipts.id > ? ORDER BY last, position",
         (branch, target, since),
     ).fetchall()
     return [
@@ -85,54 +83,63 @@ def forgetting(branch: int, work: list[Work]) -> Iterator[Callable[[Connection],
     return (partial(forget, edits=edits[part]) for part in slices(it.size for it in edits))
 
 
-def discard(db: Connection, branch: int, work: list[Work], now: float) -> list[tuple[int, Outcome]]:
-    """It leaves a large call's rows to `Journal.sweep`."""
-    outcomes = []
-    for it in work:
+def discard(
+    db: Connection, branch: int, target: str, known: list[Work], after: int, now: float
+) -> int:
+    """What is `known`, and the receipts `after` that. It leaves a large call's rows to be swept."""
+    latest = of_target(db, branch, target, after)
+    for forget in forgetting(branch, latest):
+        forget(db)
+    for it in (work := [*known, *latest]):
         if len(it.edits) > ROWS_PER_SLICE:
             hidden.drop(db, it.edits[0].seq or 0, it.last)
         else:
             db.executemany("DELETE FROM edits WHERE seq = ?", [(edit.seq,) for edit in it.edits])
-        (settled,) = db.execute(
-            "UPDATE receipts SET remaining = 0, status = 'discarded', settled_at = ? WHERE id = ?"
-            " RETURNING status, commit_id, conflicts, reason",
+        db.execute(
+            "UPDATE receipts SET remaining = 0, status = 'discarded', settled_at = ?"
+            " WHERE id = ? AND settled_at IS NULL",
             (now, it.receipt),
-        ).fetchall()
-        outcomes.append((it.receipt, decode_outcome(*settled)))
-    _vacate(db, branch, work)
-    return outcomes
+        )
+    _vacate(db, branch, target, work)
+    return sum(it.items for it in work)
 
 
 def move(
     db: Connection,
     source: int,
-    work: list[Work],
     branch: int,
     policy: Policy,
-    changed_at: Mapping[bytes, float],
-) -> None:
+    since: int,
+    published_at: Mapping[bytes, float],
+) -> int:
     """It goes behind all else on that branch, but may not undo what is newer.
 
-    `changed_at` has the last time that each of the target's paths was written there.
+    `published_at` has the last time that each of the target's paths was written there.
     """
-    seq = intake.next_seq(db, branch, sum(it.items for it in work)) - 1
+    if not (work := of_target(db, source, policy.target, since)):
+        return 0
+    changed_at = {**published_at, **waiting_changes(db, branch, policy, work[0].receipt)}
+    seq = appends.next_seq(db, branch, sum(it.items for it in work)) - 1
     last_change = max(changed_at.values(), default=-math.inf)
     for it in work:
         rows = []
-        for position, edit in enumerate(it.edits, seq + 1):
+        for number, edit in enumerate(it.edits, seq + 1):
             path = policy.prefix + edit.path.removeprefix(it.prefix)
             flags = edit.flags & ~LANDED
             if max(changed_at.get(key, -math.inf) for key in (path, EVERY_PATH)) >= it.accepted_at:
                 flags |= LANDED if flags & FROM_FOLDER else OUTDATED  # a folder has sent it again
-            rows.append((position, path, flags, edit.seq))
+            rows.append((number, path, flags, edit.seq))
         db.executemany("UPDATE edits SET seq = ?, path = ?, flags = ? WHERE seq = ?", rows)
+        place = (branch, policy.id, catalog.advance(db, branch), seq + 1, seq + it.items)
         db.execute(
-            "UPDATE receipts SET branch = ?, policy = ?, first = ?, last = ?,"
+            "UPDATE receipts SET branch = ?, policy = ?, position = ?, first = ?, last = ?,"
             f" flags = flags | CASE WHEN prune AND ? THEN {OUTDATED} ELSE 0 END WHERE id = ?",
-            (branch, policy.id, seq + 1, seq + it.items, last_change >= it.accepted_at, it.receipt),
+            (*place, last_change >= it.accepted_at, it.receipt),
         )
         seq += it.items
-    _vacate(db, source, work)
+    budgets.charge(db, branch, policy.target, sum(it.cost for it in work))
+    _vacate(db, source, policy.target, work)
+    return sum(it.items for it in work)
 
 
 def waiting_changes(db: Connection, branch: int, policy: Policy, after: int) -> dict[bytes, float]:
@@ -143,11 +150,12 @@ def waiting_changes(db: Connection, branch: int, policy: Policy, after: int) -> 
     return dict.fromkeys(paths, math.inf)
 
 
-def _vacate(db: Connection, branch: int, work: list[Work]) -> None:
+def _vacate(db: Connection, branch: int, target: str, work: list[Work]) -> None:
     """Remove the windows that this has emptied, and let folders find their files unsent."""
     low, high = sequence_range(branch)
     if work:  # the next actor pauses it again if it is still too full
         db.execute("UPDATE branches SET paused = 0 WHERE id = ?", (branch,))
+        budgets.refund(db, branch, {target: sum(it.cost for it in work)})
     gone = json.dumps([it.receipt for it in work])
     db.execute(
         "DELETE FROM pending WHERE last BETWEEN ? AND ?"

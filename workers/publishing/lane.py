@@ -9,6 +9,7 @@ from loguru import logger
 from branchworker.admission import AdmissionCancelled, capacity
 from branchworker.workers.backlog import Backlog, Job
 from branchworker.workers.context import Context
+from branchworker.workers.journal.leases import Lease
 from branchworker.workers.publishing.damage import suggests_exhaustion
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.publication import Position, Publication
@@ -124,10 +125,14 @@ class MirrorPublisher:
     def __init__(self, backlog: Backlog, lane: Lane, parent_branch: str | None) -> None:
         self.lane = lane
         self.position = Position(parent_branch, backlog.confirmed_tip, backlog.confirmed_tip)
-        self._backlog = backlog
+        self.backlog = backlog
+        self._lease: Lease | None = None
 
     def publish(self, job: Job) -> None:
-        self.lane.enqueue(Publication(self._backlog, self.position, job))
+        if job.lease != self._lease:  # another member may have published meanwhile
+            self._lease, tip = job.lease, self.backlog.confirmed_tip
+            self.position = Position(self.position.parent_branch, tip, tip)
+        self.lane.enqueue(Publication(self.backlog, self.position, job))
 
     def record(self, through: int, stored: Future[None] | None) -> None:
         """Commits are made when they are pushed."""

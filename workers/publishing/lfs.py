@@ -13,9 +13,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from branchworker.admission import GitError
-from branchworker.events.edits import IN_LFS
 from branchworker.events.text import to_text
-from branchworker.workers.journal.database import Journal, JournalReader
+from branchworker.workers.journal.interface import Journal
+from branchworker.workers.journal.queries import JournalReader
 
 GRACE = 24 * 3600
 _POINTER = re.compile(rb"^oid sha256:([0-9a-f]{64})$", re.MULTILINE)
@@ -106,10 +106,4 @@ def _set_aside(journal: JournalReader) -> list[Path]:
 
 
 def _needed(journal: JournalReader) -> set[str | None]:
-    with journal.read() as db:
-        pointers = db.execute(
-            "SELECT content FROM edits WHERE flags & :lfs"
-            " UNION SELECT content FROM refused WHERE flags & :lfs",
-            {"lfs": IN_LFS},
-        )
-        return {object_named_by(pointer) for (pointer,) in pointers}
+    return set(map(object_named_by, journal.lfs_pointers()))

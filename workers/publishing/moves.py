@@ -1,13 +1,12 @@
 """What others did to a branch while its writes waited, so that none of it is undone in silence."""
 
 from collections.abc import Sequence
-from sqlite3 import Connection
 
 import pygit2
 
 from branchworker.events.edits import ABSENT
 from branchworker.workers.commits.tree import Tree, differences
-from branchworker.workers.journal import overtaken, pending
+from branchworker.workers.journal.queries import Queries
 from branchworker.workers.publishing.fetching import parents_of
 from branchworker.workers.publishing.landing import HistoryTooShallow
 from branchworker.workers.repository import commit_at, identity_of
@@ -66,15 +65,15 @@ def last_changes(
 
 
 def overtaking_versions(
-    db: Connection,
+    snapshot: Queries,
     objects: pygit2.Repository,
     branch: int,
     settled_through: int,
     spans: Sequence[tuple[str, str]],
 ) -> dict[bytes, str]:
     """What others wrote between these pairs of commits, where later writes are waiting."""
-    paths = overtaken.paths_at_risk(db, branch, settled_through)
-    pruned = tuple(prefix for _, prefix in pending.prunes(db, branch, settled_through))
+    paths = snapshot.paths_at_risk(branch, settled_through)
+    pruned = tuple(prefix for _, prefix in snapshot.prunes(branch, settled_through))
     versions = {}
     for old, new in spans:
         if old in objects and new in objects:

@@ -8,7 +8,6 @@ from branchworker.events.paths import copy_parts
 from branchworker.events.text import to_text
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.journal import catalog, copies
 from branchworker.workers.journal.copies import Copy
 from branchworker.workers.repository import Repository
 
@@ -34,12 +33,12 @@ def tell_folders(backlog: Backlog, mirror: Repository, old: str | None, new: str
     journal = backlog.context.journal
     if old is None or new in (None, old):
         return
-    with journal.read() as db, mirror.objects() as objects:
-        if not (rows := copies.below(db, backlog.id, b"")) or old not in objects:
+    with journal.snapshot() as snapshot, mirror.objects() as objects:
+        if not (rows := snapshot.copies_below(backlog.id, b"")) or old not in objects:
             return
         before, after = Tree(objects, old), Tree(objects, new)
         fates = fates_of((it for it in rows if not before.entry(it.copy)), before, after)
-        targets = catalog.targets(db) if fates.overruled else []
+        targets = snapshot.targets() if fates.overruled else []
     folders = [it.policy for it in targets if it.branch == backlog.id and it.folder is not None]
     for path in {it.path for it in fates.overruled}:
         message = (
@@ -51,4 +50,4 @@ def tell_folders(backlog: Backlog, mirror: Repository, old: str | None, new: str
                 notice = Attention(backlog.remote, backlog.name, policy.target, message)
                 backlog.context.notifier.send(notice)
     if fates.ended:
-        journal.write(lambda db: copies.forget(db, backlog.id, fates.ended)).result()
+        journal.forget_copies(backlog.id, fates.ended).result()

@@ -2,7 +2,6 @@
 
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from sqlite3 import Connection
 
 from branchworker.admission import Failure, GitError
 from branchworker.events.edits import FROM_FOLDER
@@ -10,9 +9,9 @@ from branchworker.events.errors import BranchworkerError
 from branchworker.workers.backlog import Backlog, Committing, Job
 from branchworker.workers.clock import NEVER, moment
 from branchworker.workers.commits.builder import Built, Request
-from branchworker.workers.journal import attempts, pending
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.pending import PendingWrite
+from branchworker.workers.journal.queries import Queries
 from branchworker.workers.journal.settlement import Settlement
 from branchworker.workers.publishing.moves import overtaking_versions
 from branchworker.workers.publishing.refusals import RefusalSearch
@@ -79,19 +78,19 @@ class Publication:
         assert self._search is not None
         return self._search
 
-    def load(self, db: Connection) -> None:
+    def load(self, snapshot: Queries) -> None:
         """Begin a round. The job is finished if there is nothing left to publish."""
         self.fresh, self.start = False, self.position.tip
         self._rounds += 1
         self._began = moment(self.backlog.context.clock.now())
-        self.open_attempts = attempts.load(db, self.backlog.id)
+        self.open_attempts = snapshot.open_attempts(self.backlog.id)
         if self.job.only_resolves and all(it.answered for it in self.open_attempts):
             self.finish(None)
         elif self._search is None or self._search.finished:
             through = self.job.through
-            writes = pending.load(db, self.backlog.id, through, most=_MOST_COMMITS_PER_PUSH)
+            writes = snapshot.pending_writes(self.backlog.id, through, most=_MOST_COMMITS_PER_PUSH)
             if any(attempt.answered for attempt in self.open_attempts):
-                pending.use_present_templates(db, self.backlog.id, writes)
+                snapshot.use_present_templates(self.backlog.id, writes)
             searches = None if self._repeats_a_search() else self.position.vain_searches
             self._search = RefusalSearch(writes, searches, self._is_owners)
             if not writes:
@@ -107,8 +106,11 @@ class Publication:
         if stored is not None:
             stored.result()
         after, room = self.job.through, _MOST_COMMITS_PER_PUSH - self.search.waiting
-        with self.backlog.context.journal.read() as db:
-            self.search.extend(pending.load(db, self.backlog.id, through, after=after, most=room))
+        self.search.extend(
+            self.backlog.context.journal.pending_writes(
+                self.backlog.id, through, after=after, most=room
+            )
+        )
         self.job = replace(self.job, through=through, stored=stored)
 
     def _repeats_a_search(self) -> bool:
@@ -143,8 +145,7 @@ class Publication:
 
     def _is_owners(self, write: PendingWrite) -> bool:
         """A folder's owner commits and signs only what has come from a folder."""
-        has_folder = self.backlog.committing is not None
-        return has_folder and any(edit.flags & FROM_FOLDER for edit in write.edits)
+        return any(edit.flags & FROM_FOLDER for edit in write.edits)
 
     def screen(self) -> bool:
         """Whether a folder has taken edits back. One fresh window has been judged just now."""
@@ -166,14 +167,9 @@ class Publication:
             write.first_run = first_runs.get(write.last, write.first_run)
             write.filtered = built.plan.filtered.get(write.last, write.filtered)
         self.open_attempts.append(attempt)
-
-        def store(db: Connection) -> None:
-            attempts.forget(db, outdated)
-            attempt.id = attempts.record(db, self.backlog.id, attempt)
-            for last, changed in first_runs.items():
-                pending.store_first_run(db, last, changed)
-
-        return self.backlog.context.journal.write(store)
+        return self.backlog.context.journal.record_push(
+            self.job.lease, attempt, outdated, first_runs
+        )
 
     def landed(self, attempt: Attempt, mirror: Repository) -> Future[Settlement]:
         with_commit = attempt.head != attempt.parent
@@ -208,8 +204,7 @@ class Publication:
     def note_answer(self, attempt: Attempt) -> None:
         """It stays open all the same, since curl may have sent it twice."""
         attempt.answered = True
-        journal = self.backlog.context.journal
-        journal.write(lambda db: attempts.mark_answered(db, attempt), durable=False).exception()
+        self.backlog.context.journal.mark_answered(self.job.lease, attempt).exception()
 
     def note_refusal(self, attempt: Attempt) -> None:
         """It stays open until the next lease has held."""
@@ -217,8 +212,7 @@ class Publication:
         earlier = [it for it in self.open_attempts if it.id == self.position.refused]
         self.position.refused = attempt.id or None
         if earlier:
-            journal = self.backlog.context.journal
-            journal.write(lambda db: attempts.forget(db, earlier), durable=False)
+            self.backlog.context.journal.forget_attempts(self.job.lease, earlier)
 
     def may_have_strayed(self) -> bool:
         """When a new branch's parent moves on, Git tries to send history that we never fetched.
@@ -263,11 +257,12 @@ class Publication:
         spans = [(position.last_seen, attempt.parent), (head, position.tip)]
         theirs = {}
         if moves := [(old, new) for old, new in spans if old and new and old != new]:
-            with backlog.context.journal.read() as db, mirror.objects() as objects:
-                theirs = overtaking_versions(db, objects, backlog.id, attempt.through, moves)
+            with backlog.context.journal.snapshot() as snapshot, mirror.objects() as objects:
+                theirs = overtaking_versions(snapshot, objects, backlog.id, attempt.through, moves)
         position.last_seen = position.tip
         position.cut_short.clear()
         return backlog.settle(
+            self.job.lease,
             attempt.verdicts,
             position.tip,
             self.open_attempts,

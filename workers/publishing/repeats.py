@@ -6,40 +6,22 @@ Replaying such edits would undo newer work, so they count as landed or are set a
 """
 
 from collections.abc import Callable, Collection, Sequence
-from sqlite3 import Connection
-from typing import NamedTuple
 
 import pygit2
 
 from branchworker.events.edits import ABSENT, FROM_FOLDER, LANDED, OUTDATED
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.journal import baseline, catalog, intake, pending
 from branchworker.workers.journal.attempts import Attempt
+from branchworker.workers.journal.pending import Repeats
+from branchworker.workers.journal.queries import Queries
 from branchworker.workers.publishing import moves
 from branchworker.workers.publishing.landing import ancestry
 from branchworker.workers.repository import identity_of
 
 
-class Repeats(NamedTuple):
-    """Waiting edits, by what the branch shows of them."""
-
-    branch: int
-    after: int
-    through: int
-    landed: list[int | None]
-    outdated: list[int | None]
-
-    def mark(self, db: Connection) -> bool:
-        """Whether any of it is news."""
-        pending.flag(db, self.landed, LANDED)
-        pending.flag(db, self.outdated, OUTDATED)
-        resyncs = pending.flag_resyncs(db, self.branch, self.after, self.through, OUTDATED)
-        return bool(self.landed or self.outdated or resyncs)
-
-
 def after_lost_reply(
-    db: Connection,
+    journal: Queries,
     objects: pygit2.Repository,
     attempts: Sequence[Attempt],
     tip: str | None,
@@ -57,7 +39,7 @@ def after_lost_reply(
         through = attempt.verdicts[-1].last
         if attempt.answered or through <= after or not attempt.head:
             continue
-        if attempt.id in cut_short and not _is_rewritten(db, objects, attempt, tip, after):
+        if attempt.id in cut_short and not _is_rewritten(journal, objects, attempt, tip, after):
             continue
         if has_arrived(attempt.head):
             return through
@@ -65,20 +47,20 @@ def after_lost_reply(
 
 
 def _is_rewritten(
-    db: Connection, objects: pygit2.Repository, attempt: Attempt, tip: str | None, after: int
+    journal: Queries, objects: pygit2.Repository, attempt: Attempt, tip: str | None, after: int
 ) -> bool:
     history, _ = ancestry(objects, tip, {attempt.parent})
     if attempt.parent and attempt.parent not in history:
         return True
     # Its own commits prove nothing, since an earlier, shorter push may have landed them.
     others = history - {attempt.parent, *(it.commit for it in attempt.verdicts)}
-    edits = pending.stored_edits(db, after + 1, attempt.verdicts[-1].last)
+    edits = journal.stored_edits(after + 1, attempt.verdicts[-1].last)
     versions = {(it.path, it.oid) for it in edits}
     return any(versions & moves.changed_by(objects, it).items() for it in others)
 
 
 def after_restore(
-    db: Connection,
+    journal: Queries,
     objects: pygit2.Repository,
     backlog: Backlog,
     attempts: Sequence[Attempt],
@@ -93,10 +75,10 @@ def after_restore(
     it is the files that tell. A copy of a whole state directory looks like the original, so it
     takes more: a commit by a waiting edit's author to one of their files, or with its content.
     """
-    first = intake.settled_through(db, backlog.id) + 1
+    first = journal.settled_through(backlog.id) + 1
     if backlog.inherited_through < first or tip == backlog.confirmed_tip:
         return 0
-    if (accepted_at := pending.first_call(db, backlog.id)) is None:
+    if (accepted_at := journal.first_call(backlog.id)) is None:
         return 0
     last = backlog.confirmed_tip if (backlog.confirmed_tip or ABSENT) in objects else None
     recorded = {verdict.commit for attempt in attempts for verdict in attempt.verdicts}
@@ -105,7 +87,7 @@ def after_restore(
     if not (unknown := [it for it in since if str(it.id) not in recorded]):
         return 0
     ours = [it for it in unknown if identity_of(it.committer) == committer]
-    restored_through = catalog.branch(db, backlog.id).restored_through
+    restored_through = journal.branch(backlog.id).restored_through
     is_recognised = restored_through >= first
     if is_recognised and ours:
         return restored_through
@@ -114,10 +96,10 @@ def after_restore(
     if not is_recognised and (only_if_recognised or is_undated):
         return 0
     through = restored_through if is_recognised else backlog.inherited_through
-    versions = {(it.path, it.oid) for it in pending.stored_edits(db, first, through)}
+    versions = {(it.path, it.oid) for it in journal.stored_edits(first, through)}
     paths = {path for path, _ in versions}
-    has_folder = backlog.committing is not None or baseline.has_folder(db, backlog.id)
-    authors = {author or committer for author in pending.authors(db, first, through)}
+    has_folder = journal.has_folder(backlog.id)
+    authors = {author or committer for author in journal.authors(first, through)}
     by_authors = [it for it in ours if identity_of(it.author) in authors]
     by_path = unknown if is_recognised and has_folder else by_authors
     by_content = unknown if is_recognised or has_folder else []
@@ -127,14 +109,12 @@ def after_restore(
     return through if went_out else 0
 
 
-def sorted_out(
-    db: Connection, tree: Tree, branch: int, after: int, restored: int, received: int
-) -> Repeats:
+def sorted_out(journal: Queries, tree: Tree, after: int, restored: int, received: int) -> Repeats:
     """A backup's edits from a folder are left to merge, since its next scan puts them right."""
     through = max(restored, received)
-    edits = pending.stored_edits(db, after + 1, through)
+    edits = journal.stored_edits(after + 1, through)
     final = {edit.path: edit.oid for edit in edits}
-    repeats = Repeats(branch, after, through, [], [])
+    repeats = Repeats(after, through, [], [])
     for edit in edits:
         if edit.flags & (LANDED | OUTDATED):
             continue

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.journal import intake, pending
 from branchworker.workers.journal.attempts import Attempt
+from branchworker.workers.journal.pending import Repeats
 from branchworker.workers.publishing import moves, repeats
 from branchworker.workers.publishing.landing import HistoryTooShallow, landed_part
 from branchworker.workers.publishing.publication import Publication
-from branchworker.workers.publishing.repeats import Repeats
 from branchworker.workers.repository import Repository
 
 
@@ -26,26 +25,33 @@ def review(
     backlog, tip, attempts = publication.backlog, publication.start, publication.open_attempts
     landed = landed_part(mirror, tip, attempts, whole=whole) if attempts else None
     position, last_seen = publication.position, publication.position.last_seen
-    with backlog.context.journal.read(snapshot=False) as db, mirror.objects() as objects:
-        accepted_at = pending.first_call(db, backlog.id)
+    journal = backlog.context.journal
+    with mirror.objects() as objects:
+        accepted_at = journal.first_call(backlog.id)
         if tip and accepted_at is not None and (last_seen is None or last_seen not in objects):
             if last_seen is not None and not whole:  # the mirror has been rebuilt
                 raise HistoryTooShallow
             now = backlog.context.clock.wall()
             start = backlog.read_tip if backlog.read_tip and backlog.read_tip in objects else tip
             last_seen = moves.tip_when_accepted(objects, start, accepted_at, now, whole=whole)
-        after = max(intake.settled_through(db, backlog.id), landed.through if landed else 0)
+        after = max(journal.settled_through(backlog.id), landed.through if landed else 0)
         restored = 0
         if tip is not None:
             is_parents = position.tip is None  # so its commits may be another target's
             restored = repeats.after_restore(
-                db, objects, backlog, attempts, tip, only_if_recognised=is_parents, whole=whole
+                journal,
+                objects,
+                backlog,
+                attempts,
+                tip,
+                only_if_recognised=is_parents,
+                whole=whole,
             )
         lost = [it for it in attempts if landed is None or it.verdicts != landed.verdicts]
         received = repeats.after_lost_reply(
-            db, objects, lost, tip, after, position.cut_short, has_arrived
+            journal, objects, lost, tip, after, position.cut_short, has_arrived
         )
         if max(restored, received) <= after:
             return Review(landed, last_seen, None)
-        found = repeats.sorted_out(db, Tree(objects, tip), backlog.id, after, restored, received)
+        found = repeats.sorted_out(journal, Tree(objects, tip), after, restored, received)
         return Review(landed, last_seen, found)

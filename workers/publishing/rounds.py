@@ -90,10 +90,10 @@ class Round:
             with self._alone(publication):
                 if publication.job.stored is not None:
                     publication.job.stored.result()
-        with self._context.journal.read() as db:
+        with self._context.journal.snapshot() as snapshot:
             for publication in list(self._active):
                 with self._alone(publication):
-                    publication.load(db)
+                    publication.load(snapshot)
         for publication in list(self._active):
             with self._alone(publication):
                 publication.join_flush()
@@ -139,7 +139,8 @@ class Round:
         publication.position.last_seen = found.last_seen
         seen = found.landed.head if found.landed else found.last_seen
         tell_folders(publication.backlog, self._mirror, seen, publication.position.tip)
-        if found.repeats is not None and self._context.journal.write(found.repeats.mark).result():
+        journal, lease = self._context.journal, publication.job.lease
+        if found.repeats is not None and journal.mark_repeats(lease, found.repeats).result():
             publication.reload()
             self._release(publication)
         if found.landed is not None:

@@ -85,9 +85,11 @@ class Witness:
         self.progress = progress
         os.pwrite(self._file, _with_checksum(_RECORD.pack(*progress, closed, self._inode)), 0)
 
-    def close(self) -> None:
-        with suppress(OSError):
-            self.record(self.progress, closed=True)
+    def close(self, final: Progress | None) -> None:
+        """`final` comes from the last member to leave."""
+        if final is not None:
+            with suppress(OSError):
+                self.record(final, closed=True)
         os.close(self._file)
 
 

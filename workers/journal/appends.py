@@ -1,4 +1,4 @@
-"""Storing submissions, and reading back those that no closed window covers yet."""
+"""Storing a call behind all others of its branch."""
 
 import os
 import time
@@ -9,38 +9,32 @@ from sqlite3 import Connection
 from typing import NamedTuple
 
 from branchworker.events.errors import KeyReused
-from branchworker.workers.journal import catalog
+from branchworker.workers.journal import budgets, catalog
 from branchworker.workers.journal.bulk import insert_all
-from branchworker.workers.journal.database import sequence_range
-from branchworker.workers.journal.hidden import VISIBLE
+from branchworker.workers.journal.numbering import sequence_range
 from branchworker.workers.submissions import (
-    ITEM_OVERHEAD,
     Accepted,
     Event,
     Kind,
     Submission,
-    is_joined,
 )
 
 _WINDOWED = (Kind.EDITS, Kind.SCAN)
 
 
-class Stored(NamedTuple):
+class Appended(NamedTuple):
     receipt: int
     public_id: str
-    events: list[Event] | None  # None when the key had been seen, and nothing was stored
+    position: int
+    call: Accepted
+    backlog: int  # the target's, with this call
 
 
-class Recovered(NamedTuple):
-    """All that a branch's rules need to carry on."""
+class Repeated(NamedTuple):
+    """The call's key had been seen, so nothing was stored."""
 
-    closed_through: int
-    settled_through: int
-    last_seq: int
-    backlog: dict[str, int]  # by target
-    paused: bool
-    suspended: bool
-    unclosed: list[Accepted]
+    receipt: int
+    public_id: str
 
 
 class Placed(NamedTuple):
@@ -60,27 +54,27 @@ def insert(db: Connection, submission: Submission, part: slice, first: int) -> l
     edits = submission.edits[part]
     insert_all(db, "INSERT INTO edits", [(seq, *edit) for seq, edit in enumerate(edits, first)])
     sizes = [(seq, e.author, e.path, len(e.content)) for seq, e in enumerate(edits, first)]
-    return _events(sizes, joined=submission.is_joined)
+    return events_of(sizes, joined=submission.is_joined)
 
 
 def store(
     db: Connection, branch: int, submission: Submission, placed: Placed, accepted_at: float
-) -> Stored:
+) -> Appended:
     policy, edits, kind, first = submission.policy, submission.edits, submission.kind, placed.first
-    last = first + submission.items - 1
+    last, position = first + submission.items - 1, catalog.advance(db, branch)
     # With the time first, the index of these ids grows at one end.
     public_id = f"{time.time_ns() >> 20:x}-{os.urandom(8).hex()}"
+    described = (submission.author, submission.message, submission.prune)
     receipt = db.execute(
         "INSERT INTO receipts (public_id, branch, policy, target, kind, author, message, prune,"
-        " key, digest, first, last, accepted_at, remaining)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        " key, digest, first, last, accepted_at, remaining, position, unfinished)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
-            public_id, branch, policy.id, policy.target, kind.value, submission.author,
-            submission.message, submission.prune, submission.key,
-            submission.digest,
-            first, last, accepted_at, len(edits) + (kind not in _WINDOWED),
+            *(public_id, branch, policy.id, policy.target, kind.value, *described),
+            *(submission.key, submission.digest, first, last, accepted_at),
+            *(len(edits) + (kind not in _WINDOWED), position, submission.unfinished),
         ),
-    ).lastrowid  # fmt: skip
+    ).lastrowid
     assert receipt is not None
     if kind in _WINDOWED and not edits:
         settled = "UPDATE receipts SET status = 'unchanged', settled_at = ? WHERE id = ?"
@@ -91,7 +85,11 @@ def store(
         )
     events = list(chain.from_iterable(placed.events))
     events = _joined(events) if submission.is_joined else events
-    return Stored(receipt, public_id, _of_call(kind, submission.author, first, last, events))
+    events = of_call(kind, submission.author, first, last, events)
+    cost, unfinished = submission.cost, submission.unfinished
+    call = Accepted(receipt, policy, kind, *described, events, cost, accepted_at, unfinished)
+    backlog = budgets.charge(db, branch, policy.target, cost)
+    return Appended(receipt, public_id, position, call, backlog)
 
 
 def last_seq(db: Connection, branch: int) -> int:
@@ -119,7 +117,7 @@ def _end_of(db: Connection, branch: int) -> tuple[int, bool]:
     return last, any_hidden
 
 
-def find_duplicate(db: Connection, submission: Submission) -> Stored | None:
+def find_duplicate(db: Connection, submission: Submission) -> Repeated | None:
     if submission.key is None:
         return None
     row = db.execute(
@@ -130,67 +128,20 @@ def find_duplicate(db: Connection, submission: Submission) -> Stored | None:
         return None
     if row[2] != submission.digest:
         raise KeyReused(f"the key {submission.key!r} was already used for different edits")
-    return Stored(row[0], row[1], None)
-
-
-def recover(db: Connection, branch: int, now: float, wall: float) -> Recovered:
-    """Work keeps its age, so an old save cannot claim a window that opens after the restart."""
-    low, high = sequence_range(branch)
-    record = catalog.branch(db, branch)
-    closed_through = max(record.closed_through, low)
-    policies = catalog.policies(db, branch)
-    unclosed = []
-    for receipt, policy, kind, author, message, prune, first, last, accepted_at in db.execute(
-        "SELECT id, policy, kind, author, message, prune, first, last, accepted_at FROM receipts"
-        " WHERE branch = :branch AND settled_at IS NULL AND CASE kind WHEN 'save' THEN id NOT IN"
-        "  (SELECT request FROM pending WHERE last BETWEEN :low AND :high AND request NOT NULL)"
-        "  ELSE last > :closed END ORDER BY first, id",
-        {"branch": branch, "low": low, "high": high, "closed": closed_through},
-    ).fetchall():
-        sizes = db.execute(
-            "SELECT seq, author, path, length(content) FROM edits"
-            " WHERE seq BETWEEN ? AND ? ORDER BY seq",
-            (max(first, closed_through + 1), last),
-        ).fetchall()
-        events = _events(sizes, joined=is_joined(Kind(kind), (row[2] for row in sizes)))
-        events = _of_call(Kind(kind), author, first, last, events)
-        at = now - max(wall - accepted_at, 0)
-        unclosed.append(
-            Accepted(receipt, policies[policy], Kind(kind), author, message, prune, events, 0, at)
-        )
-    return Recovered(
-        closed_through=closed_through,
-        settled_through=settled_through(db, branch),
-        last_seq=last_seq(db, branch),
-        backlog=backlog(db, branch),
-        paused=record.health.paused,
-        suspended=record.suspended,
-        unclosed=unclosed,
-    )
-
-
-def backlog(db: Connection, branch: int) -> dict[str, int]:
-    """What each target's unpublished work costs. An empty commit of its own is an item too."""
-    rows = db.execute(
-        "SELECT target, total(coalesce(length(content), 0) + ?)"
-        f" FROM receipts LEFT JOIN edits ON seq BETWEEN first AND last AND {VISIBLE}"
-        " WHERE branch = ? AND settled_at IS NULL AND kind != 'save' GROUP BY target",
-        (ITEM_OVERHEAD, branch),
-    )
-    return {target: int(cost) for target, cost in rows}
+    return Repeated(row[0], row[1])
 
 
 def settled_through(db: Connection, branch: int) -> int:
     low, high = sequence_range(branch)
     (through,) = db.execute(
-        "SELECT coalesce((SELECT first - 1 FROM pending WHERE last BETWEEN ? AND ? LIMIT 1),"
-        " max(closed_through, ?)) FROM branches WHERE id = ?",
+        "SELECT coalesce((SELECT first - 1 FROM pending WHERE last BETWEEN ? AND ?"
+        " ORDER BY last LIMIT 1), max(closed_through, ?)) FROM branches WHERE id = ?",
         (low, high, low, branch),
     ).fetchone()
     return int(through)
 
 
-def _events(sizes: Sequence[tuple[int, str, bytes, int]], *, joined: bool) -> list[Event]:
+def events_of(sizes: Sequence[tuple[int, str, bytes, int]], *, joined: bool) -> list[Event]:
     events = [(editor, seq, seq, len(path) + size) for seq, editor, path, size in sizes]
     return _joined(events) if joined else list(map(Event._make, events))
 
@@ -200,7 +151,7 @@ def _joined(events: Iterable[tuple[str, int, int, int]]) -> list[Event]:
     return [Event(author, run[0][1], run[-1][2], sum(it[3] for it in run)) for author, run in runs]
 
 
-def _of_call(kind: Kind, author: str, first: int, last: int, events: list[Event]) -> list[Event]:
+def of_call(kind: Kind, author: str, first: int, last: int, events: list[Event]) -> list[Event]:
     if kind is Kind.SAVE or kind in _WINDOWED:
         return events
     return [Event(author, first, last, 0)]

@@ -1,6 +1,6 @@
 """Reading what a settlement covers. For many edits, this is done before its transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
@@ -9,12 +9,11 @@ from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from branchworker.events.text import to_bytes
-from branchworker.workers.journal import refused, versions
+from branchworker.workers.journal import catalog, refused, versions
+from branchworker.workers.journal.appends import settled_through
 from branchworker.workers.journal.attempts import Verdict
 from branchworker.workers.journal.bulk import ROWS_PER_SLICE, slices
-from branchworker.workers.journal.database import Journal
 from branchworker.workers.journal.hidden import VISIBLE
-from branchworker.workers.journal.intake import settled_through
 
 Row = tuple[int, int, bytes, int, str | None, int]  # seq, receipt, path, size, base, flags
 
@@ -22,7 +21,7 @@ _VERSIONS_PER_SLICE = 100  # each takes two statements
 
 
 class Basis(NamedTuple):
-    """What a survey rests on."""
+    """What a coverage rests on."""
 
     writes: list[Any]
     detoured: set[bytes]
@@ -37,7 +36,7 @@ class Covered:
     replaced: list[Row] = field(default_factory=list)  # plain ones, by a later edit of the path
 
 
-class Survey(NamedTuple):
+class Coverage(NamedTuple):
     basis: Basis
     by_write: dict[int, Covered]
 
@@ -51,7 +50,7 @@ def basis_of(db: Connection, branch: int, verdicts: Sequence[Verdict]) -> Basis:
     return Basis(writes, {path for path, _ in refused.detours(db, branch)})
 
 
-def take(db: Connection, branch: int, verdicts: Sequence[Verdict], basis: Basis) -> Survey:
+def take(db: Connection, branch: int, verdicts: Sequence[Verdict], basis: Basis) -> Coverage:
     troubled = set(basis.detoured)
     for verdict in verdicts:
         if verdict.refused or verdict.conflicts:
@@ -70,28 +69,25 @@ def take(db: Connection, branch: int, verdicts: Sequence[Verdict], basis: Basis)
             covered.plain.append((receipt, len(sizes), sum(sizes)))
         final = {row[2]: row for row in plain}
         covered.replaced = [row for row in plain if row is not final[row[2]]]
-    return Survey(basis, by_write)
+    return Coverage(basis, by_write)
 
 
 def take_ahead(
-    journal: Journal, branch: int, verdicts: Sequence[Verdict], now: float
-) -> Survey | None:
-    """None for few edits. Blocks, while it keeps the replaced versions in slices."""
-    with journal.read() as db:
-        if not verdicts or verdicts[-1].last - settled_through(db, branch) <= ROWS_PER_SLICE:
-            return None
-        found = take(db, branch, verdicts, basis_of(db, branch, verdicts))
-        targets = dict(db.execute("SELECT id, target FROM policies WHERE branch = ?", (branch,)))
-
+    db: Connection, branch: int, verdicts: Sequence[Verdict], now: float
+) -> tuple[Coverage | None, list[Callable[[Connection], None]]]:
+    """None for few edits. It comes with slices that keep the replaced versions, to run first."""
+    if not verdicts or verdicts[-1].last - settled_through(db, branch) <= ROWS_PER_SLICE:
+        return None, []
+    found = take(db, branch, verdicts, basis_of(db, branch, verdicts))
+    policies = catalog.policies(db, branch)
+    keeping: list[Callable[[Connection], None]] = []
     for last, _, policy, *_ in found.basis.writes:
         covered = found.by_write[last]
         rows, covered.replaced = covered.replaced, []
-        keep = partial(versions.keep, branch=branch, target=targets[policy], now=now)
-        if parts := list(slices((row[3] for row in rows), _VERSIONS_PER_SLICE)):
-            journal.write_in_turn(
-                partial(keep, seqs=[row[0] for row in rows[part]]) for part in parts
-            ).result()
-    return found
+        keep = partial(versions.keep, branch=branch, target=policies[policy].target, now=now)
+        for part in slices((row[3] for row in rows), _VERSIONS_PER_SLICE):
+            keeping.append(partial(keep, seqs=[row[0] for row in rows[part]]))
+    return found, keeping
 
 
 def _rows_by_write(db: Connection, branch: int, writes: list[Any]) -> dict[int, list[Row]]:

@@ -18,6 +18,13 @@ CREATE TABLE branches (
     paused INTEGER NOT NULL DEFAULT 0,
     suspended INTEGER NOT NULL DEFAULT 0,
     restored_through INTEGER NOT NULL DEFAULT 0, -- edits up to here came back with a backup
+    position INTEGER NOT NULL DEFAULT 0,   -- counts its calls, flushes and suspensions
+    holder INTEGER,                        -- the member that last took its lease
+    epoch INTEGER NOT NULL DEFAULT 0,      -- counts the lease's changes of hands
+    wanted_by INTEGER,                     -- a member that waits for the lease
+    flush_asked INTEGER NOT NULL DEFAULT 0, -- the position of another member's last flush
+    flush_answered INTEGER NOT NULL DEFAULT 0,
+    flush_error TEXT,
     UNIQUE (remote, name, is_clone)
 );
 
@@ -65,11 +72,13 @@ CREATE TABLE receipts (
     conflicts TEXT,
     reason TEXT,
     settled_at REAL,
-    flags INTEGER NOT NULL DEFAULT 0       -- of a resync as a whole, with an edit's meanings
+    flags INTEGER NOT NULL DEFAULT 0,      -- of a resync as a whole, with an edit's meanings
+    position INTEGER NOT NULL DEFAULT 0,   -- in its branch's order
+    unfinished INTEGER NOT NULL DEFAULT 0  -- a part of a folder's scan that is not the last
 );
 CREATE UNIQUE INDEX receipts_by_public_id ON receipts (public_id);
 CREATE UNIQUE INDEX receipts_by_key ON receipts (target, key) WHERE key IS NOT NULL;
-CREATE INDEX open_receipts ON receipts (branch, last) WHERE settled_at IS NULL;
+CREATE INDEX open_receipts ON receipts (branch, last, position) WHERE settled_at IS NULL;
 CREATE INDEX open_prunes ON receipts (branch) WHERE settled_at IS NULL AND prune;
 
 -- Each belongs to the open receipt whose range it is in. The numbers have gaps.
@@ -91,7 +100,25 @@ CREATE TABLE hidden (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     low INTEGER NOT NULL,
     high INTEGER NOT NULL,
-    stored INTEGER                         -- how many so far; NULL if they are to be swept
+    stored INTEGER,                        -- how many so far; NULL if they are to be swept
+    member INTEGER                         -- who is storing them
+);
+
+-- What each target's unpublished work counts against its branch's budget.
+CREATE TABLE backlogs (
+    branch INTEGER NOT NULL,
+    target TEXT NOT NULL,
+    cost INTEGER NOT NULL,
+    PRIMARY KEY (branch, target)
+) WITHOUT ROWID;
+
+-- The last minute's news for other members: a branch that has changed, or a notice as JSON.
+CREATE TABLE feed (
+    id INTEGER PRIMARY KEY,
+    member INTEGER NOT NULL,
+    branch INTEGER,
+    notice TEXT,
+    posted_at REAL NOT NULL
 );
 
 -- Closed windows, atomic writes and resyncs: each is the edits from `first` to `last`.

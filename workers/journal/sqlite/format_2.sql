@@ -1,6 +1,14 @@
 -- From format 1 to format 2. schema.sql explains each column.
 ALTER TABLE branches ADD suspended INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE branches ADD restored_through INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE branches ADD position INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE branches ADD holder INTEGER;
+ALTER TABLE branches ADD epoch INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE branches ADD wanted_by INTEGER;
+ALTER TABLE branches ADD flush_asked INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE branches ADD flush_answered INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE branches ADD flush_error TEXT;
+UPDATE branches SET position = (SELECT coalesce(max(id), 0) FROM receipts);
 ALTER TABLE targets ADD since INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE attempts ADD answered INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE refused ADD expect TEXT;
@@ -11,11 +19,13 @@ CREATE INDEX refused_by_policy ON refused (policy, id);
 CREATE INDEX policies_by_target ON policies (target);
 
 ALTER TABLE receipts ADD flags INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE receipts ADD position INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE receipts ADD unfinished INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE receipts RENAME tag TO public_id;
-UPDATE receipts SET public_id = id || '-' || public_id;
+UPDATE receipts SET public_id = id || '-' || public_id, position = id;
 CREATE UNIQUE INDEX receipts_by_public_id ON receipts (public_id);
 DROP INDEX open_receipts;
-CREATE INDEX open_receipts ON receipts (branch, last) WHERE settled_at IS NULL;
+CREATE INDEX open_receipts ON receipts (branch, last, position) WHERE settled_at IS NULL;
 CREATE INDEX open_prunes ON receipts (branch) WHERE settled_at IS NULL AND prune;
 
 CREATE TABLE versions (
@@ -43,5 +53,21 @@ CREATE TABLE hidden (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     low INTEGER NOT NULL,
     high INTEGER NOT NULL,
-    stored INTEGER
+    stored INTEGER,
+    member INTEGER
+);
+
+CREATE TABLE backlogs (
+    branch INTEGER NOT NULL,
+    target TEXT NOT NULL,
+    cost INTEGER NOT NULL,
+    PRIMARY KEY (branch, target)
+) WITHOUT ROWID;
+
+CREATE TABLE feed (
+    id INTEGER PRIMARY KEY,
+    member INTEGER NOT NULL,
+    branch INTEGER,
+    notice TEXT,
+    posted_at REAL NOT NULL
 );

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from branchworker.events.errors import StateError
+from branchworker.workers.journal.sqlite.turns import LastTurn
 
 
 class Placement:
@@ -15,6 +16,7 @@ class Placement:
         """Both are open in SQLite, so no other file can get their inodes."""
         self._paths = str(journal), str(log)
         self._known = [os.stat(path) for path in self._paths]
+        self._journal_mtime, self._log_size = self._known[0].st_mtime_ns, self._known[1].st_size
         self.overwritten = False
 
     def error(self) -> StateError:
@@ -26,17 +28,28 @@ class Placement:
     def holds(self) -> bool:
         return not self.overwritten and None not in self._look()
 
+    def has_journal(self) -> bool:
+        return self._look()[0] is not None
+
+    def expect(self, last: LastTurn | None) -> None:
+        """What another member did to the files is no cause for a check."""
+        if last is not None:
+            self._journal_mtime, self._log_size = last.journal_mtime, last.log_size
+
     def holds_before_write(self, is_intact: Callable[[], bool]) -> bool:
-        """For the one writer. Another program may have changed the files, harmlessly or not."""
-        (journal, log), (known_journal, known_log) = self._look(), self._known
-        changed = journal is not None and journal.st_mtime_ns != known_journal.st_mtime_ns
-        shortened = log is not None and log.st_size < known_log.st_size
+        """With the turn to write. Another program may have changed the files, harmlessly or not."""
+        journal, log = self._look()
+        changed = journal is not None and journal.st_mtime_ns != self._journal_mtime
+        shortened = log is not None and log.st_size < self._log_size
         if (changed or shortened) and not self.overwritten:
             self.overwritten = not is_intact()
         return not self.overwritten and None not in (journal, log)
 
-    def note_write(self) -> None:
-        self._known = [now or known for now, known in zip(self._look(), self._known, strict=True)]
+    def note_write(self) -> tuple[int, int]:
+        journal, log = self._look()
+        self._journal_mtime = journal.st_mtime_ns if journal else self._journal_mtime
+        self._log_size = log.st_size if log else self._log_size
+        return self._journal_mtime, self._log_size
 
     def _look(self) -> list[os.stat_result | None]:
         return [_same_file(*pair) for pair in zip(self._paths, self._known, strict=True)]

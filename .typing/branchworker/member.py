@@ -1,0 +1,1 @@
+../../branchworker/member.py

@@ -1,0 +1,113 @@
+"""One process's running parts of a service: where they are wired, and shut down in order."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from branchworker.admission import Cancellation, SshConnections
+from branchworker.events.signals import Signals
+from branchworker.folders.folder import Folder
+from branchworker.folders.setup import FolderSetup
+from branchworker.housekeeping import Housekeeping
+from branchworker.registry import Registry
+from branchworker.reports.inspector import Inspector
+from branchworker.withdrawal import Withdrawals
+from branchworker.workers.clock import Clock, SystemClock
+from branchworker.workers.context import Context
+from branchworker.workers.journal.interface import Journal
+from branchworker.workers.notifier import Notifier
+from branchworker.workers.receipts import Receipts
+from branchworker.workers.rules import Limits
+
+
+@dataclass(frozen=True, slots=True)
+class Charter:
+    """What a service was made with. A forked child's member starts from the same."""
+
+    state_dir: Path
+    limits: Limits
+    committer: str
+    resume: bool
+    clock: Clock | None
+    signals: Signals
+
+
+class Member:
+    def __init__(self, charter: Charter, present: Callable[[], "Member"]) -> None:
+        """`present` gives this member, or in a forked child, that one's."""
+        self.process = os.getpid()
+        self.journal = journal = Journal(charter.state_dir)
+        self._own_clock = None
+        if (clock := charter.clock) is None:
+            clock = self._own_clock = SystemClock()
+        self.context = context = Context(
+            journal=journal,
+            receipts=Receipts(journal, lambda: present().context.receipts),
+            clock=clock,
+            notifier=Notifier(charter.signals, journal),
+            limits=charter.limits,
+            committer=charter.committer,
+            stopping=Cancellation(),
+        )
+        self._ssh_connections = SshConnections(context.stopping)
+        self.folders = FolderSetup(context)
+        self.registry = Registry(context, self.folders.owners_settings, resumes=charter.resume)
+        self.inspector = Inspector(journal, self.registry)
+        self.housekeeping = Housekeeping(context, self.registry.retire_idle, self.registry.mirror)
+        self.withdrawals = Withdrawals(
+            self.registry, self.inspector.reader, self.housekeeping.erase
+        )
+        self._last_receipt: int | None = None  # when intake ended
+        self.left_at_close = 0
+        try:
+            journal.follow(self.registry)
+            self.housekeeping.erasure.finish()
+            self.registry.resume()
+            self.housekeeping.run()
+        except BaseException:
+            self.stop(list)
+            raise
+
+    def end_intake(self, folders: list[Folder]) -> None:
+        """Once this returns, every edit that was or will be acknowledged is in the journal."""
+        for folder in folders:
+            folder.stop()
+        for worker in self.registry.workers:
+            worker.intake.close()
+        self.journal.catch_up()
+        if self._last_receipt is None and self.journal.members.peers:
+            self._last_receipt = self.journal.newest_receipt()
+
+    def stop(self, folders: Callable[[], list[Folder]]) -> None:
+        context = self.context
+        with ExitStack() as last_to_first:
+            last_to_first.callback(self._ssh_connections.close)
+            if self._own_clock is not None:
+                last_to_first.callback(self._own_clock.close)
+            last_to_first.callback(context.notifier.close)
+            last_to_first.callback(context.receipts.close)
+            last_to_first.callback(self.journal.close)
+            last_to_first.callback(self.housekeeping.erasure.finish)
+            last_to_first.callback(self._count_what_is_left)
+            last_to_first.callback(self.registry.stop)
+            last_to_first.callback(self.folders.close)
+            last_to_first.callback(self._end_folders, folders)
+            last_to_first.callback(self.housekeeping.stop)
+            last_to_first.callback(context.stopping.cancel)
+            self.end_intake(folders())
+
+    def _end_folders(self, folders: Callable[[], list[Folder]]) -> None:
+        with self.registry.lock:  # whose holder may have been adding a target
+            self.end_intake(folders())
+            for folder in folders():
+                folder.join()
+
+    def _count_what_is_left(self) -> None:
+        """What other members have accepted since, or publish alone, is theirs to tell of."""
+        self.journal.catch_up()
+        with self.journal.snapshot() as snapshot:
+            left = snapshot.unpublished_edits(self._last_receipt)
+            ours = (it for it in left if not self.registry.is_left_to_peer(snapshot.branch(it)))
+            self.left_at_close = sum(left[branch] for branch in ours)

@@ -1,0 +1,346 @@
+"""Every way to change the journal, by name. Each returns at once, with a Future.
+
+A change that is not `durable` survives a crash of the process but maybe not of the machine, until
+the next durable one. One that is `held` takes a lease, and fails with Overruled once that is lost.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from functools import partial
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from branchworker.workers.journal import (
+    appends,
+    attempts,
+    baseline,
+    catalog,
+    clones,
+    copies,
+    coverage,
+    expiry,
+    feed,
+    hidden,
+    leases,
+    pending,
+    receipts,
+    refused,
+    relocation,
+    settlement,
+    staging,
+    versions,
+    withdrawal,
+)
+from branchworker.workers.journal.appends import Appended, Repeated
+from branchworker.workers.journal.baseline import BaselineChange
+from branchworker.workers.journal.bulk import ROWS_PER_SLICE
+from branchworker.workers.journal.leases import Lease
+from branchworker.workers.journal.queries import JournalReader, Snapshot
+from branchworker.workers.journal.settlement import Confirmation, Settlement
+from branchworker.workers.journal.sqlite import database
+from branchworker.workers.journal.sqlite.engine import Engine, Follower
+from branchworker.workers.journal.sqlite.writer import Operation
+from branchworker.workers.journal.steps import Steps, drive
+from branchworker.workers.rules import Closed
+from branchworker.workers.submissions import Policy, Submission
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Objection = Callable[[Snapshot], None]
+"""Sees the journal just before a call's edits, and raises to keep them out."""
+
+
+def command(
+    run: Callable[Concatenate[Connection, P], T], *, durable: bool = True, alone: bool = False
+) -> Callable[Concatenate["Journal", P], Future[T]]:
+    def named(self: "Journal", /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        return self._write(lambda db: run(db, *args, **kwargs), durable=durable, alone=alone)
+
+    return named
+
+
+def held(
+    run: Callable[Concatenate[Connection, int, P], T], *, durable: bool = True, told: bool = False
+) -> Callable[Concatenate["Journal", Lease, P], Future[T]]:
+    """With `told`, every member hears that the branch has changed."""
+
+    def named(self: "Journal", lease: Lease, /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        def fenced(db: Connection) -> T:
+            leases.check(db, lease)
+            return run(db, lease.branch, *args, **kwargs)
+
+        return self._write(fenced, *(lease.branch,) * told, durable=durable)
+
+    return named
+
+
+class Journal(JournalReader):
+    """One member's access. Its changes are made in the order in which they were queued."""
+
+    def __init__(self, state_dir: Path) -> None:
+        super().__init__(state_dir)
+        self._engine = Engine(state_dir)
+        self._reading = self._engine.database.reading
+        self.members = self._engine.members
+        self._in_steps: set[Future[Any]] = set()
+
+    # Branches and targets
+    join = command(catalog.join, durable=False)
+    register_policy = command(catalog.register_policy)
+    set_settings = command(catalog.set_settings, durable=False)
+    forget_target = command(catalog.forget_target)
+
+    def set_suspended(self, branch: int, suspended: bool) -> Future[None]:
+        return self._write(lambda db: catalog.set_suspended(db, branch, suspended), branch)
+
+    # Calls
+    def append(
+        self,
+        branch: int,
+        submission: Submission,
+        wall: Callable[[], float],
+        *,
+        objection: Objection | None = None,
+        scanned: BaselineChange | None = None,
+        retried: int | None = None,
+    ) -> Future[Appended | Repeated]:
+        """What a folder has `scanned`, and the end of a `retried` write, stand or fall with it."""
+
+        def store(db: Connection, stage: staging.Stage | None = None) -> Appended | Repeated:
+            if (earlier := appends.find_duplicate(db, submission)) is not None:
+                return earlier
+            if objection is not None:
+                objection(Snapshot(db))
+            placed = staging.reveal(db, stage) if stage else appends.place(db, branch, submission)
+            if scanned is not None:
+                baseline.apply(db, scanned)
+            if retried is not None:
+                refused.take_back(db, retried)
+            return appends.store(db, branch, submission, placed, wall())
+
+        if not staging.is_needed(submission):
+            return self._write(store, branch)
+        stored = self._in_turn(
+            staging.store(self._write, self.members.own, branch, submission, store)
+        )
+        stored.add_done_callback(lambda _: self._sweep())
+        return stored
+
+    # Leases
+    def take_lease(
+        self, branch: int, *, ask: bool = False, done: Future[Lease | None] | None = None
+    ) -> Future[Lease | None]:
+        """Callbacks that `done` already has are sure to run on the writer's thread."""
+        own, is_live = self.members.own, self.members.is_live
+        take = partial(leases.take, branch=branch, member=own, is_live=is_live, ask=ask)
+        return self._write(take, branch, durable=False, done=done)
+
+    def release_lease(self, branch: int) -> Future[None]:
+        release = partial(leases.release, branch=branch, member=self.members.own)
+        return self._write(release, branch, durable=False)
+
+    def ask_flush(self, branch: int) -> Future[int]:
+        return self._write(partial(leases.ask_flush, branch=branch), branch, durable=False)
+
+    answer_flush = held(leases.answer_flush, durable=False, told=True)
+
+    # What a branch's actor decides
+    set_health = held(catalog.set_health, durable=False, told=True)
+    expire_saves = held(receipts.settle_without_window, told=True)
+    _store_windows = held(pending.store_closed, durable=False)
+
+    def store_windows(
+        self,
+        lease: Lease,
+        after: int,
+        closed: Sequence[Closed],
+        now: float,
+        wall: float,
+        earlier: Future[None] | None,
+    ) -> Future[None]:
+        """Behind the `earlier` ones. The attempt that publishes them makes them durable."""
+
+        def store(after: int) -> Steps[None]:
+            if earlier in self._in_steps:
+                yield earlier
+            for start in range(0, len(closed), ROWS_PER_SLICE):
+                part = closed[start : start + ROWS_PER_SLICE]
+                yield self._store_windows(lease, after, part, now, wall)
+                after = part[-1].last
+
+        if len(closed) <= ROWS_PER_SLICE and earlier not in self._in_steps:
+            return self._store_windows(lease, after, closed, now, wall)
+        return self._in_turn(store(after))
+
+    # Publication
+    record_push = held(attempts.record_push)
+    mark_answered = held(attempts.mark_answered, durable=False)
+    forget_attempts = held(attempts.forget, durable=False)
+    mark_repeats = held(pending.mark_repeats)
+
+    def settle(
+        self, lease: Lease, confirmation: Confirmation, then: Callable[[Settlement], None]
+    ) -> Future[Settlement]:
+        """For many edits it blocks a while. `then` runs before anybody hears of the change."""
+        branch = lease.branch
+        with self._reading() as db:
+            ahead, keeping = coverage.take_ahead(db, branch, confirmation.verdicts, confirmation.at)
+        self._each(keeping).result()
+
+        def store(db: Connection) -> Settlement:
+            leases.check(db, lease)
+            return settlement.settle(db, branch, confirmation, ahead)
+
+        settled = self._write(store, branch, then=then)
+        if ahead is not None:
+            self._sweep()
+        return settled
+
+    # Withdrawing work. Nothing may publish the branch meanwhile.
+    def discard_work(
+        self, lease: Lease, target: str, since: int, now: float, erase: Callable[[], None]
+    ) -> int:
+        """Blocks, and returns the number of edits. `erase` runs in the transaction, if any go."""
+        branch = lease.branch
+        known = self.work_of(branch, target, since)  # beforehand, since it may be a great deal
+        self._each(withdrawal.forgetting(branch, known)).result()
+
+        def discard(db: Connection) -> int:
+            leases.check(db, lease)
+            after = max([since, *(it.receipt for it in known)])
+            if count := withdrawal.discard(db, branch, target, known, after, now):
+                erase()
+            return count
+
+        discarded = self._write(discard, branch)
+        self._sweep()
+        return discarded.result()
+
+    def move_work(
+        self, lease: Lease, to: int, policy: Policy, since: int, changed_at: Mapping[bytes, float]
+    ) -> Future[int]:
+        def move(db: Connection) -> int:
+            leases.check(db, lease)
+            return withdrawal.move(db, lease.branch, to, policy, since, changed_at)
+
+        return self._write(move, lease.branch, to)
+
+    # Refused writes, kept versions and conflict copies
+    discard_refused = command(refused.discard_for_good)
+    forget_preconditions = command(refused.forget_preconditions, durable=False)
+    note_read = command(versions.note_read, durable=False)
+    remember_copies = command(copies.remember)
+    note_copies = command(copies.note)
+    forget_copies = command(copies.forget)
+
+    # Folders and clones. A lock on the folder keeps these to one process.
+    register_folder = command(baseline.register)
+    change_baseline = command(baseline.apply)
+    note_baseline = command(baseline.apply, durable=False)
+    reset_baseline = command(baseline.reset)
+    retract_files = command(baseline.retract)
+    move_folder = command(relocation.move_folder)
+    move_state = command(relocation.move_state)
+    set_origins = command(clones.set_origins)
+    begin_move = command(clones.begin_move)
+    end_move = command(clones.end_move, durable=False)
+    follow_head = command(clones.follow_head)
+    replace_verdicts = command(clones.replace_verdicts)
+    set_policy = command(pending.set_policy)
+
+    # Housekeeping
+    return_some_space = command(expiry.return_some_space, durable=False)
+    rewrite = command(database.rewrite, alone=True)
+    empty_log = command(database.empty_log, alone=True)
+
+    def bytes_in_use(self) -> int:
+        with self._reading() as db:
+            return database.bytes_in_use(db)
+
+    def expire(self, horizon: float) -> Future[None]:
+        """`catch_up` does not wait for this."""
+
+        def expire(after: int | None) -> Steps[None]:
+            while after is not None:
+                step = partial(expiry.step, horizon=horizon, after=after)
+                after = yield self._write(step, durable=False)
+
+        return drive(expire(0))
+
+    def clear_up_after_peers(self) -> None:
+        self._write(partial(hidden.abandon, is_live=self.members.is_live), durable=False)
+        self._sweep()
+
+    # This member
+    def post_notice(self, notice: str) -> None:
+        self._write(lambda db: feed.post_notice(db, self.members.own, notice), durable=False)
+
+    def follow(self, follower: Follower) -> None:
+        self._engine.follower = follower
+
+    def catch_up(self, *, sliced: bool = True) -> None:
+        """Wait until the follower knows of all that is queued here, or done by other members."""
+        self._poll()
+        if sliced and (changes := self._in_steps.copy()):
+            wait(changes)
+            self._poll()
+
+    def check_in_place(self) -> None:
+        """Raise StateError if a restart would not find what is written now."""
+        if (error := self._engine.database.displacement()) is not None:
+            raise error
+
+    @property
+    def was_displaced(self) -> bool:
+        """When it closed."""
+        return self._engine.database.fate_at_close is not None
+
+    def fate_of_unpublished(self) -> str:
+        """A sentence for whoever is told that edits are left."""
+        if (error := self._engine.database.displacement()) is not None:
+            return f"They are at risk: {error}"
+        safe = f"Nothing is lost: the next run takes them from {self.state_dir}"
+        return self._engine.database.fate_at_close or safe
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def _write(
+        self,
+        run: Callable[[Connection], T],
+        *branches: int,
+        durable: bool = True,
+        then: Callable[[T], object] | None = None,
+        alone: bool = False,
+        done: Future[T] | None = None,
+    ) -> Future[T]:
+        """Unless it raised, `run` may be called again, so it only touches SQL."""
+        done = done or Future()
+        done.set_running_or_notify_cancel()  # a caller who leaves does not take it back
+        self._engine.writer.submit(Operation(run, done, durable, branches, then, alone))
+        return done
+
+    def _poll(self) -> None:
+        poll = self._engine.poll
+        self._write(lambda _: None, durable=False, then=lambda _: poll(thorough=True)).exception()
+
+    def _in_turn(self, steps: Steps[T]) -> Future[T]:
+        self._in_steps.add(ended := drive(steps))
+        ended.add_done_callback(self._in_steps.discard)
+        return ended
+
+    def _each(self, runs: Iterable[Callable[[Connection], object]]) -> Future[None]:
+        def each() -> Steps[None]:
+            for run in runs:
+                yield self._write(run, durable=False)
+
+        return drive(each())
+
+    def _sweep(self) -> None:
+        def sweep() -> Steps[None]:
+            while (yield self._write(hidden.sweep, durable=False)):
+                pass
+
+        self._in_turn(sweep())

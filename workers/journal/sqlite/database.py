@@ -1,0 +1,299 @@
+"""One member's connections to the journal, from joining to leaving."""
+
+import sqlite3
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from loguru import logger
+
+from branchworker.events.errors import StateError
+from branchworker.workers.journal import budgets, feed, hidden
+from branchworker.workers.journal.sqlite import forks, members, migration, witness
+from branchworker.workers.journal.sqlite.file import PATIENCE_MS, JournalFile
+from branchworker.workers.journal.sqlite.placement import Placement
+from branchworker.workers.journal.sqlite.turns import LastTurn, Turns
+from branchworker.workers.journal.sqlite.writer import Committed, Operation, run_group
+
+_IDLE_READERS = 4
+_PATIENCE_WITH_READERS_MS = 50  # acknowledgements wait meanwhile
+_NO_RECEIPTS = (
+    "CREATE TEMP TRIGGER no_receipts BEFORE INSERT ON receipts"
+    " BEGIN SELECT RAISE(ABORT, 'the journal is not in place'); END"
+)
+
+
+class Database:
+    """`write` is for one thread. `reading` is for any."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self.file = JournalFile(state_dir)
+        self.closed = False
+        self.fate_at_close: str | None = None  # if it was out of place then
+        self._usage = forks.Usage()
+        self._idle: list[sqlite3.Connection] = []
+        self._in_place = True
+        with ExitStack() as held:
+            try:
+                members.make_private(state_dir)
+                self._turns = held.enter_context(closing(Turns(state_dir)))
+            except OSError as error:
+                raise StateError(
+                    f"cannot use {state_dir} as the state directory: {error.strerror}"
+                ) from None
+            try:
+                with forks.held_off(), self._turns, ExitStack() as joined:
+                    warning = self._join(joined)
+                    if warning is not None:  # last: where warnings are errors, it stops one start
+                        logger.warning("{}", warning)
+                        warnings.warn(warning, RuntimeWarning, stacklevel=5)
+                    forks.closers.add(self._closed_for_fork)
+                    self._joined = joined.pop_all()
+            except sqlite3.Error as error:
+                raise self.file.explained(error) from error
+            except OSError as error:
+                path = self.file.path
+                raise StateError(f"cannot use the journal {path}: {error.strerror}") from None
+            held.pop_all()
+
+    @contextmanager
+    def reading(self, *, whole: bool = True) -> Iterator[sqlite3.Connection]:
+        """With `whole`, all of its statements see one moment."""
+        if self._placement.overwritten:  # it could give any answer
+            raise self._placement.error()
+        try:
+            with self._usage:
+                try:
+                    connection = self._idle.pop()
+                except IndexError:
+                    connection = self._new_reader()
+                try:
+                    if whole:
+                        connection.execute("BEGIN")
+                    yield connection
+                finally:
+                    connection.rollback()
+                    if len(self._idle) < _IDLE_READERS and not self.closed:
+                        self._idle.append(connection)
+                    else:
+                        connection.close()
+        except sqlite3.Error as error:
+            raise self.file.explained(error) from error
+
+    def write(self, group: Sequence[Operation], failures: dict[int, Exception]) -> Committed:
+        with self._usage, self._turns as last:
+            self._follow(last)
+            try:
+                self._set_durable(any(operation.durable for operation in group))
+                if group[0].alone:
+                    return Committed({0: group[0].run(self._db)}, set())
+                return self._commit(group, failures)
+            finally:
+                self._note_turn()
+
+    def explained(self, error: Exception) -> Exception:
+        if not isinstance(error, sqlite3.Error):
+            return error
+        return self.file.explained(error) if self._in_place else self._placement.error()
+
+    def displacement(self) -> StateError | None:
+        """Why a restart would not find what is written now. It costs two stats."""
+        with self._usage:
+            return None if self.closed or self._placement.holds() else self._placement.error()
+
+    def close(self) -> None:
+        """Once nothing writes any more."""
+        with closing(self._turns), self._usage, self._turns as last, self._joined:
+            forks.closers.discard(self._closed_for_fork)
+            self._placement.expect(last)
+            if not self._placement.holds_before_write(self._is_intact):
+                self.fate_at_close = self._rescue()
+            self.closed = True
+
+    def _join(self, joined: ExitStack) -> str | None:
+        """The first member checks the journal and tidies it. Return what to warn of."""
+        state_dir = self.file.state_dir
+        self.members = members.Members(state_dir)
+        joined.callback(self.members.leave)
+        is_first = not self.members.peers
+        noted = witness.testimony(state_dir) if is_first else None
+        restored, warning = self.file.prepare(noted) if is_first else (False, None)
+        self._connect()
+        joined.callback(self._disconnect)
+        if is_first:
+            _tidy(self._db, restored=restored)
+        elif migration.format_of(self._db) != migration.FORMAT_VERSION:
+            raise members.older_release(state_dir)
+        progress = witness.progress_of(self._db)
+        gone_back = noted is not None and not noted.vouches_for(progress)
+        self._witness = witness.Witness(state_dir, progress, sync=gone_back)
+        joined.callback(self._close_witness)
+        self.joined_at = feed.newest(self._db)
+        self._open_readers()
+        return warning
+
+    def _connect(self) -> None:
+        self._db = self.file.connect("rw")
+        self._durable = True
+        self._db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+            "PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 16777216;"
+        )
+
+    def _open_readers(self) -> None:
+        """Opened now, they can still read what has to be published if the files are deleted."""
+        self._placement = Placement(self.file.path, self.file.log)
+        self._note_turn()
+        self._idle += [self._new_reader() for _ in range(_IDLE_READERS)]
+
+    def _disconnect(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+        self._db.close()
+
+    def _new_reader(self) -> sqlite3.Connection:
+        if not self.closed and not self._placement.holds():  # it would open other files
+            raise self._placement.error()
+        connection = self.file.connect("rw")
+        connection.execute("PRAGMA query_only = ON")
+        return connection
+
+    def _close_witness(self) -> None:
+        self.members.look()
+        progress = self._witness.progress
+        if self.fate_at_close is None:
+            with suppress(sqlite3.Error):
+                progress = witness.progress_of(self._db)
+        self._witness.close(None if self.members.peers else progress)
+
+    @contextmanager
+    def _closed_for_fork(self) -> Iterator[None]:
+        with self._usage.suspended():
+            if self.closed or not self._placement.holds():  # a child would open other files
+                yield
+                return
+            with self._turns:
+                self._disconnect()
+            yield
+            with self._turns:
+                if self._placement.has_journal():  # the last to close it has taken its log along
+                    self._connect()
+                    self._open_readers()
+
+    def _commit(self, group: Sequence[Operation], failures: dict[int, Exception]) -> Committed:
+        db, done, guarded = self._db, None, False
+        while done is None:
+            db.execute("BEGIN IMMEDIATE")
+            with db:
+                progress = None
+                done, guarded = run_group(db, group, failures, guarded), True
+                if done is None:
+                    db.rollback()
+                    continue
+                if self.members.peers:
+                    branches = {it for number in done.changed for it in group[number].branches}
+                    feed.post_changes(db, self.members.own, sorted(branches))
+                if self._durable and done.changed:
+                    progress = witness.count_commit(db)
+        if progress is not None:
+            with suppress(OSError):  # the commit stands, and a witness may be behind
+                self._witness.record(progress)
+        return done
+
+    def _set_durable(self, durable: bool) -> None:
+        if durable != self._durable:
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
+
+    def _follow(self, last: LastTurn | None) -> None:
+        """Out of place, it issues no receipt but still serves the publication of earlier ones."""
+        if last is None or last.member != self.members.own:
+            self._placement.expect(last)
+            if not self.members.peers:  # a newcomer must hear of this change
+                self.members.look()
+        if (in_place := self._placement.holds_before_write(self._is_intact)) != self._in_place:
+            if not in_place:
+                logger.error("{}", self._placement.error())
+            if not self._placement.overwritten:
+                self._db.execute("DROP TRIGGER no_receipts" if in_place else _NO_RECEIPTS)
+            self._in_place = in_place
+        if self._placement.overwritten:  # its pages no longer fit together
+            raise self._placement.error()
+
+    def _note_turn(self) -> None:
+        self._turns.note(LastTurn(self.members.own, *self._placement.note_write()))
+
+    def _is_intact(self) -> bool:
+        """True after a backup tool's checkpoint; false once other content was copied over it."""
+        try:
+            self._db.execute("PRAGMA shrink_memory")  # so that it reads the files
+            sound = self._db.execute("PRAGMA quick_check(1)").fetchall() == [("ok",)]
+            return sound and witness.progress_of(self._db).commits >= self._witness.progress.commits
+        except sqlite3.Error:
+            return False
+
+    def _rescue(self) -> str:
+        """Save what only this process can still read, and say what became of it."""
+        trouble = f"The journal {self.file.path} was deleted, moved or replaced while in use"
+        if self._placement.overwritten:
+            return f"{trouble}, so they may be lost"
+        db, state_dir = self._db, self.file.state_dir
+        with suppress(sqlite3.Error):
+            empty_log(db)  # a journal that was moved becomes whole, and its log fits no other
+        name = f"rescued-{time.strftime('%Y%m%d-%H%M%S')}-{self.members.own % 10_000:04}.sqlite3"
+        rescued = state_dir / name
+        try:
+            (is_needed,) = db.execute(
+                "SELECT EXISTS (SELECT * FROM receipts WHERE settled_at IS NULL)"
+                " OR EXISTS (SELECT * FROM refused)"
+            ).fetchone()
+            if not is_needed:
+                return trouble
+            state_dir.mkdir(mode=0o700, exist_ok=True)
+            rescued.touch(mode=0o600, exist_ok=False)
+            with closing(sqlite3.connect(rescued)) as copy:
+                db.backup(copy)
+        except (sqlite3.Error, OSError) as error:
+            return f"{trouble}, and they could not be saved: {error}"
+        logger.warning("The journal's unpublished and refused edits are saved in {}", rescued)
+        return f"{trouble}. They are saved in {rescued}; restore that as a backup to publish them"
+
+
+def _tidy(db: sqlite3.Connection, *, restored: bool) -> None:
+    migration.upgrade(db)
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        hidden.sweep_all(db)
+        feed.clear(db)
+        budgets.recount(db)
+        if restored:
+            witness.mark_restored(db)
+
+
+def bytes_in_use(db: sqlite3.Connection) -> int:
+    pages, free, size = (
+        db.execute(f"PRAGMA {name}").fetchone()[0]
+        for name in ("page_count", "freelist_count", "page_size")
+    )
+    return int((pages - free) * size)
+
+
+def rewrite(db: sqlite3.Connection) -> bool:
+    """Leave no trace of deleted rows. False if a reader kept the old pages from going.
+
+    Writes wait for as long as it takes to copy what is in use. `secure_delete` would instead
+    write all content a second time as it settles.
+    """
+    db.execute("VACUUM").close()
+    return empty_log(db)
+
+
+def empty_log(db: sqlite3.Connection) -> bool:
+    """False if a reader still needs some of it."""
+    db.execute(f"PRAGMA busy_timeout = {_PATIENCE_WITH_READERS_MS}")
+    try:
+        return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {PATIENCE_MS}")

@@ -1,0 +1,95 @@
+"""Runs the journal's operations on SQLite, and tells a follower what any member has changed."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+from loguru import logger
+
+from branchworker.events.errors import StateError
+from branchworker.workers.clock import monotonic
+from branchworker.workers.journal import feed
+from branchworker.workers.journal.appends import Appended
+from branchworker.workers.journal.sqlite.database import Database
+from branchworker.workers.journal.sqlite.members import LOOK_INTERVAL
+from branchworker.workers.journal.sqlite.writer import Committed, Operation, Writer
+
+
+class Follower(Protocol):
+    """Called on the writer's thread, after the commit and in its order. It must not block."""
+
+    def appended(self, branch: int, appended: Appended) -> None:
+        """By this member."""
+
+    def changed(self, branch: int) -> None:
+        """In any other way, or by another member."""
+
+    def heard(self, notice: str) -> None: ...
+
+    def lost_track(self) -> None:
+        """A member has left, or changes were missed: any branch may need a look."""
+
+
+class Engine:
+    def __init__(self, state_dir: Path) -> None:
+        self.database = Database(state_dir)
+        self.members = self.database.members
+        self.follower: Follower | None = None
+        self._heard_through = self.database.joined_at
+        self._looked_at = monotonic()
+        try:
+            self.writer = Writer(self)
+        except BaseException:
+            self.database.close()
+            raise
+
+    def close(self) -> None:
+        if not self.database.closed:
+            self.writer.stop()
+            self.database.close()
+
+    @property
+    def has_peers(self) -> bool:
+        return bool(self.members.peers)
+
+    def write(self, group: Sequence[Operation], failures: dict[int, Exception]) -> Committed:
+        return self.database.write(group, failures)
+
+    def explained(self, error: Exception) -> Exception:
+        return self.database.explained(error)
+
+    @logger.catch(message="A change could not be followed")
+    def announce(self, changes: list[tuple[Operation, Any]]) -> None:
+        if self.follower is None:
+            return
+        changed = {
+            branch: None
+            for operation, result in changes
+            if not isinstance(result, Appended)
+            for branch in operation.branches
+        }
+        for operation, result in changes:
+            if (branch := operation.branches[0]) not in changed:
+                self.follower.appended(branch, result)
+        for branch in changed:
+            self.follower.changed(branch)
+
+    @logger.catch(message="Another member's change could not be followed", default=False)
+    def poll(self, *, thorough: bool = False) -> bool:
+        if self.follower is None:
+            return False
+        if thorough or monotonic() >= self._looked_at + LOOK_INTERVAL:
+            self._looked_at = monotonic()
+            self.members.look()
+        news = feed.News(self._heard_through, set(), [], False)
+        with suppress(StateError), self.database.reading(whole=False) as db:
+            news = feed.news(db, self.members.own, self._heard_through)
+        self._heard_through = news.through
+        for notice in news.notices:
+            self.follower.heard(notice)
+        for branch in news.branches:
+            self.follower.changed(branch)
+        if self.members.take_departures() or news.has_gap:
+            self.follower.lost_track()
+        return bool(news.branches)
