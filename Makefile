@@ -17,7 +17,7 @@ test: .venv/.test
 lint: .venv/.lint .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	cd .typing && ../$(BIN)/mypy --config-file ../pyproject.toml --package branchworker
+	$(BIN)/mypy --package branchworker
 
 bench: .venv/.bench .venv/.test
 	$(BIN)/python -m benchmarks $(ARGS)

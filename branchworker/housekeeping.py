@@ -10,7 +10,7 @@ from branchworker.events.errors import BranchworkerError
 from branchworker.workers.clock import Timer
 from branchworker.workers.context import Context
 from branchworker.workers.erasure import Erasure
-from branchworker.workers.journal import expiry
+from branchworker.workers.journal.expiry import Horizon
 from branchworker.workers.publishing import lfs
 from branchworker.workers.publishing.mirror import Mirror
 
@@ -27,7 +27,7 @@ class Housekeeping:
     ) -> None:
         self._context = context
         self.erasure = Erasure(context, mirror_of)
-        self._horizon = expiry.Horizon(context.clock)
+        self._horizon = Horizon(context.clock)
         self._expiring: Future[None] | None = None
         self._chores = (retire_idle_workers, lambda: lfs.prune(context.journal))
         self._lock = threading.Lock()

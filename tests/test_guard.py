@@ -1,10 +1,11 @@
-"""Reads the product's source, to hold it to three rules.
+"""Reads the product's source, to hold it to four rules.
 
-Only the runner starts a process, pygit2 only reads, and imports go one way. This catches mistakes,
-aliases included; it does not try to stop code that sets out to hide.
+Only the runner starts a process, pygit2 only reads, imports go one way, and the journal is reached
+through its named operations. This catches mistakes, not code that sets out to hide.
 """
 
 import ast
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -21,6 +22,8 @@ MAY_IMPORT = {
     "branchworker": {"branchworker", "workers", "admission", "events"},
 }
 NEVER_IMPORTED = {"admission", "events", "workers", "benchmarks", "fixtures", "tests"}
+
+JOURNALS_INSIDES = r"sqlite3.*|branchworker\.workers\.journal\.\w+"  # a whole module of it
 
 STARTS_A_PROCESS = """
     subprocess subprocess.* _posixsubprocess* multiprocessing multiprocessing.* pty pty.*
@@ -198,6 +201,21 @@ def wrong_way_imports(module: Module) -> Iterator[tuple[int, str]]:
             yield line, f"{module.layer} may not import {name}"
 
 
+def ways_around_the_journal(module: Module) -> Iterator[tuple[int, str]]:
+    if module.path.startswith("workers/journal/"):
+        return
+    lines = [line for line, name in module.imports if re.fullmatch(JOURNALS_INSIDES, name)]
+    lines += [
+        node.lineno
+        for node in module.nodes
+        if isinstance(node, ast.Attribute)
+        and node.attr.startswith("_")
+        and ast.unparse(node.value).endswith(("journal", "snapshot"))
+    ]
+    for line in lines:
+        yield line, "goes around the journal's operations"
+
+
 def violations(sources: dict[str, str]) -> list[str]:
     modules = [Module(path, source) for path, source in sources.items()]
     factories = {name for module in modules for name in module.pygit2_factories()}
@@ -205,16 +223,34 @@ def violations(sources: dict[str, str]) -> list[str]:
         f"{module.path}:{line}: {complaint}"
         for module in modules
         for line, complaint in sorted(
-            {*process_starts(module), *pygit2_writes(module, factories), *wrong_way_imports(module)}
+            {
+                *process_starts(module),
+                *pygit2_writes(module, factories),
+                *wrong_way_imports(module),
+                *ways_around_the_journal(module),
+            }
         )
     ]
 
 
 def test_the_product_keeps_the_rules():
     files = [file for layer in MAY_IMPORT for file in (ROOT / layer).rglob("*.py")]
-    sources = {file.relative_to(ROOT).as_posix(): file.read_text() for file in files}
+    sources = {file.resolve().relative_to(ROOT).as_posix(): file.read_text() for file in files}
     assert RUNNER in sources
     assert violations(sources) == []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from sqlite3 import Connection",
+        "from branchworker.workers.journal import catalog",
+        "def peek(journal):\n    journal._reading()",
+    ],
+)
+def test_a_planted_way_around_the_journals_operations_is_caught(source):
+    assert "the journal's operations" in violations({"workers/planted.py": source})[0]
+    assert violations({"workers/journal/planted.py": source}) == []
 
 
 @pytest.mark.parametrize(

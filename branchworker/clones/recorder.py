@@ -17,10 +17,9 @@ from branchworker.folders.identities import users_identity
 from branchworker.workers.commits.builder import Builder, Built, Request
 from branchworker.workers.commits.sealing import Signing, commit_tree
 from branchworker.workers.commits.tree import Entry, Tree, differences
-from branchworker.workers.journal import pending
 from branchworker.workers.journal.attempts import Attempt, Verdict
 from branchworker.workers.journal.baseline import Seen
-from branchworker.workers.journal.pending import PendingWrite, StoredEdit
+from branchworker.workers.journal.pending import PendingWrite, StoredEdit, git_date
 from branchworker.workers.repository import commit_at, is_true
 from branchworker.workers.submissions import Kind, Policy
 
@@ -119,7 +118,7 @@ class Recorder:
                 edits.append(as_edit(path, users, lost))
                 edits.append(as_edit(path, None, users)._replace(base=origin.oid))
         names = listed([to_text(path) for path in sorted(ledger.undone)])
-        date = pending.git_date(ledger.backlog.context.clock.wall())
+        date = git_date(ledger.backlog.context.clock.wall())
         message = RESTORING + names
         write = PendingWrite(0, self._policy, "", date, edits, Kind.ATOMIC, message)
         built = build_on(ledger, ledger.head, [write], work)

@@ -1,1 +1,0 @@
-../../branchworker/__init__.py

@@ -1,1 +1,0 @@
-../../branchworker/__main__.py

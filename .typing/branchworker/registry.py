@@ -1,1 +1,0 @@
-../../branchworker/registry.py

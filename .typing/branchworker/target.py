@@ -1,1 +1,0 @@
-../../branchworker/target.py

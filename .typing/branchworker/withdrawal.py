@@ -1,1 +1,0 @@
-../../branchworker/withdrawal.py
