@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 from pygit2.enums import ConfigLevel
 
+from branchworker import system
 from branchworker.workers.journal.sqlite.file import PRAGMAS
 from fixtures.git import BareRemote
 from fixtures.gitea import Gitea
@@ -21,6 +22,14 @@ PRAGMAS.append("PRAGMA reverse_unordered_selects = ON")
 
 _USER_PREFIXES = ("GIT_", "GCM_", "SSH_", "XDG_", "BRANCHWORKER_")
 _USER_VARIABLES = ("EMAIL", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--portable", action="store_true", help="use no call that only Linux has")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    system.LINUX &= not config.getoption("--portable")
 
 
 def _isolate(patch: pytest.MonkeyPatch, home: Path) -> None:
@@ -54,6 +63,18 @@ def home(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPat
     folder = tmp_path_factory.mktemp("home")
     _isolate(monkeypatch, folder)
     return folder
+
+
+@pytest.fixture
+def portable(monkeypatch: pytest.MonkeyPatch) -> None:
+    """The fallbacks take the place of Linux's own calls, in this process."""
+    monkeypatch.setattr(system, "LINUX", False)
+
+
+@pytest.fixture(params=["native", "portable"])
+def either_system(request: pytest.FixtureRequest) -> None:
+    if request.param == "portable":
+        request.getfixturevalue("portable")
 
 
 @pytest.fixture

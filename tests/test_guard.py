@@ -14,12 +14,14 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 RUNNER = "admission/process.py"
+SYSTEM = "branchworker/system/"
 
 MAY_IMPORT = {
+    "system": {"system"},
     "events": {"events"},
-    "admission": {"admission", "events"},
-    "workers": {"workers", "admission", "events"},
-    "branchworker": {"branchworker", "workers", "admission", "events"},
+    "admission": {"admission", "events", "system"},
+    "workers": {"workers", "admission", "events", "system"},
+    "branchworker": {"branchworker", "workers", "admission", "events", "system"},
 }
 NEVER_IMPORTED = {"admission", "events", "workers", "benchmarks", "fixtures", "tests"}
 
@@ -61,7 +63,7 @@ class Module:
 
     def __init__(self, path: str, source: str) -> None:
         self.path = path
-        self.layer = path.partition("/")[0]
+        self.layer = "system" if path.startswith(SYSTEM) else path.partition("/")[0]
         self.nodes = list(ast.walk(ast.parse(source)))
         self.imports: list[tuple[int, str]] = []
         self.aliases: dict[str, str] = {}
