@@ -5,28 +5,44 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, overload
 
 from branchworker.admission import WorkClass
 from branchworker.events.authors import parse_author
 from branchworker.events.durations import Duration, seconds
 from branchworker.events.edits import DELETED, REGULAR, Delete, Write, check_edit
-from branchworker.events.errors import WaitTimeout
+from branchworker.events.errors import InvalidInput, WaitTimeout
 from branchworker.events.messages import Touched, summarize
 from branchworker.events.paths import parse_branch
 from branchworker.events.text import to_bytes, to_text
 from branchworker.service import Service
 from branchworker.target import Target
-from branchworker.workers.clock import Timer, TimerQueue
+from branchworker.workers import mishaps
+from branchworker.workers.clock import SystemClock, Timer, TimerQueue
 from branchworker.workers.commits.fast_import import quote
 from branchworker.workers.commits.tree import Tree, differences
 from branchworker.workers.journal.pending import git_date
+from branchworker.workers.mishaps import Mishap
 from branchworker.workers.receipts import Receipt
 from branchworker.workers.repository import Repository, commit_at, create_bare, resolve
 
-__all__ = ["ManualClock", "RemoteCommit", "TemporaryRemote", "advance", "send", "settle"]
+__all__ = [
+    "FailedPush",
+    "Flush",
+    "LostPush",
+    "ManualClock",
+    "RemoteCommit",
+    "Save",
+    "TemporaryRemote",
+    "Tick",
+    "advance",
+    "send",
+    "settle",
+]
 
 
 class ManualClock:
@@ -75,19 +91,88 @@ class ManualClock:
             timer.fire()
 
 
-def send(target: Target, *events: Write | Delete) -> Receipt:
-    """Put synthetic events in a worker's mailbox, and return once it has handled them.
+@dataclass(frozen=True)
+class Save:
+    """Close this author's window with a message, as `Target.save` does."""
 
-    They pass through the journal, as all that a worker knows does. A push may still be running.
+    message: str | None = None
+    author: str | None = None
+
+
+@dataclass(frozen=True)
+class Flush:
+    """Close the window and start a push. Unlike `Target.flush`, it neither waits nor raises."""
+
+
+@dataclass(frozen=True)
+class Tick:
+    """Let this much time pass for the whole service, in one step."""
+
+    duration: Duration = 0
+
+
+@dataclass(frozen=True)
+class FailedPush:
+    """The branch's next push does not reach the remote."""
+
+    error: str = "the remote is unreachable"
+
+
+@dataclass(frozen=True)
+class LostPush:
+    """The branch's next push reaches the remote, and its reply is lost."""
+
+    error: str = "the connection broke before the reply"
+
+
+Event = Write | Delete | Save | Flush | Tick | FailedPush | LostPush
+
+
+@overload
+def send(target: Target, *events: Write | Delete | Save) -> Receipt: ...
+@overload
+def send(target: Target, *events: Event) -> Receipt | None: ...
+def send(target: Target, *events: Event) -> Receipt | None:
+    """Put synthetic events in a branch's mailbox, in order, and return once it has handled them.
+
+    Edits in a row are one call. The last call's receipt is returned. A push may still be running.
     """
-    receipt = target.submit(events)
+    receipt = None if events else target.submit([])
+    edits: list[Write | Delete] = []
+    for event, following in pairwise([*events, None]):
+        if isinstance(event, Write | Delete):
+            edits.append(event)
+            if not isinstance(following, Write | Delete):
+                receipt, edits = target.submit(edits), []
+        else:
+            receipt = _send_one(target, event) or receipt
     target.worker.handled().result()
     return receipt
+
+
+def _send_one(target: Target, event: Event | None) -> Receipt | None:
+    worker, context = target.worker, target.worker.backlog.context
+    match event:
+        case Save(message, author):
+            return target.save(author=author, message=message)
+        case Flush():
+            worker.flush(give_up=True)
+        case Tick(duration) if isinstance(context.clock, ManualClock | SystemClock):
+            context.clock.advance(seconds(duration))
+        case FailedPush(error) | LostPush(error):
+            branch = worker.backlog.remote_branch or worker.backlog.name
+            mishap = Mishap(branch, isinstance(event, LostPush), error)
+            mishaps.planned.setdefault(context.stopping, []).append(mishap)
+        case _:
+            raise InvalidInput(f"{event!r} cannot be sent to this service")
+    worker.handled().result()
+    return None
 
 
 def settle(service: Service, timeout: Duration = 30) -> None:
     """Wait until nothing more happens without a new edit or the passing of time."""
     context = service.context
+    context.clock.wall()  # which notices a tick of freezegun's
     context.journal.catch_up()
     for _ in range(2):  # a clone's local commit can ask for another publication
         workers = service.workers

@@ -21,9 +21,9 @@ OUTPUT = {
 }
 
 
-# The service's examples need a server, and are run by its own tests.
+# The Flask app needs a server, and has a test of its own.
 @pytest.mark.parametrize(
-    "name", sorted(it.name for it in EXAMPLES.glob("*.py") if not it.name.startswith("service"))
+    "name", sorted({it.name for it in EXAMPLES.glob("*.py")} - {"flask_app.py"})
 )
 def test_example(name, tmp_path):
     done = subprocess.run(

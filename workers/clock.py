@@ -5,9 +5,12 @@ import itertools
 import threading
 import time
 from collections.abc import Callable
+from types import BuiltinFunctionType
 from typing import NamedTuple, Protocol
 
 from loguru import logger
+
+_SAME_TIME = 0.001  # freezegun gives some threads the real time
 
 
 def monotonic() -> float:
@@ -85,13 +88,27 @@ class SystemClock:
         self._timers = TimerQueue()
         self._changed = threading.Condition()
         self._closed = False
+        self._skipped = 0.0
+        self._frozen_at: float | None = None
         threading.Thread(target=self._run, name="branchworker-clock", daemon=True).start()
 
     def now(self) -> float:
-        return monotonic()
+        return monotonic() + self._skipped
 
     def wall(self) -> float:
-        return time.time()
+        wall = time.time()
+        if isinstance(time.time, BuiltinFunctionType):
+            self._frozen_at = None
+        elif abs(wall - time.clock_gettime(time.CLOCK_REALTIME)) > _SAME_TIME:
+            with self._changed:  # a test has frozen the date, and its ticks pass time
+                self.advance(max(wall - (self._frozen_at or wall), 0))
+                self._frozen_at = wall
+        return wall
+
+    def advance(self, seconds: float) -> None:
+        with self._changed:
+            self._skipped += seconds
+            self._changed.notify()
 
     def call_at(self, deadline: float, callback: Callable[[], None]) -> Timer:
         with self._changed:

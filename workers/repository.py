@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,6 +12,7 @@ from pygit2.enums import RepositoryOpenFlag
 
 from branchworker.admission import Budget, Cancellation, Endpoint, GitResult, WorkClass, run_git
 from branchworker.events.text import to_text
+from branchworker.workers import mishaps
 from branchworker.workers.network import network
 
 READ_ERRORS = (pygit2.GitError, KeyError, OSError, ValueError)
@@ -77,7 +79,10 @@ class Repository:
         if endpoint is None:
             return run(budget)
         pushes = args[0] == "push"
-        return network.run(run, endpoint, work, pushes=pushes, budget=budget, cancel=self.cancel)
+        send = partial(
+            network.run, run, endpoint, work, pushes=pushes, budget=budget, cancel=self.cancel
+        )
+        return mishaps.push(send, args, self.cancel) if pushes else send()
 
     def settings(self, work: WorkClass) -> dict[str, str]:
         """Git's whole configuration as it applies here. Section and key names are lower case."""

@@ -16,7 +16,7 @@ ADA, BO = "Ada <ada@example.com>", "Bo <bo@example.com>"
 FIRST, SECOND = Call(1, "docs", ADA), Call(2, "docs", BO)
 
 
-@pytest.mark.parametrize("options", ["--kills 42", "--kills 4 --clones"])
+@pytest.mark.parametrize("options", ["--kills 21", "--kills 12 --shared", "--kills 4 --clones"])
 def test_a_quick_campaign(options):
     campaign = subprocess.Popen(
         [sys.executable, "-m", "fixtures.campaign", *options.split(), "--seed", "1"],
