@@ -14,6 +14,7 @@ from benchmarks import (
     http_writes,
     merges,
     neighbour,
+    processes,
     pull,
     saves,
     signed,
@@ -33,6 +34,7 @@ ROWS = {
     "first-edit": first_edit.run,
     "http": http_writes.run,
     "neighbour": neighbour.run,
+    "processes": processes.run,
     "idle": footprint.idle,
     "outage": footprint.outage,
 }

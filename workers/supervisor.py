@@ -128,6 +128,8 @@ class Supervisor:
             if self._is_stopped:
                 resolve(request.done, _closed())
                 return request.done
+            if self._actor is not None and isinstance(request, Flush):
+                self.refresh()  # it covers what another member has acknowledged just now
             self._requests.add(request)
             request.done.add_done_callback(forget)
             if self._actor is not None:

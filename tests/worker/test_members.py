@@ -87,6 +87,15 @@ def test_the_order_of_acknowledgement_holds(join, remote, seed):
     assert contents(remote, "n") == list(map(str, range(60)))
 
 
+def test_the_holders_flush_covers_what_others_have_acknowledged(join, remote):
+    group = join(2)
+    for number in range(5):
+        group.sites[0].write("a", str(number))
+        receipt = group.sites[1].write("b", str(number))
+        group[0].flush()
+        assert receipt.outcome.status == "committed"
+
+
 def test_members_share_one_window_and_one_actor(join, remote):
     group, before = join(3), actors()
     for number, site in enumerate(group.sites):
