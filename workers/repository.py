@@ -131,18 +131,23 @@ class Repository:
 
 
 def create_bare(git_dir: Path, cancel: Cancellation | None, *, branch: str = "main") -> None:
-    """Whole or not at all. pygit2 can open neither reftable nor SHA-256, so both are pinned."""
+    """Whole or not at all."""
     git_dir.parent.mkdir(parents=True, exist_ok=True)
-    options = ["--bare", "--template=", "--object-format=sha1", f"--initial-branch={branch}"]
     with scratch_beside(git_dir) as scratch:
-        run_git(
-            ["init", "--quiet", *options, "new"],
-            work=WorkClass.LIFECYCLE,
-            cwd=scratch,
-            env={"GIT_DEFAULT_REF_FORMAT": "files"},
-            cancel=cancel,
-        )
+        init_bare(scratch / "new", cancel, branch=branch)
         (scratch / "new").rename(git_dir)
+
+
+def init_bare(git_dir: Path, cancel: Cancellation | None, *, branch: str = "main") -> None:
+    """pygit2 can open neither reftable nor SHA-256, so both are pinned."""
+    options = ["--bare", "--template=", "--object-format=sha1", f"--initial-branch={branch}"]
+    run_git(
+        ["init", "--quiet", *options, git_dir.name],
+        work=WorkClass.LIFECYCLE,
+        cwd=git_dir.parent,
+        env={"GIT_DEFAULT_REF_FORMAT": "files"},
+        cancel=cancel,
+    )
 
 
 @contextmanager

@@ -112,7 +112,7 @@ class Reader:
         closed = worker and worker.backlog.context.stopping.cancelled  # its mirror runs no more Git
         if isinstance(publisher, MirrorPublisher) and not closed:
             return MirrorSource(record, publisher.lane.mirror, publisher.lane.remote, error)
-        mirror = Mirror(self._journal.state_dir, record.remote, None, owned=False)
+        mirror = Mirror(self._journal.state_dir, record.remote, None)
         return MirrorSource(
             record, self._mirrors.setdefault(record.remote, mirror), stored_remote(record)
         )

@@ -334,12 +334,13 @@ def test_a_fetch_that_was_killed_leaves_no_gap(mirror, remote, tmp_path, monkeyp
     tip = [remote.commit({"a.md": text}) for text in "12"][-1]
 
     def die(repository):
-        shutil.copytree(tmp_path / "state", tmp_path / "killed", symlinks=True)
+        if any(repository.git_dir.glob("tmp_*")):
+            shutil.copytree(tmp_path / "state", tmp_path / "killed", symlinks=True)
 
     monkeypatch.setattr(fetching, "merge_shallow", die)
     mirror.fetch(Remote(remote.url).endpoint, [MAIN], WORK, depth=1)
     restarted = Mirror(tmp_path / "killed", "remote", None)
-    restarted.prepare()
+    restarted.upkeep.sweep()
     assert visible_history(restarted, tip) == [tip]
 
 

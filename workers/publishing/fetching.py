@@ -5,7 +5,6 @@ fetch gets a repository of its own that shares the mirror's objects, and what it
 into the mirror afterwards.
 """
 
-import fcntl
 import os
 import re
 import shutil
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import pygit2
 
+from branchworker.workers.locks import FileLock
 from branchworker.workers.repository import Repository
 
 _PREFIX = "tmp_fetch_"
@@ -28,6 +28,7 @@ _PARENT = re.compile(rb"^parent ([0-9a-f]{40})$", re.MULTILINE)
 @contextmanager
 def private_git_dir(mirror: Repository, tips: Collection[str]) -> Iterator[Path]:
     """Its only refs are `tips`, whose history the remote then need not send."""
+    merge_shallow(mirror)  # the process of another fetch may have been killed
     with _free_directory(mirror.git_dir) as private:
         for shared in ("objects", "config"):
             (private / shared).symlink_to(f"../{shared}")
@@ -85,7 +86,7 @@ def _free_directory(git_dir: Path) -> Iterator[Path]:
     """Names are used again, because the runner remembers the ssh settings of each repository."""
     for number in count():
         with suppress(FileExistsError):
-            (directory := git_dir / f"{_PREFIX}{_RUN}_{number}").mkdir()
+            (directory := git_dir / f"{_PREFIX}{_RUN}_{os.getpid()}_{number}").mkdir()
             break
     try:
         yield directory
@@ -118,11 +119,6 @@ def _store(file: Path, commits: list[str]) -> None:
 
 @contextmanager
 def _locked(git_dir: Path) -> Iterator[None]:
-    """Against other processes too: the command line fetches for its reports."""
-    directory = os.open(git_dir, os.O_RDONLY)
-    try:
-        fcntl.flock(directory, fcntl.LOCK_EX)
+    with FileLock(git_dir / "lists.flock") as lock:
+        lock.take()
         yield
-    finally:
-        fcntl.flock(directory, fcntl.LOCK_UN)  # a child that was forked just now has a copy
-        os.close(directory)

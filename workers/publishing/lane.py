@@ -10,6 +10,7 @@ from branchworker.admission import AdmissionCancelled, capacity
 from branchworker.workers.backlog import Backlog, Job
 from branchworker.workers.context import Context
 from branchworker.workers.journal.leases import Lease
+from branchworker.workers.locks import FileLock
 from branchworker.workers.publishing.damage import suggests_exhaustion
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.publication import Position, Publication
@@ -100,21 +101,18 @@ class Lane:
 
     def _tidy(self) -> None:
         with self.mirror.in_use() as mirror:
-            if not mirror.repacking.acquire(blocking=False):
-                return
             try:
                 if needs_repack(mirror):
-                    repack(mirror)
+                    with FileLock(mirror.git_dir / "repack.flock") as lock:
+                        if lock.take(wait=False):
+                            repack(mirror)
             except AdmissionCancelled:
                 pass
             except Exception as error:
                 logger.warning("Could not repack {}: {}", mirror.git_dir, error)
-                if suggests_exhaustion(error):
-                    mirror.upkeep.littered()
-                else:
+                if not suggests_exhaustion(error):
                     mirror.upkeep.discard(mirror.git_dir)
-            finally:
-                mirror.repacking.release()
+        self.mirror.upkeep.sweep()  # each retry of a long outage may leave half a pack
 
 
 class MirrorPublisher:

@@ -5,7 +5,7 @@ import hashlib
 import re
 import threading
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -49,37 +49,32 @@ def mirror_path(state_dir: Path, canonical_url: str) -> Path:
 
 
 class Mirror(Repository):
-    def __init__(
-        self,
-        state_dir: Path,
-        canonical_url: str,
-        cancel: Cancellation | None,
-        *,
-        owned: bool = True,
-    ) -> None:
+    def __init__(self, state_dir: Path, canonical_url: str, cancel: Cancellation | None) -> None:
         self.lfs_storage = lfs_storage(state_dir)
         super().__init__(mirror_path(state_dir, canonical_url), cancel, config=MIRROR_CONFIG)
-        self.upkeep = Upkeep(self.git_dir, cancel, owned=owned)
-        self.repacking = threading.Lock()
+        self.upkeep = Upkeep(self.git_dir, cancel)
         self._unfiltered = threading.Event()
         self._unsigned = threading.Event()  # the remote takes no signed pushes
-        self._pinned = False
+        self._held: ExitStack | None = None  # while it is in use
 
     @contextmanager
     def in_use(self) -> Iterator[Self]:
         """This mirror as it is now. A rebuild takes nothing from it until the block ends."""
-        if self._pinned:
+        if self._held is not None:
             yield self
             return
-        with self.upkeep.in_use() as git_dir:
-            pinned = copy.copy(self)
-            Repository.__init__(pinned, git_dir, self.cancel, config=MIRROR_CONFIG)
-            pinned._pinned = True
+        pinned = copy.copy(self)
+        with ExitStack() as pinned._held:
+            pinned._move_to(self.upkeep.use(pinned._held))
             yield pinned
 
     def prepare(self) -> None:
         with self.in_use() as mirror:
-            self.upkeep.prepare(mirror.git_dir)
+            if mirror._held is not None and not mirror.git_dir.is_dir():
+                mirror._move_to(self.upkeep.create(mirror._held))
+
+    def _move_to(self, generation: Path) -> None:
+        super().__init__(generation, self.cancel, config=MIRROR_CONFIG)
 
     def has(self, commit_ids: Collection[str]) -> set[str]:
         try:
@@ -216,7 +211,7 @@ class Mirror(Repository):
         known: Collection[str],
     ) -> dict[str, str | None]:
         with self.in_use() as mirror:
-            self.upkeep.prepare(mirror.git_dir)
+            mirror.prepare()
             if not (recent := recent_tips(mirror.git_dir)) and not known:
                 work = WorkClass.LIFECYCLE  # the first fetch is part of setting the mirror up
             with private_git_dir(mirror, mirror.has(known or recent)) as own:
@@ -234,7 +229,7 @@ class Mirror(Repository):
     ) -> bool:
         config = {"fetch.negotiationAlgorithm": "noop"}
         with self.in_use() as mirror:
-            self.upkeep.prepare(mirror.git_dir)
+            mirror.prepare()
             with private_git_dir(mirror, ()) as own:
                 result = self._fetch(own, endpoint, oids, options, work, config)
         if result.returncode and not _NO_SUCH_OBJECT.search(result.stderr):
@@ -247,7 +242,7 @@ class Mirror(Repository):
 
     def _was_rebuilt_since(self, used: Self) -> bool:
         """Then a caller outside `in_use` would not find what was fetched."""
-        return not self._pinned and used.git_dir != self.upkeep.present()
+        return self._held is None and used.git_dir != self.upkeep.present()
 
     def _fetch(
         self,

@@ -51,6 +51,7 @@ class Round:
 
     def run(self) -> list[Publication]:
         """Return the publications that need another round. Never raises."""
+        self._mirror.upkeep.sweep()
         with self._mirror.in_use() as self._mirror:
             try:
                 self._load()
@@ -60,7 +61,6 @@ class Round:
                 with self._scratch:
                     self._push(self._build())
             except Exception as error:
-                self._mirror.upkeep.littered()
                 self._blame(error)
         for publication, settled in self._settling:
             if isinstance(failure := settled.exception(), Exception):
