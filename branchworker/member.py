@@ -53,7 +53,7 @@ class Member:
         )
         self._ssh_connections = SshConnections(context.stopping)
         self.folders = FolderSetup(context)
-        self.registry = Registry(context, self.folders.owners_settings, resumes=charter.resume)
+        self.registry = Registry(context, self.folders.serve, resumes=charter.resume)
         self.inspector = Inspector(journal, self.registry)
         self.housekeeping = Housekeeping(context, self.registry.retire_idle, self.registry.mirror)
         self.withdrawals = Withdrawals(

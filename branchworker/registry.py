@@ -11,7 +11,7 @@ from typing import Any
 from branchworker.admission import Threads
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import to_text
-from branchworker.workers.backlog import Backlog, Committing
+from branchworker.workers.backlog import Backlog
 from branchworker.workers.branch import Branch
 from branchworker.workers.context import Context
 from branchworker.workers.journal.appends import Appended
@@ -40,14 +40,14 @@ class Registry:
     def __init__(
         self,
         context: Context,
-        owners_settings: Callable[[str], Callable[[bool], Committing]],
+        serve_folders: Callable[[Backlog], None],
         *,
         resumes: bool,
     ) -> None:
         self.context = context
         self.lock = threading.RLock()
         self._journal = context.journal
-        self._owners_settings = owners_settings
+        self._serve_folders = serve_folders
         self._resumes = resumes
         self._resuming = Threads(1, "branchworker-resume")
         self._entries: dict[_Key, _Entry] = {}
@@ -215,7 +215,7 @@ class Registry:
         self, record: BranchRecord, remote: Remote, parent: str | None
     ) -> MirrorPublisher:
         backlog = Backlog(self.context, record, remote.endpoint.url)
-        backlog.committing = self._owners_settings(backlog.remote)
+        self._serve_folders(backlog)
         return MirrorPublisher(backlog, self._lane(remote), parent)
 
     def _lane(self, remote: Remote) -> Lane:

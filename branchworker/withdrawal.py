@@ -18,7 +18,7 @@ from branchworker.workers.journal.numbering import sequence_range
 from branchworker.workers.journal.withdrawal import EVERY_PATH
 from branchworker.workers.supervisor import borrow_lease
 
-_LATEST_LANDING = 600.0  # seconds for which a remote may go on with a push that we gave up
+_LATEST_LANDING = 600.0  # seconds for which a remote may go on with a push that nobody awaits
 
 
 class InDoubt(NotPublished):
@@ -87,7 +87,7 @@ class Withdrawals:
     def _at_rest(self, branch: BranchRecord, *, force: bool) -> Iterator[Lease]:
         """No member publishes the branch, and what its earlier pushes did is known."""
         with self._lease_of(branch.id) as lease:
-            is_in_doubt = self._journal.any_in_doubt(branch.id)
+            is_in_doubt = self._journal.push_in_doubt(branch.id) is not None
             if is_in_doubt and (cause := self._doubt(lease)) is not None and not force:
                 raise InDoubt(
                     f"a push to {branch.name} of {branch.settings['url']} may have landed, or may"
@@ -125,7 +125,7 @@ class Withdrawals:
         publisher.publish(job)
         if (error := ended.result()) is not None:
             return cause_of(error).rstrip(".")
-        is_recent = self._context.clock.now() < publisher.position.stalled_at + _LATEST_LANDING
-        if is_recent and self._journal.any_in_doubt(lease.branch):
-            return f"it timed out less than {spoken(_LATEST_LANDING)} ago"
+        running_at = self._journal.push_in_doubt(lease.branch)
+        if running_at and self._context.clock.wall() < running_at + _LATEST_LANDING:
+            return f"it was interrupted or timed out less than {spoken(_LATEST_LANDING)} ago"
         return None

@@ -58,6 +58,7 @@ class Backlog:
         self.retry_at = 0.0  # of the last attempt, if that failed
         # Of a folder's owner, if their settings apply. It takes whether to read them afresh.
         self.committing: Callable[[bool], Committing] | None = None
+        self.unattached: Screen = lambda _: False  # for a folder that this member does not have
         self.inherited_through = context.journal.last_seq(self.id)  # accepted by an earlier run
         self.generation = record.generation
         self._screens: dict[str, Screen] = {}  # by target
@@ -80,8 +81,10 @@ class Backlog:
             patience = self._attached_by - time.monotonic()
             self._screen_added.wait_for(lambda: targets <= self._screens.keys(), patience)
         return any(
-            self._screens[target]([it for it in writes if it.policy.target == target])
-            for target in targets & self._screens.keys()
+            self._screens.get(target, self.unattached)(
+                [it for it in writes if it.policy.target == target]
+            )
+            for target in targets
         )
 
     def follow(self, record: BranchRecord) -> None:

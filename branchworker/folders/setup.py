@@ -2,13 +2,13 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from branchworker.admission import WorkClass
-from branchworker.events.errors import StateError
+from branchworker.events.errors import InvalidInput, StateError
 from branchworker.folders.baselines import Baseline, StoredBaseline
 from branchworker.folders.branch_files import BranchFiles
 from branchworker.folders.comparison import Source
@@ -16,14 +16,15 @@ from branchworker.folders.folder import Folder
 from branchworker.folders.identities import UsersSettings, users_identity
 from branchworker.folders.ignores import Ignores
 from branchworker.folders.layout import Layout, existing, layout_of
-from branchworker.folders.options import FolderOptions
+from branchworker.folders.options import FolderOptions, noted_selection
 from branchworker.folders.retraction import retract
 from branchworker.folders.scanner import Scanner
 from branchworker.locations import state_home
-from branchworker.workers.backlog import Committing
+from branchworker.workers.backlog import Backlog
 from branchworker.workers.branch import Branch
 from branchworker.workers.context import Context
 from branchworker.workers.journal.baseline import FolderRecord
+from branchworker.workers.journal.pending import PendingWrite
 from branchworker.workers.locks import FileLock
 from branchworker.workers.publishing.lane import MirrorPublisher
 from branchworker.workers.publishing.lfs import lfs_storage
@@ -46,14 +47,7 @@ class FolderSetup:
     ) -> Folder:
         assert isinstance(worker.publisher, MirrorPublisher)
         layout = self.layout(existing(folder), worker.publisher.lane.remote.local_files)
-        origin = _origin(worker.backlog.remote)
-        repository = Repository(
-            self._scratch().git_dir,
-            self._context.stopping,
-            work_tree=layout.root,
-            config=origin | {"lfs.storage": str(lfs_storage(self._state_dir))},
-        )
-        source = self.source(layout, repository, policy.prefix, options, in_clone=False)
+        source = self._plain_source(layout, worker.backlog, policy, options)
         record = self.register(layout, worker.backlog.id, policy, options)
         claim = self.claim(f"folder-{record.id}", layout.watched)
         worker.backlog.add_screen(
@@ -64,13 +58,39 @@ class FolderSetup:
         )
         return self.start(source, stored, record, worker, policy, claim)
 
-    def owners_settings(self, remote: str) -> Callable[[bool], Committing]:
-        """For whichever member publishes a folder's edits."""
-        return UsersSettings(
-            lambda: Repository(
-                self._scratch().git_dir, self._context.stopping, config=_origin(remote)
-            )
+    def serve(self, backlog: Backlog) -> None:
+        """Whichever member publishes a folder's edits needs its owner's settings and its rules."""
+        origin = _origin(backlog.remote)
+        backlog.committing = UsersSettings(
+            lambda: Repository(self._scratch().git_dir, self._context.stopping, config=origin)
         ).committing
+        backlog.unattached = partial(self._retract_as_noted, backlog)
+
+    def _retract_as_noted(self, backlog: Backlog, writes: Sequence[PendingWrite]) -> bool:
+        policy, journal = writes[0].policy, self._context.journal
+        place = (backlog.id, policy.prefix)
+        target = next(iter(journal.targets(policy.target)), None)
+        if not target or not target.folder or (target.branch, target.policy.prefix) != place:
+            return False
+        try:
+            layout = self.layout(existing(os.fsdecode(journal.folder(target.folder).root)), ())
+        except InvalidInput:  # it is gone, and its rules with it
+            return False
+        noted = {"exclude": (), **noted_selection(self._state_dir, target.folder)}
+        options = FolderOptions.checked(None, author_from=None, **noted)
+        source = self._plain_source(layout, backlog, policy, options)
+        return retract(source, target.folder, backlog, writes)
+
+    def _plain_source(
+        self, layout: Layout, backlog: Backlog, policy: Policy, options: FolderOptions
+    ) -> Source:
+        repository = Repository(
+            self._scratch().git_dir,
+            self._context.stopping,
+            work_tree=layout.root,
+            config=_origin(backlog.remote) | {"lfs.storage": str(lfs_storage(self._state_dir))},
+        )
+        return self.source(layout, repository, policy.prefix, options, in_clone=False)
 
     def claim(self, name: str, watched: Path) -> FileLock:
         """Two readers of one baseline would each send every change."""

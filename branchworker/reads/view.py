@@ -70,7 +70,7 @@ class View:
             if position <= self._branch.restored_through:  # it may be long out of date
                 raise Stale(optional=False)
             is_closed = position <= self._branch.closed_through
-            if is_closed and self.snapshot.any_in_doubt(self._branch.id):
+            if is_closed and self.snapshot.push_in_doubt(self._branch.id) is not None:
                 raise Stale(optional=True)
         return edit
 

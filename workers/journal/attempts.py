@@ -32,6 +32,8 @@ class Attempt:
     in_clone: bool = False
     id: int = 0
     answered: bool = False  # the remote said no, or was never reached
+    running_at: float = 0.0  # its push was under way then, and was not seen to end
+    cut_short: bool = False  # we gave up on the push that it shared with others
 
     @property
     def through(self) -> int:
@@ -40,9 +42,11 @@ class Attempt:
 
 
 def record(db: Connection, branch: int, attempt: Attempt) -> int:
+    verdicts = _encoded(attempt.verdicts)
     row = db.execute(
-        "INSERT INTO attempts (branch, head, parent, verdicts, in_clone) VALUES (?, ?, ?, ?, ?)",
-        (branch, attempt.head, attempt.parent, _encoded(attempt.verdicts), attempt.in_clone),
+        "INSERT INTO attempts (branch, head, parent, verdicts, in_clone, running_at)"
+        " VALUES (?, ?, ?, ?, ?, ?)",
+        (branch, attempt.head, attempt.parent, verdicts, attempt.in_clone, attempt.running_at),
     )
     assert row.lastrowid is not None
     return row.lastrowid
@@ -58,6 +62,11 @@ def record_push(
     if catalog.branch(db, branch).suspended:  # by another member, a moment ago
         raise Overruled("the branch is suspended")
     forget(db, branch, outdated)
+    if running_at := max((it.running_at for it in outdated if not it.answered), default=0):
+        db.execute(  # those that repeat them take over the doubt
+            "UPDATE attempts SET running_at = :at WHERE branch = :branch AND running_at < :at",
+            {"at": running_at, "branch": branch},
+        )
     attempt.id = record(db, branch, attempt)
     for last, changed in first_runs.items():
         pending.store_first_run(db, last, changed)
@@ -73,13 +82,13 @@ def update(db: Connection, attempt: Attempt) -> None:
 def load(db: Connection, branch: int, *, newest: int = -1) -> list[Attempt]:
     """Oldest first."""
     rows = db.execute(
-        "SELECT head, parent, verdicts, in_clone, id, answered FROM attempts WHERE branch = ?"
-        " ORDER BY id DESC LIMIT ?",
+        "SELECT head, parent, verdicts, in_clone, id, answered, running_at, cut_short"
+        " FROM attempts WHERE branch = ? ORDER BY id DESC LIMIT ?",
         (branch, newest),
     ).fetchall()
     return [
-        Attempt(head, parent, _decoded(verdicts), bool(in_clone), attempt_id, bool(answered))
-        for head, parent, verdicts, in_clone, attempt_id, answered in reversed(rows)
+        Attempt(head, parent, _decoded(verdicts), bool(taken), key, bool(answered), at, bool(cut))
+        for head, parent, verdicts, taken, key, answered, at, cut in reversed(rows)
     ]
 
 
@@ -89,13 +98,19 @@ def recorded_through(db: Connection, branch: int) -> int:
     return recorded[-1].verdicts[-1].last if recorded else 0
 
 
-def mark_answered(db: Connection, branch: int, attempt: Attempt) -> None:
-    db.execute("UPDATE attempts SET answered = 1 WHERE branch = ? AND id = ?", (branch, attempt.id))
+def end_push(db: Connection, branch: int, attempt: Attempt) -> None:
+    db.execute(
+        "UPDATE attempts SET answered = ?, running_at = ?, cut_short = ?"
+        " WHERE branch = ? AND id = ?",
+        (attempt.answered, attempt.running_at, attempt.cut_short, branch, attempt.id),
+    )
 
 
-def any_in_doubt(db: Connection, branch: int) -> bool:
-    query = "SELECT 1 FROM attempts WHERE branch = ? AND NOT answered LIMIT 1"
-    return db.execute(query, (branch,)).fetchone() is not None
+def in_doubt(db: Connection, branch: int) -> float | None:
+    """The latest `running_at` of the pushes that got no answer. None if all did."""
+    query = "SELECT max(running_at) FROM attempts WHERE branch = ? AND NOT answered"
+    running_at: float | None = db.execute(query, (branch,)).fetchone()[0]
+    return running_at
 
 
 def forget(db: Connection, branch: int, attempts: Sequence[Attempt]) -> None:

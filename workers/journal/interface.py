@@ -176,7 +176,7 @@ class Journal(JournalReader):
 
     # Publication
     record_push = held(attempts.record_push)
-    mark_answered = held(attempts.mark_answered, durable=False)
+    end_push = held(attempts.end_push, durable=False)
     forget_attempts = held(attempts.forget, durable=False)
     mark_repeats = held(pending.mark_repeats)
 

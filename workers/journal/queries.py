@@ -89,7 +89,7 @@ class Queries:
 
     # Attempts
     open_attempts = query(attempts.load, whole=False)
-    any_in_doubt = query(attempts.any_in_doubt, whole=False)
+    push_in_doubt = query(attempts.in_doubt, whole=False)
     recorded_through = query(attempts.recorded_through)
 
     # Refused writes, kept versions and conflict copies

@@ -1,9 +1,9 @@
 """One branch's way through one job, which may take several rounds of fetch, build and push."""
 
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from branchworker.admission import Failure, GitError
+from branchworker.admission import AdmissionCancelled, Failure, GitError
 from branchworker.events.edits import FROM_FOLDER
 from branchworker.events.errors import BranchworkerError
 from branchworker.workers.backlog import Backlog, Committing, Job
@@ -13,6 +13,7 @@ from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.pending import PendingWrite
 from branchworker.workers.journal.queries import Queries
 from branchworker.workers.journal.settlement import Settlement
+from branchworker.workers.publishing.landing import never_arrived
 from branchworker.workers.publishing.moves import overtaking_versions
 from branchworker.workers.publishing.refusals import RefusalSearch
 from branchworker.workers.repository import Repository
@@ -29,7 +30,10 @@ class ParentMissing(BranchworkerError):
 
 @dataclass(slots=True)
 class Position:
-    """What is known of a branch on the remote, kept from one job to the next."""
+    """What is known of a branch on the remote, kept from one job to the next.
+
+    It only saves work, and starts afresh with each lease. What must last is in the attempts.
+    """
 
     parent_branch: str | None
     tip: str | None  # None when the branch is absent or has not been seen
@@ -37,14 +41,13 @@ class Position:
     vain_searches: int = 0  # in a row, for a write that the remote refuses
     searched_through: int = 0
     troublesome: bool = False  # it stalled or was refused, so it shares no push
-    stalled_at: float = float("-inf")  # of a push that the remote may still be working on
     refused: int | None = None  # the newest attempt that the remote refused at this tip
-    cut_short: set[int] = field(default_factory=set)  # attempts in a shared push that stalled
 
 
 class Publication:
     def __init__(self, backlog: Backlog, position: Position, job: Job) -> None:
         self.backlog = backlog
+        self._journal, self._clock = backlog.context.journal, backlog.context.clock
         self.position = position
         self.job = job
         self.company: object = self if position.troublesome else None  # who may share its round
@@ -82,7 +85,7 @@ class Publication:
         """Begin a round. The job is finished if there is nothing left to publish."""
         self.fresh, self.start = False, self.position.tip
         self._rounds += 1
-        self._began = moment(self.backlog.context.clock.now())
+        self._began = moment(self._clock.now())
         self.open_attempts = snapshot.open_attempts(self.backlog.id)
         if self.job.only_resolves and all(it.answered for it in self.open_attempts):
             self.finish(None)
@@ -107,9 +110,7 @@ class Publication:
             stored.result()
         after, room = self.job.through, _MOST_COMMITS_PER_PUSH - self.search.waiting
         self.search.extend(
-            self.backlog.context.journal.pending_writes(
-                self.backlog.id, through, after=after, most=room
-            )
+            self._journal.pending_writes(self.backlog.id, through, after=after, most=room)
         )
         self.job = replace(self.job, through=through, stored=stored)
 
@@ -162,14 +163,13 @@ class Publication:
     def record(self, built: Built) -> Future[None]:
         """Before the push, so that a crash or a lost reply cannot publish anything twice."""
         attempt, first_runs = built.attempt, built.plan.first_runs
+        attempt.running_at = self._clock.wall()  # if we are killed, Git goes on
         outdated = self._outdated_attempts()
         for write in self.search.selection():
             write.first_run = first_runs.get(write.last, write.first_run)
             write.filtered = built.plan.filtered.get(write.last, write.filtered)
         self.open_attempts.append(attempt)
-        return self.backlog.context.journal.record_push(
-            self.job.lease, attempt, outdated, first_runs
-        )
+        return self._journal.record_push(self.job.lease, attempt, outdated, first_runs)
 
     def landed(self, attempt: Attempt, mirror: Repository) -> Future[Settlement]:
         with_commit = attempt.head != attempt.parent
@@ -204,7 +204,16 @@ class Publication:
     def note_answer(self, attempt: Attempt) -> None:
         """It stays open all the same, since curl may have sent it twice."""
         attempt.answered = True
-        self.backlog.context.journal.mark_answered(self.job.lease, attempt).exception()
+        self._journal.end_push(self.job.lease, attempt).exception()
+
+    def note_failure(self, attempt: Attempt, error: Exception, *, shared: bool) -> None:
+        """Of a push that got no answer. The remote may go on with one that we have given up."""
+        attempt.answered = isinstance(error, GitError) and never_arrived(error)
+        timed_out = isinstance(error, GitError) and error.kind is Failure.TIMEOUT
+        given_up = timed_out or isinstance(error, AdmissionCancelled)
+        attempt.running_at = self._clock.wall() if given_up else 0.0
+        attempt.cut_short = shared and timed_out
+        self._journal.end_push(self.job.lease, attempt).exception()
 
     def note_refusal(self, attempt: Attempt) -> None:
         """It stays open until the next lease has held."""
@@ -212,7 +221,7 @@ class Publication:
         earlier = [it for it in self.open_attempts if it.id == self.position.refused]
         self.position.refused = attempt.id or None
         if earlier:
-            self.backlog.context.journal.forget_attempts(self.job.lease, earlier)
+            self._journal.forget_attempts(self.job.lease, earlier)
 
     def may_have_strayed(self) -> bool:
         """When a new branch's parent moves on, Git tries to send history that we never fetched.
@@ -257,10 +266,9 @@ class Publication:
         spans = [(position.last_seen, attempt.parent), (head, position.tip)]
         theirs = {}
         if moves := [(old, new) for old, new in spans if old and new and old != new]:
-            with backlog.context.journal.snapshot() as snapshot, mirror.objects() as objects:
+            with self._journal.snapshot() as snapshot, mirror.objects() as objects:
                 theirs = overtaking_versions(snapshot, objects, backlog.id, attempt.through, moves)
         position.last_seen = position.tip
-        position.cut_short.clear()
         return backlog.settle(
             self.job.lease,
             attempt.verdicts,

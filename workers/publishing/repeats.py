@@ -5,7 +5,7 @@ the later ones, and a push whose reply was lost may be rebased or removed before
 Replaying such edits would undo newer work, so they count as landed or are set aside.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
 import pygit2
 
@@ -26,20 +26,19 @@ def after_lost_reply(
     attempts: Sequence[Attempt],
     tip: str | None,
     after: int,
-    cut_short: Collection[int],
     has_arrived: Callable[[str], bool],
 ) -> int:
     """The end of a push that the remote has received, and that the branch lacks.
 
     It may have lost a race or been refused, but nothing proves that nobody took it off the branch.
-    Only a shared push that we `cut_short` gets the benefit of the doubt, or else one branch's slow
+    Only a shared push that we cut short gets the benefit of the doubt, or else one branch's slow
     hook would set the others' edits aside.
     """
     for attempt in sorted(attempts, key=lambda it: it.verdicts[-1].last, reverse=True):
         through = attempt.verdicts[-1].last
         if attempt.answered or through <= after or not attempt.head:
             continue
-        if attempt.id in cut_short and not _is_rewritten(journal, objects, attempt, tip, after):
+        if attempt.cut_short and not _is_rewritten(journal, objects, attempt, tip, after):
             continue
         if has_arrived(attempt.head):
             return through

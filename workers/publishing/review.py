@@ -48,9 +48,7 @@ def review(
                 whole=whole,
             )
         lost = [it for it in attempts if landed is None or it.verdicts != landed.verdicts]
-        received = repeats.after_lost_reply(
-            journal, objects, lost, tip, after, position.cut_short, has_arrived
-        )
+        received = repeats.after_lost_reply(journal, objects, lost, tip, after, has_arrived)
         if max(restored, received) <= after:
             return Review(landed, last_seen, None)
         found = repeats.sorted_out(journal, Tree(objects, tip), after, restored, received)

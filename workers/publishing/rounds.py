@@ -19,7 +19,7 @@ from branchworker.workers.commits.sealing import Signing
 from branchworker.workers.context import Context
 from branchworker.workers.journal.settlement import Settlement
 from branchworker.workers.publishing.damage import suggests_damage
-from branchworker.workers.publishing.landing import HistoryTooShallow, never_arrived
+from branchworker.workers.publishing.landing import HistoryTooShallow
 from branchworker.workers.publishing.lfs_upload import upload
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.overruled import tell_folders
@@ -213,31 +213,16 @@ class Round:
         if not outgoing:
             return
         self._pushing = True
-        if not (outgoing := {p: it for p, it in outgoing.items() if self._passed_lfs(p, it)}):
-            return
-        shared = len(outgoing) > 1
-        updates = []
-        for publication, built in outgoing.items():
-            assert built.attempt.head, "a push of nothing would delete the branch"
-            name, tip = publication.backlog.name, publication.position.tip
-            updates.append(Update(name, tip, built.attempt.head))
+        shared = False
         try:
-            results = self._mirror.push(
-                self._endpoint,
-                updates,
-                _WORK,
-                with_deltas=any(it.plan.needs_deltas(self._endpoint) for it in outgoing.values()),
-                budget=SHARED_PUSH_BUDGET if shared else None,
-            )
-        except GitError as error:
-            if error.kind is not Failure.REFUSED:
-                for publication, built in outgoing.items() if never_arrived(error) else ():
-                    publication.note_answer(built.attempt)
-                if shared and error.kind is Failure.TIMEOUT:
-                    for publication, built in outgoing.items():
-                        publication.position.cut_short.add(built.attempt.id)
-                raise
-            results = {update.branch: error for update in updates}
+            outgoing = {p: it for p, it in outgoing.items() if self._passed_lfs(p, it)}
+            shared = len(outgoing) > 1
+            results = self._send(outgoing, SHARED_PUSH_BUDGET if shared else None)
+        except Exception as error:
+            for publication, built in outgoing.items():
+                if not built.attempt.answered:
+                    publication.note_failure(built.attempt, error, shared=shared)
+            raise
         refused_together = []
         for publication, built in outgoing.items():
             rejection = results[publication.backlog.name]
@@ -251,6 +236,26 @@ class Round:
                 else:
                     publication.rejected(built.attempt, rejection)
         _split(refused_together)
+
+    def _send(
+        self, outgoing: dict[Publication, Built], budget: Budget | None
+    ) -> dict[str, GitError | None]:
+        updates = []
+        for publication, built in outgoing.items():
+            assert built.attempt.head, "a push of nothing would delete the branch"
+            name, tip = publication.backlog.name, publication.position.tip
+            updates.append(Update(name, tip, built.attempt.head))
+        if not updates:
+            return {}
+        with_deltas = any(it.plan.needs_deltas(self._endpoint) for it in outgoing.values())
+        try:
+            return self._mirror.push(
+                self._endpoint, updates, _WORK, with_deltas=with_deltas, budget=budget
+            )
+        except GitError as error:
+            if error.kind is not Failure.REFUSED:
+                raise
+            return {update.branch: error for update in updates}
 
     def _passed_lfs(self, publication: Publication, built: Built) -> bool:
         branch = publication.backlog.name
@@ -272,8 +277,6 @@ class Round:
             return
         stalled = self._pushing and kind is Failure.TIMEOUT
         outage = kind in (Failure.NETWORK, Failure.AUTHENTICATION, Failure.TIMEOUT) and not stalled
-        for publication in active if stalled else ():
-            publication.position.stalled_at = self._context.clock.now()
         if len(active) > 1 and not outage and not isinstance(error, AdmissionCancelled):
             _split(active)
             return

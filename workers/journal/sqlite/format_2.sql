@@ -11,6 +11,8 @@ ALTER TABLE branches ADD flush_error TEXT;
 UPDATE branches SET position = (SELECT coalesce(max(id), 0) FROM receipts);
 ALTER TABLE targets ADD since INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE attempts ADD answered INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE attempts ADD running_at REAL NOT NULL DEFAULT 0;
+ALTER TABLE attempts ADD cut_short INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE refused ADD expect TEXT;
 ALTER TABLE edits DROP receipt;
 ALTER TABLE edits ADD expect TEXT;

@@ -141,7 +141,9 @@ CREATE TABLE attempts (
     parent TEXT,
     verdicts TEXT NOT NULL,                -- JSON
     in_clone INTEGER NOT NULL DEFAULT 0,   -- the clone's own branch has taken it
-    answered INTEGER NOT NULL DEFAULT 0    -- the remote said no, or was never reached
+    answered INTEGER NOT NULL DEFAULT 0,   -- the remote said no, or was never reached
+    running_at REAL NOT NULL DEFAULT 0,    -- its push was under way then, and was not seen to end
+    cut_short INTEGER NOT NULL DEFAULT 0   -- we gave up on the push that it shared with others
 );
 CREATE INDEX attempts_by_branch ON attempts (branch);
 
