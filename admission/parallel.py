@@ -26,7 +26,8 @@ class Threads:
         self._name = name
         self._changed = threading.Condition()
         self._calls: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
-        self._running = 0
+        self._running: set[threading.Thread] = set()
+        self._aside: set[threading.Thread] = set()
         self._closed = False
 
     def submit(
@@ -41,11 +42,17 @@ class Threads:
         with self._changed:
             if self._closed:
                 raise RuntimeError(f"{self._name} is closed")
-            if self._running < self._most:
-                threading.Thread(target=self._run, name=self._name, daemon=True).start()
-                self._running += 1
+            self._add_thread()
             self._calls.append((future, partial(function, *args, **kwargs)))
         return future
+
+    def set_aside(self, thread: threading.Thread) -> None:
+        """One of these threads does not count until the call that it is making has ended."""
+        with self._changed:
+            if thread in self._running:
+                self._aside.add(thread)
+                if self._calls:
+                    self._add_thread()
 
     def close(self) -> None:
         """Wait for what has been submitted."""
@@ -53,11 +60,19 @@ class Threads:
             self._closed = True
             self._changed.wait_for(lambda: not self._running)
 
+    def _add_thread(self) -> None:
+        if len(self._running) - len(self._aside) < self._most:
+            thread = threading.Thread(target=self._run, name=self._name, daemon=True)
+            thread.start()
+            self._running.add(thread)
+
     def _run(self) -> None:
+        thread = threading.current_thread()
         while True:
             with self._changed:
-                if not self._calls:
-                    self._running -= 1
+                self._aside.discard(thread)
+                if not self._calls or len(self._running) - len(self._aside) > self._most:
+                    self._running.remove(thread)
                     self._changed.notify_all()
                     return
                 future, call = self._calls.popleft()

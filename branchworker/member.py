@@ -39,13 +39,12 @@ class Member:
         """`present` gives this member, or in a forked child, that one's."""
         self.process = os.getpid()
         self.journal = journal = Journal(charter.state_dir)
-        self._own_clock = None
-        if (clock := charter.clock) is None:
-            clock = self._own_clock = SystemClock()
+        system_clock = SystemClock()
         self.context = context = Context(
             journal=journal,
             receipts=Receipts(journal, lambda: present().context.receipts),
-            clock=clock,
+            clock=charter.clock or system_clock,
+            system_clock=system_clock,
             notifier=Notifier(charter.signals, journal),
             limits=charter.limits,
             committer=charter.committer,
@@ -84,8 +83,7 @@ class Member:
         context = self.context
         with ExitStack() as last_to_first:
             last_to_first.callback(self._ssh_connections.close)
-            if self._own_clock is not None:
-                last_to_first.callback(self._own_clock.close)
+            last_to_first.callback(context.system_clock.close)
             last_to_first.callback(context.notifier.close)
             last_to_first.callback(context.receipts.close)
             last_to_first.callback(self.journal.close)

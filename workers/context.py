@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from threading import Event
 
 from branchworker.admission import Cancellation
-from branchworker.workers.clock import Clock
+from branchworker.workers.clock import Clock, SystemClock
 from branchworker.workers.journal.interface import Journal
 from branchworker.workers.notifier import Notifier
 from branchworker.workers.receipts import Receipts
@@ -16,6 +16,7 @@ class Context:
     journal: Journal
     receipts: Receipts
     clock: Clock
+    system_clock: SystemClock  # the same, unless the program has given its own
     notifier: Notifier
     limits: Limits
     committer: str

@@ -21,7 +21,7 @@ class Tracker:
         clock: Clock,
         interval: float,
         poll: Callable[[], Future[None]],
-        on_stall_change: Callable[[], None],
+        on_stall_change: Callable[[], None] = lambda: None,
     ) -> None:
         self._clock = clock
         self._interval = interval

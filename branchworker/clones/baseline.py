@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 from branchworker.admission import WorkClass
+from branchworker.clones.actor import CloneActor
 from branchworker.clones.clone import IndexFacts
 from branchworker.clones.ledger import Ledger
-from branchworker.clones.publisher import ClonePublisher
 from branchworker.events.edits import ABSENT, DELETED, REGULAR, SUBMODULE
 from branchworker.events.paths import git_problem, parents_of
 from branchworker.folders.baselines import NotNow, View
@@ -21,10 +21,9 @@ from branchworker.workers.repository import READ_ERRORS
 
 
 class CloneBaseline:
-    def __init__(
-        self, ledger: Ledger, publisher: ClonePublisher, branch: Branch, source: Source
-    ) -> None:
-        self._publisher = publisher
+    def __init__(self, ledger: Ledger, actor: CloneActor, branch: Branch, source: Source) -> None:
+        self._actor = actor
+        self._publisher = actor.publisher
         self._ledger = ledger
         self._branch = branch
         self._source = source
@@ -49,24 +48,29 @@ class CloneBaseline:
             self._was_suspended = False
             self._branch.sync(WorkClass.INTERACTIVE, at_once=True)
 
+    def is_calm(self) -> bool:
+        ledger = self._ledger
+        suspended, stirred, staged = self._users_doings()
+        if ledger.suggestions or suspended != self._was_suspended or self._holds_changed():
+            return False
+        return suspended or not (
+            stirred or staged or ledger.user_moved or self._publisher.may_resume()
+        )
+
     def heartbeat(self) -> set[bytes]:
         """The user's own staging, commits, merges and switches give no event that we listen to."""
         ledger = self._ledger
         paths = set()
         while ledger.suggestions:
             paths.add(ledger.suggestions.pop())
-        try:
-            suspended = ledger.clone.suspension(ledger.backlog.name) is not None
-            stirred, staged = (False, False) if suspended else ledger.stirrings()
-        except READ_ERRORS:
-            suspended, stirred, staged = True, False, False
+        suspended, stirred, staged = self._users_doings()
         if stirred or staged or suspended != self._was_suspended or self._holds_changed():
             paths.add(b"")
         if not suspended and (stirred or ledger.user_moved):
             ledger.user_moved = False
             self._branch.sync(WorkClass.INTERACTIVE)
-        if not suspended:
-            self._publisher.resume()
+        if not suspended and self._publisher.may_resume():
+            self._actor.resume()
         return paths
 
     def has_suggestions(self) -> bool:
@@ -76,6 +80,14 @@ class CloneBaseline:
     def holds(self) -> list[str]:
         self._holds = self._publisher.holds()
         return self._holds
+
+    def _users_doings(self) -> tuple[bool, bool, bool]:
+        """Whether they are in the middle of something, have moved the branch, and have staged."""
+        ledger = self._ledger
+        with suppress(*READ_ERRORS):
+            if ledger.clone.suspension(ledger.backlog.name) is None:
+                return False, *ledger.stirrings()
+        return True, False, False
 
     def _holds_changed(self) -> bool:
         return self._holds != self._publisher.holds()

@@ -1,4 +1,4 @@
-"""A clone's side of the branch worker: commit locally, then exchange with the upstream."""
+"""A clone's Git work: commit locally, then exchange with the upstream."""
 
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 
 from branchworker.admission import Threads, WorkClass
 from branchworker.clones.copies import Copies
-from branchworker.clones.deferring import FilesHeld
 from branchworker.clones.destination import Destination
 from branchworker.clones.exchange import Exchange
 from branchworker.clones.hooks import HookRefused, Hooks
@@ -19,7 +18,6 @@ from branchworker.clones.worktree import WorkTree
 from branchworker.events.errors import BranchworkerError, InvalidInput
 from branchworker.events.outcomes import Commit
 from branchworker.workers.backlog import Job
-from branchworker.workers.branch import Branch
 from branchworker.workers.commits.sealing import SigningFailed
 from branchworker.workers.journal.leases import Lease
 from branchworker.workers.publishing.publication import MOST_RACES
@@ -33,7 +31,7 @@ _IGNORE_STAT = (
 
 
 class ClonePublisher:
-    two_way = True
+    """Its actor decides when. Windows may be recorded while a publication waits for the remote."""
 
     def __init__(
         self,
@@ -46,7 +44,6 @@ class ClonePublisher:
         remote: str | None,
         verify: bool,
     ) -> None:
-        self.branch: Branch | None = None
         self._ledger = ledger
         self._work_tree = work_tree
         self._policy = policy
@@ -55,22 +52,31 @@ class ClonePublisher:
         self._destination = destination
         self._secrets = secrets
         self._recorder = Recorder(ledger, work_tree, Hooks(ledger.clone, verify=verify), policy)
-        self._through = 0  # the newest closed window
         self._interrupted = False  # by the user's Git
-        # Two threads, so that windows are committed while a push hangs.
-        self._local = Threads(1, "branchworker-commit")
-        self._network = Threads(1, "branchworker-sync")
-        self._upkeep = Upkeep(ledger.clone)
+        self.upkeep = Upkeep(ledger.clone)
         self._copies = Copies(ledger, verify=verify)
         self._ignores_stat = False
-        self._has_published = False
-        self._held = False  # the last publication failed for something that an edit may mend
 
-    def publish(self, job: Job) -> None:
-        self._network.submit(self._publish, job)
+    def publish(self, job: Job, threads: Threads) -> bool:
+        """Return whether the remote was pushed to."""
+        try:
+            for _ in range(MOST_RACES):
+                with suppress(Overtaken):
+                    return self._commit_and_exchange(job, threads)
+            return self._commit_and_exchange(job, threads)
+        except Exception:
+            self.upkeep.sweep()
+            raise
 
     def record(self, through: int, stored: Future[None] | None) -> None:
-        self._local.submit(self._record_early, through, stored)
+        self._interrupted = False
+        if stored is not None:
+            stored.result()
+        try:
+            with self._holding(WorkClass.INTERACTIVE):
+                self._recorder.record(through, WorkClass.INTERACTIVE)
+        finally:
+            self._tidy(WorkClass.INTERACTIVE)
 
     def check_may_save(self) -> None:
         """The files are not read meanwhile, so the open window holds earlier edits."""
@@ -79,12 +85,11 @@ class ClonePublisher:
                 f"nothing is saved while {reason}; use `git commit`, or save again afterwards"
             )
 
-    def resume(self) -> None:
-        """Go on with local work that had to wait. It needs neither a poll nor the remote."""
-        if self._interrupted or self._ledger.undone or self._work_tree.has_released_files():
-            self._interrupted = False
-            with suppress(RuntimeError):  # closed meanwhile
-                self.record(self._through, None)
+    def may_resume(self) -> bool:
+        """Whether local work has had to wait. It needs neither a poll nor the remote."""
+        return bool(
+            self._interrupted or self._ledger.undone or self._work_tree.has_released_files()
+        )
 
     def look_ahead(self, work: WorkClass) -> None:
         """Find what will hold the push, for a dry run too. Needs the ledger's exclusive hold."""
@@ -103,33 +108,6 @@ class ClonePublisher:
         ]
         return [*troubles, _IGNORE_STAT] if self._ignores_stat else troubles
 
-    def wait_until_idle(self) -> None:
-        for thread in (self._network, self._local):
-            thread.submit(lambda: None).result()
-        self._upkeep.request().result()
-
-    def close(self) -> None:
-        self._network.close()
-        self._local.close()
-        self._upkeep.close()
-
-    def _record_early(self, through: int, stored: Future[None] | None) -> None:
-        with suppress(BranchworkerError):  # the next publication meets it again, and reports it
-            self._await_window(through, stored)
-            try:
-                with self._holding(WorkClass.INTERACTIVE):
-                    self._recorder.record(through, WorkClass.INTERACTIVE)
-            finally:
-                self._tidy(WorkClass.INTERACTIVE)
-            self._upkeep.request()
-            if self.branch is not None and self._held:
-                self.branch.sync(WorkClass.INTERACTIVE, at_once=True)  # what held it is over
-
-    def _await_window(self, through: int, stored: Future[None] | None) -> None:
-        if stored is not None:
-            stored.result()
-        self._through = max(self._through, through)
-
     @contextmanager
     def _holding(self, work: WorkClass) -> Iterator[None]:
         try:
@@ -139,31 +117,10 @@ class ClonePublisher:
             self._interrupted = True
             raise
 
-    def _publish(self, job: Job) -> None:
-        try:
-            pushed = self._outlasting_races(job)
-        except Exception as error:
-            self._held = isinstance(error, FilesHeld | HookRefused | SigningFailed | Suspended)
-            self._upkeep.sweep()
-            self._upkeep.request()
-            job.finish(error, False)
-            return
-        self._held = False
-        upkeep = self._upkeep.request()
-        if not self._has_published:  # a one-off sync would end before it was ever done
-            self._has_published = True
-            upkeep.exception()
-        job.finish(None, pushed)
-
-    def _outlasting_races(self, job: Job) -> bool:
-        for _ in range(MOST_RACES):
-            with suppress(Overtaken):
-                return self._commit_and_exchange(job)
-        return self._commit_and_exchange(job)
-
-    def _commit_and_exchange(self, job: Job) -> bool:
+    def _commit_and_exchange(self, job: Job, threads: Threads) -> bool:
         ledger, work = self._ledger, job.work
-        self._await_window(job.through, job.stored)
+        if job.stored is not None:
+            job.stored.result()
         self._ignores_stat = is_true(ledger.clone.config(work).get("core.ignorestat", ""))
         held: BranchworkerError | None = None
         with self._holding(work):
@@ -173,7 +130,7 @@ class ClonePublisher:
             except (HookRefused, SigningFailed) as error:
                 held = error  # what is committed already can still go, and changes still come
             head, recorded = ledger.head, ledger.recorded_through
-        tidied = self._local.submit(self._tidy, work)  # a large index takes as long as the push
+        tidied = threads.submit(self._tidy, work)  # a large index takes as long as the push
         commits: list[Commit] = []
         try:
             upstream = ledger.clone.upstream(ledger.backlog.name, self._remote)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from branchworker.admission import Endpoint, WorkClass
+from branchworker.clones.actor import CloneActor
 from branchworker.clones.baseline import CloneBaseline
 from branchworker.clones.clone import Clone
 from branchworker.clones.destination import Destination
@@ -105,9 +106,10 @@ def open_clone(
         publisher = ClonePublisher(
             ledger, work_tree, destination, secrets, policy, remote=remote, verify=verify
         )
-        worker = publisher.branch = Branch(backlog, publisher)
+        actor = CloneActor(publisher, folders.scheduler)
+        worker = actor.branch = Branch(backlog, actor)
         registry.add_clone(clone.work_tree, worker, policy)
-        base = CloneBaseline(ledger, publisher, worker, source)
+        base = CloneBaseline(ledger, actor, worker, source)
         folder = folders.start(source, base, record, worker, policy, claim)
         undo.pop_all()
     return CloneWorker(worker, policy, folder)

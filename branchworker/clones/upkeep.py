@@ -1,13 +1,12 @@
 """Keeps a clone's packs and loose objects bounded. The runner turns Git's own upkeep off."""
 
 import os
-from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
 from loguru import logger
 
-from branchworker.admission import AdmissionCancelled, Threads, WorkClass
+from branchworker.admission import AdmissionCancelled, WorkClass
 from branchworker.clones.clone import Clone
 from branchworker.events.errors import BranchworkerError
 
@@ -24,12 +23,8 @@ _GC = [
 class Upkeep:
     def __init__(self, clone: Clone) -> None:
         self._clone = clone
-        self._thread = Threads(1, "branchworker-upkeep")
         self._left = 0.0  # by the last run, which another would not reduce
         self.sweep()
-
-    def request(self) -> Future[None]:
-        return self._thread.submit(self._run)
 
     def sweep(self) -> None:
         """A fast-import that died leaves a `.keep` file, on which the same import fails again."""
@@ -40,10 +35,7 @@ class Upkeep:
                 if owner == b"fast-import" or not (owner or keep.with_suffix(".idx").exists()):
                     keep.unlink()
 
-    def close(self) -> None:
-        self._thread.close()
-
-    def _run(self) -> None:
+    def run(self) -> None:
         clutter = self._clutter()
         self._left = min(self._left, clutter)
         if clutter <= 1 + self._left:

@@ -63,8 +63,11 @@ class View(Protocol):
 class Baseline(Protocol):
     def view(self, work: WorkClass) -> AbstractContextManager[View]: ...
 
+    def is_calm(self) -> bool:
+        """Asked every second, also during a scan: whether a heartbeat would find nothing to do."""
+
     def heartbeat(self) -> set[bytes]:
-        """Called every second. Returns paths to look at although no event has named them."""
+        """Returns paths to look at although no event has named them."""
 
     def has_suggestions(self) -> bool:
         """Whether the next heartbeat has any."""
@@ -133,6 +136,9 @@ class StoredBaseline:
     def view(self, work: WorkClass) -> Iterator[View]:
         # No snapshot is needed, since only this folder changes it.
         yield StoredView(self._journal, self._folder, self._branch)
+
+    def is_calm(self) -> bool:
+        return True
 
     def heartbeat(self) -> set[bytes]:
         return set()

@@ -19,6 +19,7 @@ from branchworker.folders.layout import Layout, existing, layout_of
 from branchworker.folders.options import FolderOptions, noted_selection
 from branchworker.folders.retraction import retract
 from branchworker.folders.scanner import Scanner
+from branchworker.folders.scheduler import Scheduler
 from branchworker.locations import state_home
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.branch import Branch
@@ -39,6 +40,7 @@ class FolderSetup:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._state_dir = context.journal.state_dir
+        self.scheduler = Scheduler(context.system_clock)
         self._lock = threading.Lock()
         self._observer: SharedObserver | None = None
 
@@ -160,16 +162,19 @@ class FolderSetup:
         claim: FileLock,
     ) -> Folder:
         scanner = Scanner(source, base, record, worker, policy)
-        return Folder(scanner, self._context.clock, policy.max_window, claim)
+        return Folder(scanner, self.scheduler, self._context.clock, policy.max_window, claim)
 
     def follow(self, folder: Folder) -> None:
         from branchworker.folders.observer import SharedObserver  # only watching needs watchdog
 
         with self._lock:
-            self._observer = self._observer or SharedObserver()
+            if self._observer is None:
+                self._observer = SharedObserver()
+                self.scheduler.start_heartbeat()
         folder.follow(self._observer)
 
     def close(self) -> None:
+        self.scheduler.close()
         if self._observer is not None:
             self._observer.stop()
 

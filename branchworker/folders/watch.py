@@ -2,9 +2,8 @@
 
 import errno
 import os
-import threading
-import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from watchdog.events import FileSystemEvent
@@ -13,35 +12,47 @@ from branchworker.folders.hints import EVERYTHING, Hints
 from branchworker.folders.layout import Layout
 from branchworker.folders.mounts import is_on_remote_filesystem, mounts_inside
 from branchworker.folders.observer import Listener, SharedObserver
+from branchworker.workers.clock import monotonic
 
 
 class Watch:
-    """Events arrive on the observer's thread; all else is for the folder's own."""
+    """Events arrive on the observer's thread, and `tell` passes their hints to the actor."""
 
     def __init__(
         self,
         layout: Layout,
         observer: SharedObserver,
         hints: Hints,
-        changed: threading.Condition,
+        tell: Callable[[Callable[[], None]], None],
         note: Callable[[str], None],
     ) -> None:
         self.is_blind = False  # some changes give no event
         self._layout = layout
         self._observer = observer
         self._hints = hints
-        self._changed = changed
+        self._tell = tell
         self._note = note
         self._listener = Listener(self._on_event, self._out_of_watches)
         self._root = b""
         self._is_suspect = False
         self._observed: tuple[Path, int, int, list[bytes]] | None = None
+        self._glimpse: tuple[int, ...] = ()
+
+    def is_calm(self) -> bool:
+        """Whether `renew` would change nothing, unless the mounts have. Cheap, on any thread."""
+        if self.is_blind or self._is_suspect or self._observed is None:
+            return False
+        return self._glance() == self._glimpse and self._observer.is_live(self._listener)
+
+    def distrust(self) -> None:
+        self._is_suspect = True
 
     def renew(self) -> bool:
         """Watch again after what may give no event: a root that is replaced, or a mount inside.
 
         Returns whether events may have been missed.
         """
+        self._glimpse = self._glance()
         root = Path(os.path.realpath(self._layout.root))  # a link put in its place gives none
         watched = root / os.fsdecode(self._layout.scope)
         recursive = os.path.isdir(watched)
@@ -65,6 +76,13 @@ class Watch:
     def drop(self) -> None:
         self._observer.remove(self._listener)
         self._observed = None
+
+    def _glance(self) -> tuple[int, ...]:
+        try:
+            root, watched = os.lstat(self._layout.root), os.stat(self._layout.watched)
+        except OSError:
+            return ()
+        return root.st_dev, root.st_ino, root.st_mode, watched.st_dev, watched.st_ino
 
     def _add(self, directory: Path, recursive: bool) -> None:
         try:
@@ -92,21 +110,17 @@ class Watch:
         named = (self._relative(os.fsencode(it)) for it in (event.src_path, event.dest_path) if it)
         if not (paths := [path for path in named if path is not None]):
             return
-        now = time.monotonic()
-        with self._changed:
-            deadline = hints.deadline()
-            if len(paths) == 2:
-                hints.moved(paths[0], paths[1], now)
-            elif kind == "deleted":
-                hints.vanished(paths[0], now)
-            elif kind == "created":
-                hints.created(paths[0], now, is_directory=event.is_directory)
-            elif kind in ("modified", "attrib"):
-                hints.writing(paths[0], now)
-            else:
-                hints.finished(paths[0], now)
-            if hints.deadline() != deadline:
-                self._changed.notify()
+        now = monotonic()
+        if len(paths) == 2:
+            self._tell(partial(hints.moved, paths[0], paths[1], now))
+        elif kind == "deleted":
+            self._tell(partial(hints.vanished, paths[0], now))
+        elif kind == "created":
+            self._tell(partial(hints.created, paths[0], now, is_directory=event.is_directory))
+        elif kind in ("modified", "attrib"):
+            self._tell(partial(hints.writing, paths[0], now))
+        else:
+            self._tell(partial(hints.finished, paths[0], now))
 
     def _relative(self, absolute: bytes) -> bytes | None:
         """The path that an event is about. Git's own files say nothing, except in a nested one."""

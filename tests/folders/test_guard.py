@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from branchworker.folders import folder, mounts
+from branchworker.folders import mounts, scheduler
 from branchworker.folders.comparison import Comparison
 from fixtures.folders import pages
 from fixtures.programs import wait_until
@@ -15,7 +15,7 @@ HELD = "--confirm-deletions"
 
 @pytest.fixture(autouse=True)
 def quick_heartbeat(monkeypatch):
-    monkeypatch.setattr(folder, "_HEARTBEAT", 0.1)
+    monkeypatch.setattr(scheduler, "HEARTBEAT", 0.1)
 
 
 def empty(path):
