@@ -49,6 +49,7 @@ class Registry:
         self._journal = context.journal
         self._serve_folders = serve_folders
         self._resumes = resumes
+        self._is_resume_due = False
         self._resuming = Threads(1, "branchworker-resume")
         self._entries: dict[_Key, _Entry] = {}
         self._by_id: dict[int, _Entry] = {}
@@ -77,6 +78,7 @@ class Registry:
 
     def resume(self) -> None:
         with self.lock:
+            self._is_resume_due = False
             if self._resumes and not self.context.stopping.cancelled:
                 for record in self._journal.branches_with_work():
                     if not self.is_left_to_peer(record):
@@ -195,7 +197,8 @@ class Registry:
 
     def _resume_soon(self) -> None:
         """Elsewhere, since whoever holds the lock may be waiting for the journal."""
-        if self._resumes:
+        if self._resumes and not self._is_resume_due:
+            self._is_resume_due = True
             with suppress(RuntimeError):  # stopped meanwhile
                 self._resuming.submit(self.resume)
 

@@ -30,6 +30,10 @@ class Relay:
         flush.done.add_done_callback(lambda _: self._asked.pop(flush, None))
         asked.add_done_callback(check)
 
+    def forget(self) -> None:
+        """This member has the lease now, and answers its flushes itself."""
+        self._asked.clear()
+
     def hear(self, standing: Standing) -> None:
         """One answer serves every flush that was asked before it."""
         record = standing.record

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 
 import pykka
 
-from branchworker.admission import redact
+from branchworker.admission import Failure, redact
 from branchworker.events.errors import Closed, StateError, cause_of
 from branchworker.events.notices import Crashed
 from branchworker.workers.actor import BranchActor, Start
@@ -20,7 +20,7 @@ from branchworker.workers.backlog import Backlog, Job, Publisher
 from branchworker.workers.clock import Timer
 from branchworker.workers.intake import Intake
 from branchworker.workers.journal.appends import Appended
-from branchworker.workers.journal.catalog import Health
+from branchworker.workers.journal.catalog import BranchRecord, Health
 from branchworker.workers.journal.interface import Journal
 from branchworker.workers.journal.leases import Lease, Overruled
 from branchworker.workers.journal.queries import Snapshot
@@ -41,6 +41,7 @@ from branchworker.workers.relay import Relay
 
 _INSTANT_RESTARTS = 3  # after these, a crash that keeps coming back waits between restarts
 _ASKING_INTERVAL = 0.02
+_OWN_FAULTS = (Failure.AUTHENTICATION.value, "local")
 
 Actor = pykka.ActorRef[BranchActor]
 
@@ -75,6 +76,8 @@ class Supervisor:
         self._settled_through = 0
         self._flushes_taken = 0
         self._is_starting = self._is_halted = self._is_stopped = False
+        self._has_failed = False  # itself, since the branch was last healthy
+        self._asked_at = 0  # the count of failures when it last asked for the lease
         self._crashes = 0
         self._delayed_restart: Timer | None = None
 
@@ -190,6 +193,7 @@ class Supervisor:
     def finished(self, error: Exception | None, pushed: bool) -> None:
         with self._lock:
             self.publishing = False
+            self._has_failed = error is not None
             self._lock.notify_all()
             if self._actor is None or isinstance(error, Overruled):
                 self.refresh()
@@ -238,7 +242,10 @@ class Supervisor:
             self._set_health(
                 record.health if self._carries_on else Health(paused=record.health.paused)
             )
-        self._relay.hear(standing)
+        if is_ours:
+            self._relay.forget()
+        if not self._asks_to_try(record):
+            self._relay.hear(standing)
         if is_ours and record.wanted_by is not None and not self._is_halted:
             self._drop_actor()
             if not self.publishing:
@@ -250,6 +257,19 @@ class Supervisor:
         elif not self._is_halted:
             self._stand_by(standing)
         self._position = record.position
+
+    def _asks_to_try(self, record: BranchRecord) -> bool:
+        """The holder may lack a credential or a key that this member has. Each gets one try."""
+        health = record.health
+        if not health.failures and self._lease is None:
+            self._has_failed, self._asked_at = False, 0
+        elif self.is_held_by_peer and health.error_kind in _OWN_FAULTS and not self._has_failed:
+            if record.wanted_by is None and self._asked_at != health.failures:
+                self._asked_at = health.failures
+                self._journal.take_lease(record.id, ask=True)
+                return True
+            return record.wanted_by == self._journal.members.own
+        return False
 
     def _pass_on(self, snapshot: Snapshot, standing: Standing) -> None:
         record, now = standing.record, self._context.clock.now()

@@ -218,6 +218,32 @@ def test_only_a_member_with_the_credential_takes_over(join, http_server, http_re
     assert without.receipt(receipt.id).wait(20).status == "committed"
 
 
+@pytest.mark.parametrize(
+    "lack",
+    [{"token": "revoked"}, {"token_env": "UNSET"}, {"signing_key": "no/key", "token": "secret"}],
+)
+def test_a_holder_that_cannot_publish_yields_to_one_that_can(join, http_server, http_remote, lack):
+    http_server.token = "secret"
+    group = join(1, GitTarget("site", Remote(http_remote.url, **lack)))
+    receipt = group.sites[0].write("a", "1")
+    join(1, GitTarget("site", Remote(http_remote.url, token="secret")))[1].flush()
+    assert receipt.outcome.status == "committed"
+
+
+def test_the_lease_stays_once_every_member_has_failed(join, http_server, http_remote):
+    http_server.token = "secret"
+    group = join(3, GitTarget("site", Remote(http_remote.url, token="revoked")))
+    group.sites[0].write("a", "1")
+    epochs = []
+    for _ in range(12):
+        group.advance(300)
+        epochs.append(group[0].context.journal.branches_with_work()[0].epoch)
+    assert len(set(epochs[-4:])) == 1
+    for service in group:
+        with pytest.raises(NotPublished, match="authentication"):
+            service.flush()
+
+
 @pytest.mark.parametrize("resume", [True, False])
 def test_work_that_a_member_leaves_is_resumed_without_its_target(join, remote, resume):
     group = join(1)
