@@ -16,7 +16,7 @@ from branchworker.clones.ledger import Ledger
 from branchworker.clones.recorder import build_on, builder_for
 from branchworker.events.edits import REGULAR
 from branchworker.events.text import listed, to_text
-from branchworker.workers.journal.attempts import Attempt, Verdict
+from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.pending import PendingWrite
 from branchworker.workers.publishing.lfs import naming_files
 from branchworker.workers.publishing.refusals import blamed_paths
@@ -93,21 +93,14 @@ def defer(
         return None
     early = dict(zip(ahead, built.verdicts, strict=False))
     late = dict(zip(behind, built.verdicts[len(ahead) :], strict=True))
-    ledger.move(Attempt(built.head, tail[-1], []), "hold", work)
-    ledger.small_commits.difference_update(tail)
-
-    def successors(verdict: Verdict) -> list[Verdict]:
-        """So that receipts name the commits that the remote gets, and these count as ours."""
-        was = verdict.commit or ""
-        if (last := late.get(was) or early.get(was)) is None:
-            return [verdict]
-        parts = [replace(verdict, commit=last.commit, subject=last.subject)]
-        if was in early and was in late:
-            only = [to_text(it.path) for it in ahead[was].edits]
-            parts.insert(0, replace(early[was], last=verdict.last, only=only))
-        return parts
-
-    ledger.journal.replace_verdicts(ledger.backlog.id, successors).result()
+    successors: dict[str, list[dict[str, object]]] = {
+        was: [{"commit": it.commit, "subject": it.subject}] for was, it in (early | late).items()
+    }
+    for was in early.keys() & late.keys():
+        first, only = early[was], [to_text(it.path) for it in ahead[was].edits]
+        part = {"commit": first.commit, "subject": first.subject, "only": only}
+        successors[was].insert(0, {**part, "conflicts": [], "refused": {}, "spared": []})
+    ledger.move(Attempt(built.head, tail[-1], []), "hold", work, replayed=successors)
     return [*free, *filter(None, (it.commit for it in early.values()))]
 
 

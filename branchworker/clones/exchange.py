@@ -1,43 +1,30 @@
 """Levels a clone's branch with its upstream: push, and if that has moved, fetch and replay."""
 
-import re
 import time
 
 from branchworker.admission import Failure, GitError, WorkClass
-from branchworker.clones import (
-    amending,
-    deferring,
-    folding,
-    remaking,
-    replay,
-    retraction,
-    undoing,
-    untracking,
-)
-from branchworker.clones.clone import FETCH, OUR_MOVE
-from branchworker.clones.conflicts import note_pulled, remember_copies, report_conflicts
+from branchworker.clones import deferring, folding, remaking, replay
+from branchworker.clones.clone import FETCH
+from branchworker.clones.conflicts import note_pulled, report_conflicts
 from branchworker.clones.destination import Destination
 from branchworker.clones.hooks import HookRefused
 from branchworker.clones.ledger import Ledger, Overtaken
 from branchworker.clones.local_secrets import LocalSecrets
+from branchworker.clones.rebasing import rebase
 from branchworker.clones.recorder import build_on, builder_for
 from branchworker.clones.remaking import Remaking
 from branchworker.clones.replay import Standing
 from branchworker.clones.routing import Upstream
-from branchworker.clones.worktree import PullBlocked, WorkTree
+from branchworker.clones.sending import send
+from branchworker.clones.worktree import WorkTree
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Fetched, Pulled
 from branchworker.events.outcomes import Commit
 from branchworker.events.text import counted, listed, to_text
-from branchworker.workers.commits.builder import Built
-from branchworker.workers.journal.attempts import Attempt, Verdict
-from branchworker.workers.journal.pending import git_date
-from branchworker.workers.publishing.publication import MOST_RACES
-from branchworker.workers.publishing.push import Update, failure_of, push
+from branchworker.workers.journal.attempts import Attempt
+from branchworker.workers.publishing.push import Update
+from branchworker.workers.publishing.races import Races
 from branchworker.workers.submissions import Policy
-
-_RECURSION = {"push.recursesubmodules", "submodule.recurse"}
-_UNPUSHED_SUBMODULE = re.compile(r"not be found on any remote:\s+(.+)")
 
 
 class UpstreamGone(BranchworkerError):
@@ -99,9 +86,10 @@ class Exchange:
         if not doubtful and (state.unpublished != made or self._ledger.has_leftovers):
             doubtful = bool(self._to_retract(state))  # only a fetch shows that no push took them
         pushed: list[str] = []
-        for race in range(MOST_RACES + 1):
-            if race or doubtful or not state.unpublished:
-                may_have_pushed = fetch_first or race or not unknown
+        races = Races()
+        while True:
+            if races.losses or doubtful or not state.unpublished:
+                may_have_pushed = fetch_first or races.losses or not unknown
                 self._fetch()
                 if may_have_pushed and not self._redirected:
                     pushed += self._landed(state.unpublished)
@@ -115,8 +103,7 @@ class Exchange:
                 pushed += new
                 break
             lost_race = isinstance(rejection, GitError) and rejection.kind is Failure.MOVED
-            if race == MOST_RACES:
-                raise rejection
+            races.lose(rejection)
             if not (
                 lost_race
                 or self._may_remake(state.unpublished)
@@ -208,41 +195,11 @@ class Exchange:
                 f" the clone. `git push {upstream.remote} HEAD:{upstream.branch}` creates this one"
             )
         self._secrets.check(head, self.tip, self._work)
-        link, update = upstream.push, Update(upstream.branch, self.tip, head)
-        options = [] if self._verify else ["--no-verify"]
-        # Without progress, a long upload would pass for a hung one.
-        config = {**link.config, "lfs.forceProgress": "true"}
-        if (clone.work_tree / ".gitmodules").exists() and not _RECURSION & clone.config().keys():
-            options.append("--recurse-submodules=check")  # for pointers that the user committed
-        if self._ledger.small_commits.issuperset(commits):  # the search costs more than it saves
-            options.append("--no-thin")
-            config["pack.window"] = "0"
-        hook = clone.hook_text("pre-push")
-        endpoint = link.endpoint.for_git_lfs() if hook else link.endpoint
-        try:
-            if not self._verify and "git lfs" in hook:
-                command = ["lfs", "push", link.name, head]  # the skipped hook's other job
-                sent = clone.git(command, self._work, config=config, endpoint=endpoint, check=False)
-                if sent.returncode:
-                    raise failure_of(sent)
-            (rejection,) = push(
-                clone, link.name, endpoint, [update], self._work,
-                options=options, config=config,
-            ).values()  # fmt: skip
-        except GitError as error:
-            if found := _UNPUSHED_SUBMODULE.search(error.stderr):
-                raise HookRefused(
-                    f"one of your commits points to a commit of the submodule {found[1]} that is"
-                    " on no remote; run `git push` there"
-                ) from None
-            if error.kind is Failure.OTHER and self._verify and clone.has_hook("pre-push"):
-                return HookRefused(
-                    f"the pre-push hook holds the push: {' '.join(error.detail.split())}."
-                    " Fix that, or use --no-verify"
-                )
-            if error.kind is Failure.REFUSED:
-                return error
-            raise
+        update = Update(upstream.branch, self.tip, head)
+        is_small = self._ledger.small_commits.issuperset(commits)
+        rejection = send(
+            clone, upstream, update, self._work, verify=self._verify, is_small=is_small
+        )
         if rejection is None:
             self.tip = head
             self._ledger.small_commits.difference_update(commits)
@@ -320,7 +277,16 @@ class Exchange:
                 self._check_nothing_dropped(old, self.tip)
             renamed = self._folded_away(self.tip, state.unpublished) if self.tip else {}
             state = self._standing(old) if renamed else state
-            head, verdicts = self._replayed(self.tip, state, retracted, rewrites=rewrites)
+            head, verdicts = rebase(
+                ledger,
+                self.tip,
+                state,
+                self._policy,
+                work,
+                retracted=retracted,
+                remade=self._remaking,
+                rewrites=rewrites,
+            )
             pull = self._work_tree.prepare_pull(head, retracted, work)
             ledger.check_alone()
             # Before the move, after which a crash would leave a copy that nobody was told of.
@@ -329,8 +295,14 @@ class Exchange:
                 self._back_up(old)
             attempt = Attempt(head, old, [])
             renamed |= {was: verdict.commit for was, verdict in verdicts.items() if was}
+            successors = {was: [{"commit": commit}] for was, commit in renamed.items()}
             ledger.move(
-                attempt, "pull", work, behind=pull.behind, released=pull.untracked, replayed=renamed
+                attempt,
+                "pull",
+                work,
+                behind=pull.behind,
+                released=pull.untracked,
+                replayed=successors,
             )
             if retracted:
                 ledger.suggestions |= retracted
@@ -358,75 +330,6 @@ class Exchange:
                 for commit in replay.history(objects, last, [tip])
             }
 
-    def _replayed(
-        self, tip: str | None, state: Standing, retracted: set[bytes], *, rewrites: bool
-    ) -> tuple[str | None, dict[str, Verdict]]:
-        """If it `rewrites` the commits, no merge may keep the old ones."""
-        if not state.unpublished:
-            return tip, {}
-        ledger, head = self._ledger, state.unpublished[-1]
-        builder = builder_for(ledger, self._work)
-        with self._clone.objects() as objects:
-            signs = builder.signing is not None or self._remaking is not None  # or need not
-            may_merge = tip is not None and not state.withdrawn and not rewrites
-            line = [it for it in state.unpublished if not replay.is_our_merge(objects, it)]
-            if retracted:
-                retraction.check_possible(objects, line, retracted, signs=signs)
-            merges = may_merge and (
-                replay.needs_merge(objects, state.unpublished, signs=signs)
-                or undoing.has_restoration(objects, state.unpublished)
-            )
-            moves = self._clone.recent_moves(ledger.ref)
-            former_heads = {it.old for it in moves if not it.why.startswith(OUR_MOVE)}
-            dropped = amending.taken_back(objects, head, tip, former_heads) if tip else []
-
-        ours = ledger.own_commits() if rewrites else {}
-        own = [write for commit in line if (write := ours.get(commit))]
-        may_squash = rewrites and tip and not state.withdrawn and len(own) == len(line)
-
-        def build(*, as_merge: bool) -> tuple[list[str], Built]:
-            with self._clone.objects() as objects:
-                if as_merge and tip:
-                    date = git_date(ledger.backlog.context.clock.wall())
-                    base = replay.merge_base(self._clone, head, tip, self._work)
-                    merge = replay.as_merge(
-                        objects, head, base, self._policy, builder.committer, date
-                    )
-                    # A merge takes the place of no commit.
-                    writes = {head: remaking.squashed(merge, own)} if rewrites else {"": merge}
-                else:
-                    writes = replay.as_writes(
-                        objects, state.unpublished, self._policy, tip, flatten=rewrites
-                    )
-                if self._remaking is not None:
-                    self._remaking.apply(writes)
-                if dropped:
-                    amending.supersede(objects, head, dropped, list(writes.values()))
-            if retracted:
-                retraction.apply(retracted, writes, ours)
-            untracking.drop_edits(self._clone, tip, list(writes.values()), self._work)
-            return list(writes), build_on(ledger, tip, list(writes.values()), self._work)
-
-        replaced, built = build(as_merge=merges)
-        # A step on the way may conflict where the end result does not.
-        if len(replaced) > 1 and (may_merge or may_squash) and not dropped and _conflicts(built):
-            merged = build(as_merge=True)
-            replaced, built = (replaced, built) if _conflicts(merged[1]) else merged
-        attempt = built.attempt
-        for verdict in attempt.verdicts:
-            for reason, _ in verdict.refused.values():
-                raise PullBlocked(f"cannot replay a commit: {reason}; rebase it by hand")
-        if dropped:
-            ledger.tell(
-                f"{dropped[-1][:7]} was published before it was rewritten here, so it stays in"
-                " the history, and the changes made since follow it"
-            )
-        remember_copies(ledger, built)
-        verdicts = dict(zip(replaced, attempt.verdicts, strict=True))
-        if may_squash and replaced == [head]:
-            verdicts = dict.fromkeys(line, Verdict(0, verdicts[head].commit)) | verdicts
-        return attempt.head, verdicts
-
     def _back_up(self, head: str) -> None:
         moment = time.gmtime(self._ledger.backlog.context.clock.wall())
         ref = f"refs/branchworker/backup/{time.strftime('%Y%m%d-%H%M%S', moment)}-{head[:7]}"
@@ -442,8 +345,3 @@ class Exchange:
 
 def _names(paths: set[bytes]) -> str:
     return listed([to_text(path) for path in sorted(paths)])
-
-
-def _conflicts(built: Built) -> bool:
-    found = (it for verdict in built.attempt.verdicts for it in verdict.conflicts)
-    return any(it.resolution not in ("merged", "overwritten") for it in found)

@@ -30,7 +30,7 @@ from branchworker.workers.backlog import Backlog, Postponed
 from branchworker.workers.commits.tree import Tree, differences
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.baseline import BaselineChange, Seen
-from branchworker.workers.journal.clones import Origins
+from branchworker.workers.journal.clones import Origins, Successors
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.journal.queries import Queries
 from branchworker.workers.repository import contains
@@ -201,12 +201,12 @@ class Ledger:
         *,
         behind: Mapping[bytes, Seen] | None = None,
         released: set[bytes] | None = None,
-        replayed: Mapping[str, str | None] | None = None,
+        replayed: Successors | None = None,
     ) -> None:
         """Move the branch from the attempt's parent to its head, the journal first.
 
         `released` files derive from the new head, and those that will lag `behind` get rows.
-        `replayed` has the commit that takes the place of each old one.
+        `replayed` is noted before the move, so that the new commits count as ours after a crash.
         """
         if not attempt.verdicts or any(it.conflicts for it in attempt.verdicts):  # else none lagged
             self._stashes.before_move(self.head, self.lagging())
@@ -311,7 +311,7 @@ class Ledger:
             self.tell(f"Your stash of {names} lacked a change from the remote; it is merged in")
 
     def _conclude(self, attempt: Attempt, *, taken: bool) -> None:
-        replayed: dict[str, str | None] = {}
+        replayed: Successors = {}
         if taken and not attempt.verdicts and self._replay_file.exists():
             head, commits = json.loads(self._replay_file.read_bytes())
             replayed = commits if head == attempt.head else {}

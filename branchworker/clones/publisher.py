@@ -20,7 +20,7 @@ from branchworker.events.outcomes import Commit
 from branchworker.workers.backlog import Job
 from branchworker.workers.commits.sealing import SigningFailed
 from branchworker.workers.journal.leases import Lease
-from branchworker.workers.publishing.publication import MOST_RACES
+from branchworker.workers.publishing.races import Races
 from branchworker.workers.repository import is_true
 from branchworker.workers.submissions import Policy
 
@@ -59,11 +59,13 @@ class ClonePublisher:
 
     def publish(self, job: Job, threads: Threads) -> bool:
         """Return whether the remote was pushed to."""
+        races = Races()
         try:
-            for _ in range(MOST_RACES):
-                with suppress(Overtaken):
+            while True:
+                try:
                     return self._commit_and_exchange(job, threads)
-            return self._commit_and_exchange(job, threads)
+                except Overtaken as error:
+                    races.lose(error)
         except Exception:
             self.upkeep.sweep()
             raise

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from branchworker import InvalidInput
-from branchworker.clones.upkeep import MOST_PACKS
+from branchworker.workers.publishing.repack import MOST_PACKS
 from fixtures.clones import LINES, User, changed
 from fixtures.git import git
 from fixtures.programs import require

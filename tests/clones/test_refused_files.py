@@ -3,6 +3,7 @@
 import pytest
 
 from branchworker import NotPublished
+from branchworker.clones.ledger import Ledger
 from fixtures.clones import changed
 
 # It names one file at a time, as most hosts do.
@@ -46,6 +47,25 @@ def test_the_rest_goes_both_ways_and_the_file_follows_when_it_may(user, remote):
     assert subjects(remote)[5:] == ["Add x.mp4", "Update x.mp4"]
     assert user.running.status()[0].state == "healthy"
     user.assert_level(remote)
+
+
+def test_held_commits_are_still_ours_after_a_crash_just_after_the_move(user, remote, monkeypatch):
+    conclude = Ledger._conclude
+
+    def die_after_the_hold(ledger, attempt, **options):
+        assert attempt.verdicts
+        conclude(ledger, attempt, **options)
+
+    user.write("x.mp4", "1")
+    user.write("a.md", changed(1))
+    with monkeypatch.context() as patch:
+        patch.setattr(Ledger, "_conclude", die_after_the_hold)
+        held(user, None)
+        user.stop()
+    assert user.subjects()[-2:] == ["Update a.md", "Add x.mp4"]
+    user.write("c.md", "c")
+    held(user)
+    assert subjects(remote) == ["Start", "Update a.md", "Add c.md"]
 
 
 def test_later_windows_do_not_wait_for_the_retry(user, remote):

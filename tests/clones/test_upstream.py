@@ -9,7 +9,7 @@ import pytest
 from branchworker import NotPublished, Service
 from branchworker.admission import WorkClass
 from branchworker.clones.clone import Clone
-from branchworker.clones.upkeep import MOST_PACKS
+from branchworker.workers.publishing.repack import MOST_PACKS
 from fixtures.clones import LINES, changed
 from fixtures.programs import wait_until
 

@@ -83,8 +83,8 @@ def test_a_repack_that_lacks_room(site, monkeypatch, cause):
         raise GitError(Failure.OTHER, cause)
 
     service, target = site
-    monkeypatch.setattr(lane, "needs_repack", lambda _: True)
-    monkeypatch.setattr(lane, "repack", repack)
+    monkeypatch.setattr("branchworker.workers.publishing.repack.MOST_PACKS", 1)
+    monkeypatch.setattr(lane, "merge_packs", repack)
     target.write("a", "second")
     service.flush()
     target.worker.publisher.wait_until_idle()

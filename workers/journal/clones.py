@@ -1,12 +1,16 @@
 """A clone's branch and its files' origins, each change of them in one transaction."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 from sqlite3 import Connection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from branchworker.workers.journal import attempts, baseline, pending
-from branchworker.workers.journal.attempts import Attempt, Verdict
+from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.baseline import Seen
+
+Successors = Mapping[str, Sequence[Mapping[str, Any]]]
+"""For each old commit, those that take its place: as changes to its verdict, for receipts."""
 
 
 class Origins(NamedTuple):
@@ -39,18 +43,17 @@ def end_move(
     branch: int,
     folder: int,
     attempt: Attempt,
-    replayed: Mapping[str, str | None],
+    replayed: Successors,
     *,
     taken: bool,
 ) -> None:
-    """`replayed` has the commit that takes the place of each old one, for receipts to name."""
-
-    def successor(verdict: Verdict) -> list[Verdict]:
-        verdict.commit = replayed.get(verdict.commit or "", verdict.commit)
-        return [verdict]
-
-    if replayed:
-        replace_verdicts(db, branch, successor)
+    for earlier in attempts.load(db, branch) if replayed else ():
+        earlier.verdicts = [
+            replace(verdict, **changes)
+            for verdict in earlier.verdicts
+            for changes in replayed.get(verdict.commit or "", [{}])
+        ]
+        attempts.update(db, earlier)
     attempt.in_clone = True
     if taken:
         baseline.set_clone_head(db, folder, attempt.head)
@@ -63,11 +66,3 @@ def end_move(
 def follow_head(db: Connection, head: str | None, origins: Origins) -> None:
     set_origins(db, origins)
     baseline.set_clone_head(db, origins.folder, head)
-
-
-def replace_verdicts(
-    db: Connection, branch: int, successors: Callable[[Verdict], list[Verdict]]
-) -> None:
-    for attempt in attempts.load(db, branch):
-        attempt.verdicts = [part for it in attempt.verdicts for part in successors(it)]
-        attempts.update(db, attempt)

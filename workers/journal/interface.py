@@ -247,7 +247,6 @@ class Journal(JournalReader):
     begin_move = command(clones.begin_move)
     end_move = command(clones.end_move, durable=False)
     follow_head = command(clones.follow_head)
-    replace_verdicts = command(clones.replace_verdicts)
     set_policy = command(pending.set_policy)
 
     # Housekeeping

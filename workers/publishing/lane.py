@@ -4,18 +4,15 @@ import threading
 from collections import deque
 from concurrent.futures import Future
 
-from loguru import logger
-
-from branchworker.admission import AdmissionCancelled, capacity
+from branchworker.admission import capacity
 from branchworker.workers.backlog import Backlog, Job
 from branchworker.workers.context import Context
 from branchworker.workers.journal.leases import Lease
-from branchworker.workers.locks import FileLock
 from branchworker.workers.publishing.damage import suggests_exhaustion
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.publication import Position, Publication
 from branchworker.workers.publishing.remote import Remote
-from branchworker.workers.publishing.repack import needs_repack, repack
+from branchworker.workers.publishing.repack import Repacking, merge_packs
 from branchworker.workers.publishing.rounds import Round
 
 _MOST_REFS_PER_FETCH = 500
@@ -28,6 +25,7 @@ class Lane:
         self.remote = remote
         self.mirror = mirror
         self._context = context
+        self._repacking = Repacking()
         self._changed = threading.Condition()
         self._ready: deque[Publication] = deque()
         self._runners = 0
@@ -101,17 +99,9 @@ class Lane:
 
     def _tidy(self) -> None:
         with self.mirror.in_use() as mirror:
-            try:
-                if needs_repack(mirror):
-                    with FileLock(mirror.git_dir / "repack.flock") as lock:
-                        if lock.take(wait=False):
-                            repack(mirror)
-            except AdmissionCancelled:
-                pass
-            except Exception as error:
-                logger.warning("Could not repack {}: {}", mirror.git_dir, error)
-                if not suggests_exhaustion(error):
-                    mirror.upkeep.discard(mirror.git_dir)
+            failure = self._repacking.run(mirror, lambda: merge_packs(mirror))
+            if failure is not None and not suggests_exhaustion(failure):
+                mirror.upkeep.discard(mirror.git_dir)
         self.mirror.upkeep.sweep()  # each retry of a long outage may leave half a pack
 
 

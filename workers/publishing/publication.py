@@ -15,11 +15,11 @@ from branchworker.workers.journal.queries import Queries
 from branchworker.workers.journal.settlement import Settlement
 from branchworker.workers.publishing.landing import never_arrived
 from branchworker.workers.publishing.moves import overtaking_versions
+from branchworker.workers.publishing.races import Races
 from branchworker.workers.publishing.refusals import RefusalSearch
 from branchworker.workers.repository import Repository
 from branchworker.workers.submissions import Kind
 
-MOST_RACES = 3
 _MOST_COMMITS_PER_PUSH = 10_000  # bounds memory when a long outage ends
 _MOST_OPEN_ATTEMPTS = 64  # that differ, as they do when each is signed anew
 
@@ -59,7 +59,7 @@ class Publication:
         self._search: RefusalSearch | None = None
         self._rounds = 0
         self._began = NEVER  # this round
-        self._races = 0
+        self._races = Races()
         self._must_fetch = False
         self._strayed_from: str | None = None
 
@@ -176,7 +176,7 @@ class Publication:
         if with_commit:
             self.position.tip = attempt.head
         self.position.refused = None
-        self._races = 0
+        self._races = Races()
         self.search.landed(with_commit=with_commit)
         return self._settle(attempt, mirror)
 
@@ -236,9 +236,7 @@ class Publication:
 
     def moved(self, error: GitError) -> None:
         self._must_fetch = True
-        self._races += 1
-        if self._races > MOST_RACES:
-            raise error
+        self._races.lose(error)
 
     def finish(self, error: Exception | None) -> None:
         if not self.finished:

@@ -1,19 +1,67 @@
-"""Keeps the number of a mirror's packs small. It merges packs, and never drops an object."""
+"""Keeps the number of packs small, in a mirror or a clone. No object is ever dropped."""
 
+import os
+from collections.abc import Callable
 from pathlib import Path
 
-from branchworker.admission import WorkClass
+from loguru import logger
+
+from branchworker.admission import AdmissionCancelled, WorkClass
+from branchworker.workers.locks import FileLock
 from branchworker.workers.repository import Repository
 
-MOST_PACKS = 32
+MOST_PACKS = 30  # below gc.autoPackLimit, or our commits would set off a user's full gc
+MOST_LOOSE_OBJECTS = 2000
 
 
-def needs_repack(repository: Repository) -> bool:
-    return len(_packs(repository)) > MOST_PACKS
+class Repacking:
+    """Decides when, and lets one thread of one process at a time do it."""
+
+    def __init__(self) -> None:
+        self._left = 0.0  # by the last run, which another would not reduce
+
+    def run(self, repository: Repository, repack: Callable[[], object]) -> Exception | None:
+        """Return the failure, which has been logged."""
+        objects = repository.common_dir / "objects"
+        clutter = _clutter(objects)
+        self._left = min(self._left, clutter)
+        if clutter <= 1 + self._left:
+            return None
+        failure = None
+        try:
+            with FileLock(objects, os.O_RDONLY) as lock:
+                if not lock.take(wait=False):
+                    return None
+                repack()
+        except AdmissionCancelled:
+            return None
+        except Exception as error:
+            logger.warning("Could not repack {}: {}", repository.git_dir, error)
+            failure = error
+        left = _clutter(objects)
+        self._left = left if left > 0.5 else 0
+        return failure
 
 
-def repack(repository: Repository) -> None:
-    """Fetched packs stay apart: their marker is what tells Git that absent blobs are no damage."""
+def names_in(directory: Path) -> list[str]:
+    try:
+        return os.listdir(directory)
+    except OSError:
+        return []
+
+
+def _clutter(objects: Path) -> float:
+    """1 at either limit."""
+    packs = sum(name.endswith(".pack") for name in names_in(objects / "pack"))
+    loose = len(names_in(objects / "17")) * 256  # Git's own estimate
+    return max(packs / MOST_PACKS, loose / MOST_LOOSE_OBJECTS)
+
+
+def merge_packs(repository: Repository) -> None:
+    """For a mirror, which has no refs and lacks blobs, so `git repack` will not do.
+
+    Fetched packs stay apart: their marker is what tells Git that absent blobs are no damage.
+    """
     for is_fetched in (True, False):
         packs = set(_packs(repository))
         alike = {pack for pack in packs if pack.with_suffix(".promisor").exists() == is_fetched}
