@@ -6,8 +6,8 @@ they stay zombies unless it waits for them. It waits by group, so it takes no on
 
 import os
 import time
-from contextlib import suppress
-from pathlib import Path
+
+from branchworker.system.processes import is_dead_orphan
 
 _REAP_POLL = 0.002
 _NEARBY_IDS = 64
@@ -44,10 +44,8 @@ def adopt_ssh_master(master: int) -> None:
         return
     _lingering.add(master)
     for pid in range(max(1, master - _NEARBY_IDS), master):
-        with suppress(OSError):
-            dead_fork = f"{pid} (ssh) Z {os.getpid()} {pid} ".encode()
-            if Path(f"/proc/{pid}/stat").read_bytes().startswith(dead_fork):
-                _collect(pid)
+        if is_dead_orphan(pid, "ssh"):
+            _collect(pid)
 
 
 def _collect(group: int) -> bool:

@@ -24,6 +24,7 @@ from branchworker.admission.failures import Failure, GitError
 from branchworker.admission.result import GitResult
 from branchworker.admission.stderr import StderrLog
 from branchworker.admission.work import Budget
+from branchworker.system.processes import exit_descriptor
 
 # Seconds for a leftover helper to let go of the pipes, and for the group to obey each signal.
 _LINGER = 0.25
@@ -170,11 +171,8 @@ class _GitProcess:
             self._selector.unregister(descriptor)
             self._popen.wait()
 
-        try:
-            pidfd = os.pidfd_open(self._popen.pid)
-        except (AttributeError, OSError):
-            return None
-        self._selector.register(pidfd, selectors.EVENT_READ, reap)
+        if (pidfd := exit_descriptor(self._popen.pid)) is not None:
+            self._selector.register(pidfd, selectors.EVENT_READ, reap)
         return pidfd
 
     def _write(self, descriptor: int) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 
 def state_home() -> Path:
-    configured = os.getenv("XDG_STATE_HOME", "")
-    base = Path(configured) if os.path.isabs(configured) else Path.home() / ".local" / "state"
-    return base / "branchworker"
+    from platformdirs import user_state_path  # `--help` does without it
+
+    return user_state_path("branchworker")
 
 
 def state_dir_for(folder: Path) -> Path:

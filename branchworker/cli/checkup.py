@@ -15,11 +15,11 @@ from branchworker.folders.layout import existing
 from branchworker.folders.walking import walk
 from branchworker.locations import state_dir_for
 from branchworker.registry import stored_remote
+from branchworker.system.watches import watch_limit
 from branchworker.workers.journal.queries import JournalReader
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.repository import Repository, create_bare
 
-_WATCH_LIMIT = Path("/proc/sys/fs/inotify/max_user_watches")
 _BUDGET = Budget(idle=15, total=60)
 _STALE_LOCK = 10
 _WORK = WorkClass.INTERACTIVE
@@ -60,8 +60,8 @@ def examine(
         for each in remotes:
             addressed = {"remote.probe.url": each.endpoint.url}
             yield from _remote(Repository(git_dir, None, config=addressed), "probe", each.endpoint)
-    if _WATCH_LIMIT.exists() and folders:
-        yield inotify(folders, int(_WATCH_LIMIT.read_text()))
+    if folders and (limit := watch_limit()):
+        yield inotify(folders, limit)
 
 
 def inotify(folders: list[Path], limit: int) -> Check:

@@ -1,14 +1,15 @@
 """Notices the user's Git commands that hold no lock, yet go wrong if HEAD moves under them.
 
 `git commit` fails. `git stash` records the files' difference from the new HEAD, and a `git pull`
-that fails resets them to the old one. Only Linux shows other processes this way.
+that fails resets them to the old one.
 """
 
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from branchworker.system.processes import ancestors, working_in
 
 _COMMANDS = {
     *(b"am", b"checkout", b"cherry-pick", b"commit", b"merge", b"pull", b"rebase", b"reset"),
@@ -19,7 +20,7 @@ _ONLY_READING = ([b"stash", b"list"], [b"stash", b"show"])
 
 
 class Command(NamedTuple):
-    process: str
+    process: int
     name: str
     seen_at: float
 
@@ -44,14 +45,9 @@ class Commands:
 
     def search(self) -> Command | None:
         earlier, found = self._found, None
-        processes = os.listdir("/proc") if os.path.isdir("/proc") else []
-        for process in filter(str.isdecimal, processes):
-            try:
-                if os.readlink(f"/proc/{process}/cwd") != self._work_tree:
-                    continue
-            except OSError:
-                continue
-            if (name := _command_of(process)) and not _is_ancestor(process):
+        for process, words in working_in(self._work_tree):
+            # A command whose hook started us waits for us.
+            if (name := _command_in(words)) and process not in ancestors():
                 is_same = earlier is not None and earlier.process == process
                 found = earlier if is_same else Command(process, name, time.monotonic())
                 break
@@ -59,22 +55,10 @@ class Commands:
         return found
 
 
-def _command_of(process: str) -> str | None:
-    with suppress(OSError):
-        program, *words = Path("/proc", process, "cmdline").read_bytes().split(b"\0")
-        while words and words[0].startswith(b"-"):
-            del words[: 2 if words[0] in _OPTIONS_WITH_VALUE else 1]
-        if os.path.basename(program) == b"git" and words and words[0] in _COMMANDS:
-            return None if words[:2] in _ONLY_READING else words[0].decode()
+def _command_in(command_line: list[bytes]) -> str | None:
+    program, *words = command_line or [b""]
+    while words and words[0].startswith(b"-"):
+        del words[: 2 if words[0] in _OPTIONS_WITH_VALUE else 1]
+    if os.path.basename(program) == b"git" and words and words[0] in _COMMANDS:
+        return None if words[:2] in _ONLY_READING else words[0].decode()
     return None
-
-
-def _is_ancestor(process: str) -> bool:
-    """A command whose hook started us waits for us."""
-    parent = str(os.getppid())
-    with suppress(OSError):
-        while parent not in ("0", process):
-            parent = (
-                Path("/proc", parent, "stat").read_bytes().rpartition(b")")[2].split()[1].decode()
-            )
-    return parent == process

@@ -6,8 +6,6 @@ where no new writer can reach it. If it is not the one expected, it goes back.
 Paths are bytes, since pathlib would cost a large pull more than its system calls do.
 """
 
-import ctypes
-import errno
 import hashlib
 import os
 import stat
@@ -16,17 +14,15 @@ from contextlib import suppress
 from branchworker.events.edits import ABSENT, DELETED, DIRECTORY, EXECUTABLE, FILE, SYMLINK, blob_id
 from branchworker.events.paths import conflict_copy
 from branchworker.folders.databases import has_live_side_file, may_be_database
-from branchworker.folders.descriptors import has_writer, is_locked, opened
+from branchworker.folders.descriptors import opened
+from branchworker.system.files import exchange, has_writer, is_locked, move_unless_taken
 from branchworker.workers.commits.tree import Entry
 
 NOTHING = Entry(DELETED, ABSENT)
 A_DIRECTORY = Entry(DIRECTORY, "")
 UNKNOWN = Entry(-1, "")
 
-_AT_CWD = -100
-_NO_REPLACE, _EXCHANGE = 1, 2
 _CHUNK = 2**20
-_renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
 
 
 def fingerprint(path: bytes) -> Entry:
@@ -57,18 +53,18 @@ def replace(path: bytes, expected: Entry, new: bytes, ours: Entry) -> bool:
     On success the old file may be left at `new`, for the caller to remove.
     """
     if expected == NOTHING:
-        return _move_unless_taken(new, path)
+        return move_unless_taken(new, path)
     try:
-        if _rename(new, path, _EXCHANGE):
+        if exchange(new, path):
             taken = new
         else:
             os.rename(path, taken := aside_of(new))
-            _move_unless_taken(new, path)
+            move_unless_taken(new, path)
     except FileNotFoundError:
         return False
     if _is_abandoned(taken, expected):
         return True
-    if _rename(taken, path, _EXCHANGE):
+    if exchange(taken, path):
         if _is_abandoned(taken, ours):
             return False
     elif fingerprint(path) == ours:
@@ -98,7 +94,7 @@ def aside_of(new: bytes) -> bytes:
 def put_back(taken: bytes, path: bytes) -> None:
     """If another version has the place by now, this one stays beside it."""
     # By the id of its content, `conflicts` knows a copy from a file that is only named like one.
-    if not _move_unless_taken(taken, path) and not _move_unless_taken(
+    if not move_unless_taken(taken, path) and not move_unless_taken(
         taken, conflict_copy(path, fingerprint(taken).oid[:8])
     ):
         os.rename(taken, conflict_copy(path, os.urandom(4).hex()))
@@ -130,23 +126,3 @@ def _hashed(descriptor: int, info: os.stat_result) -> Entry:
         left -= len(chunk)
         if not left or (left == 1 and len(chunk) < asked) or not chunk:
             return Entry(EXECUTABLE if info.st_mode & stat.S_IXUSR else FILE, digest.hexdigest())
-
-
-def _move_unless_taken(source: bytes, destination: bytes) -> bool:
-    with suppress(FileExistsError):
-        if not _rename(source, destination, _NO_REPLACE):
-            os.link(source, destination, follow_symlinks=False)
-            os.unlink(source)
-        return True
-    return False
-
-
-def _rename(source: bytes, destination: bytes, flag: int) -> bool:
-    """False where the system or the filesystem has no such rename."""
-    if _renameat2 is None:
-        return False
-    if _renameat2(_AT_CWD, source, _AT_CWD, destination, flag) == 0:
-        return True
-    if (code := ctypes.get_errno()) in (errno.EINVAL, errno.ENOSYS):
-        return False
-    raise OSError(code, os.strerror(code), os.fsdecode(destination))

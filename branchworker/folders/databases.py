@@ -6,13 +6,8 @@ import stat
 import sys
 from contextlib import suppress
 
-from branchworker.folders.descriptors import (
-    DATABASE_MAGIC,
-    SMALLEST_PAGE,
-    excerpt,
-    is_locked,
-    opened,
-)
+from branchworker.folders.descriptors import DATABASE_MAGIC, SMALLEST_PAGE, excerpt, opened
+from branchworker.system.files import is_locked, may_hide_own_lock
 
 SIDE_FILES = (b"-wal", b"-shm", b"-journal")
 
@@ -56,6 +51,8 @@ def is_incomplete(file: bytes) -> bool:
     if has_live_side_file(file):
         return True
     with suppress(OSError), opened(file) as descriptor:  # some databases keep no journal
+        if may_hide_own_lock(descriptor) and is_database(file):
+            return True
         return is_locked(descriptor, for_writing=True, start=_SHARED_BYTES, size=1)
     return False
 

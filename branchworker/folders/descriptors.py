@@ -5,22 +5,18 @@ relies on those. So the descriptor of a file that is locked, or of a database th
 moment, is kept for the next reader and closed later.
 """
 
-import errno
-import fcntl
 import os
-import signal
 import stat
-import struct
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from branchworker.system.files import OPEN_FLAGS, has_writer, is_locked, may_hide_own_lock
+
 DATABASE_MAGIC = b"SQLite format 3\0"
 SMALLEST_PAGE = 512  # a database's size is a multiple of it
 
-_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # a FIFO put in its place must not block
-_FLOCK = struct.Struct("hhqqi4x")
 _IDLE = 60.0  # a database that has not changed for this long is not about to be locked
 _MOST_KEPT = 64  # that are not locked
 
@@ -59,31 +55,6 @@ def close_kept(idle: float = _IDLE) -> None:
                 os.close(descriptor)
 
 
-def is_locked(descriptor: int, *, for_writing: bool = False, start: int = 0, size: int = 0) -> bool:
-    """By any process, this one too."""
-    if not hasattr(fcntl, "F_OFD_GETLK"):
-        return False
-    rival = _FLOCK.pack(fcntl.F_RDLCK if for_writing else fcntl.F_WRLCK, 0, start, size, 0)
-    try:
-        kind: int = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, rival))[0]
-    except OSError:
-        return False
-    return kind != fcntl.F_UNLCK
-
-
-def has_writer(descriptor: int) -> bool | None:
-    """Linux refuses a read lease on such a file. None where it does not say, as for another's."""
-    if not hasattr(fcntl, "F_SETLEASE"):
-        return None
-    try:
-        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # the default, SIGIO, would kill us
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    except OSError as error:
-        return True if error.errno == errno.EAGAIN else None
-    return False
-
-
 def is_open_for_writing(file: File) -> bool | None:
     with suppress(OSError), opened(file) as descriptor:
         return has_writer(descriptor)
@@ -99,7 +70,7 @@ def excerpt(file: File, size: int, start: int = 0) -> bytes:
 
 def _open(file: File) -> int:
     kept = _take(file) if _kept else None
-    return os.open(file, _OPEN) if kept is None else kept
+    return os.open(file, OPEN_FLAGS) if kept is None else kept
 
 
 def _release(descriptor: int) -> os.stat_result:
@@ -127,7 +98,7 @@ def _take(file: File) -> int | None:
 def _must_stay_open(descriptor: int, info: os.stat_result, idle: float) -> bool:
     if info.st_size % SMALLEST_PAGE or not info.st_nlink or not stat.S_ISREG(info.st_mode):
         return False
-    if is_locked(descriptor):
+    if is_locked(descriptor) or may_hide_own_lock(descriptor):
         return True
     with suppress(OSError):
         is_active = abs(time.time() - info.st_ctime) < idle

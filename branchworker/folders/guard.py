@@ -1,6 +1,5 @@
 """Tells an accident from a deletion: a root that is gone, replaced or emptied, or an unmount."""
 
-import ctypes
 import os
 import shlex
 import time
@@ -14,17 +13,15 @@ from branchworker.events.text import counted
 from branchworker.folders.baselines import NotNow, View
 from branchworker.folders.comparison import Comparison
 from branchworker.folders.layout import Layout, within
-from branchworker.folders.mounts import mounts_inside
 from branchworker.locations import state_dir_for
+from branchworker.system.files import time_of_birth
+from branchworker.system.mounts import mounts_inside
 from branchworker.workers.journal.baseline import FolderRecord
 
 MASS_DELETION = 10
 LOST_FOR_EACH_LEFT = 12  # at which a deletion is of nearly everything
 SETTLING = 0.1  # a directory that changed this recently may still be losing files
 _ABSENCE_GRACE = 0.5  # an editor that saves by replacement takes a single file away for a moment
-
-_statx = getattr(ctypes.CDLL(None), "statx", None)
-_AT_FDCWD, _STATX_BTIME, _BTIME_FIELD = -100, 0x800, slice(80, 92)
 
 
 class Guard:
@@ -128,12 +125,7 @@ class Guard:
 
 def identity_of(directory: Path) -> str:
     """With the time of birth, since inodes are reused. A device's number may change at boot."""
-    info = directory.stat()
-    born = getattr(info, "st_birthtime", "")
-    facts = ctypes.create_string_buffer(256)
-    if _statx and _statx(_AT_FDCWD, os.fsencode(directory), 0, _STATX_BTIME, facts) == 0:
-        born = facts.raw[_BTIME_FIELD].hex()  # zeros where the filesystem does not know
-    return f"{info.st_ino}:{born}"
+    return f"{directory.stat().st_ino}:{time_of_birth(directory)}"
 
 
 def is_unique(identity: str) -> bool:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Callable
@@ -17,13 +16,13 @@ from watchdog.observers.api import ObservedWatch
 
 from branchworker.folders.layout import within
 from branchworker.folders.walking import bound_watchdog
+from branchworker.system.watches import observer_options, reports_closing
 
 # Without a filter our own reads would be events. Watches of one directory must share it.
 _FILTER: list[type[events.FileSystemEvent]] = [
     events.FileCreatedEvent,
     events.FileModifiedEvent,
     events.FileAttribEvent,
-    events.FileClosedEvent,
     events.FileMovedEvent,
     events.FileDeletedEvent,
     events.DirCreatedEvent,
@@ -54,10 +53,9 @@ class SharedObserver(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
-        # On Linux, full events tell what was moved out from what was deleted.
-        options: dict[str, Any] = {"generate_full_events": True} if sys.platform == "linux" else {}
         bound_watchdog()
-        self._observer = Observer(**options)
+        self._observer = Observer(**observer_options())
+        self._filter = [*_FILTER, events.FileClosedEvent] if reports_closing() else _FILTER
         # It comes with a directory that is moved into a new one, after which `Watch` starts anew.
         warnings.filterwarnings("ignore", "Callback with id", RuntimeWarning, "watchdog")
         self._observer.daemon = True
@@ -71,7 +69,7 @@ class SharedObserver(logging.Handler):
         path: Any = os.fsencode(directory)  # bytes in, bytes out: names need not be UTF-8
         with self._changing:
             self._watches[listener] = self._observer.schedule(
-                listener, path, recursive=recursive, event_filter=_FILTER
+                listener, path, recursive=recursive, event_filter=self._filter
             )
 
     def remove(self, listener: Listener) -> None:

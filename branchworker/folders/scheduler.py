@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from branchworker.admission import Threads
 from branchworker.folders.descriptors import close_kept
-from branchworker.folders.mounts import mounts_inside
+from branchworker.system.mounts import mounts_inside
 from branchworker.workers.clock import SystemClock
 from branchworker.workers.tracker import Tracker
 

@@ -10,8 +10,8 @@ from watchdog.events import FileSystemEvent
 
 from branchworker.folders.hints import EVERYTHING, Hints
 from branchworker.folders.layout import Layout
-from branchworker.folders.mounts import is_on_remote_filesystem, mounts_inside
 from branchworker.folders.observer import Listener, SharedObserver
+from branchworker.system.mounts import is_on_remote_filesystem, mounts_inside
 from branchworker.workers.clock import monotonic
 
 

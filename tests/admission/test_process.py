@@ -37,13 +37,7 @@ def is_running(pid: int) -> bool:
         return False
 
 
-@pytest.fixture(params=["pidfd", "polling"])
-def either_way_to_see_the_exit(request, monkeypatch):
-    if request.param == "polling":
-        monkeypatch.delattr(os, "pidfd_open", raising=False)
-
-
-@pytest.mark.usefixtures("either_way_to_see_the_exit")
+@pytest.mark.usefixtures("either_system")
 def test_large_input_and_output_flow_together(subcommand):
     chunks = [b"", b"small", os.urandom(3 << 20), *[b"x" * 999] * 500]
     assert run(subcommand("cat"), stdin=iter(chunks)).stdout == b"".join(chunks)
@@ -96,7 +90,7 @@ def test_stderr_keeps_both_ends_without_progress_or_controls(subcommand):
     assert len(stderr) < 3000
 
 
-@pytest.mark.usefixtures("either_way_to_see_the_exit")
+@pytest.mark.usefixtures("either_system")
 def test_silence_times_out_even_unchecked(subcommand):
     with pytest.raises(GitError, match=r"no progress for 0\.1 s") as caught:
         run(subcommand("sleep 60"), budget=Budget(idle=0.1), check=False)
@@ -117,10 +111,12 @@ def test_a_budget_must_be_positive(limits):
 
 def test_cancelling_lets_git_remove_its_lock(source, pool, cancel):
     lock = source.path / "index.lock"
-    endless = itertools.repeat(b"0 " + b"0" * 40 + b"\tgone\n")
+    taken = itertools.count()
+    endless = (b"0 " + b"0" * 40 + b"\tgone\n" for _ in taken)
     update = ["update-index", "--index-info"]
     call = pool.submit(run, update, cwd=source.path, stdin=endless, cancel=cancel)
-    wait_until(lock.exists)
+    wait_until(lambda: next(taken) > 50_000)  # Git reads only once it is ready for the signal
+    assert lock.exists()
     cancel.cancel()
     assert isinstance(call.exception(), AdmissionCancelled)
     assert not lock.exists()
@@ -135,7 +131,7 @@ def test_a_helper_that_ignores_sigterm_is_killed(subcommand, pool, cancel, tmp_p
     wait_until(lambda: not is_running(helper))
 
 
-@pytest.mark.usefixtures("either_way_to_see_the_exit")
+@pytest.mark.usefixtures("either_system")
 def test_a_grandchild_that_holds_the_pipes_is_ended(subcommand, tmp_path):
     result = run(subcommand("sleep 60 & echo $! > pid; echo done"), budget=Budget(total=20))
     assert result.stdout == b"done\n"

@@ -71,8 +71,8 @@ def test_saves_from_a_stale_editor_keep_merging_before_any_push(user, remote):
 
 
 @pytest.mark.parametrize("theirs", [changed(20), None])
-@pytest.mark.parametrize("has_exchange", [True, False])
-def test_a_save_at_the_last_instant_survives(user, remote, monkeypatch, theirs, has_exchange):
+@pytest.mark.usefixtures("either_system")
+def test_a_save_at_the_last_instant_survives(user, remote, monkeypatch, theirs):
     step = "replace" if theirs else "remove"
     replace = getattr(swap, step)
 
@@ -82,8 +82,6 @@ def test_a_save_at_the_last_instant_survives(user, remote, monkeypatch, theirs, 
         return replace(*args)
 
     monkeypatch.setattr(swap, step, save_first)
-    if not has_exchange:
-        monkeypatch.setattr(swap, "_renameat2", None)
     remote.commit({"a.md": theirs})
     user.sync()
     assert user.read("a.md") == (changed(1, 20) if theirs else changed(1))

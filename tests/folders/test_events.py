@@ -9,9 +9,10 @@ import pytest
 from watchdog.events import EventsLostEvent
 from watchdog.observers.inotify_c import InotifyFD
 
-from branchworker.folders import folder, mounts, scheduler
+from branchworker.folders import folder, scheduler
 from branchworker.folders.baselines import StoredBaseline
 from branchworker.folders.observer import Listener
+from branchworker.system import mounts
 from branchworker.testing import ManualClock, advance
 from fixtures.folders import pages, write
 from fixtures.programs import wait_until

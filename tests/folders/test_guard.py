@@ -5,8 +5,9 @@ import time
 
 import pytest
 
-from branchworker.folders import mounts, scheduler
+from branchworker.folders import scheduler
 from branchworker.folders.comparison import Comparison
+from branchworker.system import mounts
 from fixtures.folders import pages
 from fixtures.programs import wait_until
 

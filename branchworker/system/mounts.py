@@ -4,8 +4,12 @@ import os
 import re
 from pathlib import Path
 
+from branchworker import system
+
 _TABLE = Path("/proc/self/mounts")
-_REMOTE_FILESYSTEMS = re.compile(rb"nfs\d?|cifs|smb\w*|9p|afs|ceph|virtiofs|vboxsf|fuse\..*")
+_REMOTE_FILESYSTEMS = re.compile(
+    rb"nfs\d?|cifs|smb\w*|9p|afs|ceph|virtiofs|vboxsf|fuse\..*|afpfs|webdav|macfuse|fusefs.*"
+)
 _ESCAPE = re.compile(rb"\\([0-7]{3})")
 
 
@@ -25,6 +29,11 @@ def is_on_remote_filesystem(directory: Path) -> bool:
 
 def _kinds() -> dict[bytes, bytes]:
     """The type of filesystem at each mount point."""
+    if not system.LINUX:
+        import psutil
+
+        mounted = psutil.disk_partitions(all=True)
+        return {os.fsencode(it.mountpoint): os.fsencode(it.fstype) for it in mounted}
     try:
         rows = [line.split(b" ") for line in _TABLE.read_bytes().split(b"\n") if line]
     except OSError:
