@@ -88,7 +88,7 @@ class Flushing(NamedTuple):
         if failed:
             error = failed[0][1]
             names = listed([branch.backlog.name for branch, _ in failed])
-            verb = "sync" if all(it.publisher.two_way for it, _ in failed) else "publish"
+            verb = " or ".join(sorted({branch.publisher.verb for branch, _ in failed}))
             raise NotPublished(f"could not {verb} {names}: {cause_of(error)}") from error
 
     def _timed_out(self) -> WaitTimeout:

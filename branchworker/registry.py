@@ -28,6 +28,7 @@ _Key = tuple[str | Path, str]  # a canonical URL or a clone's work tree, and a b
 class _Entry:
     worker: Branch
     origin: tuple[str, str]
+    mirrored: MirrorPublisher | None  # the worker's publisher, unless it has a clone
     targets: dict[str, bytes] = field(default_factory=dict)  # and their prefixes
 
 
@@ -64,6 +65,10 @@ class Registry:
         entry = self._by_id.get(branch_id)
         return None if entry is None else entry.worker
 
+    def lane_of(self, branch_id: int) -> Lane | None:
+        entry = self._by_id.get(branch_id)
+        return entry.mirrored.lane if entry and entry.mirrored else None
+
     def mirror(self, canonical: str) -> Mirror:
         """Safe on any thread."""
         new = Mirror(self._journal.state_dir, canonical, self.context.stopping)
@@ -85,16 +90,17 @@ class Registry:
                         self.revive(record)
 
     def revive(self, record: BranchRecord) -> Branch | None:
-        if (running := self.worker(record.id)) is not None:
-            return running
+        """None if it takes a clone, or a secret that is not at hand."""
+        if (entry := self._by_id.get(record.id)) is not None:
+            return entry.worker if entry.mirrored else None
         if (remote := stored_remote(record)) is None:
             return None
         return self._add_mirrored(record, remote, record.settings["parent"]).worker
 
     def publisher_of(self, record: BranchRecord) -> MirrorPublisher | None:
         """Its worker's, or else one that publishes nothing until it is given a job."""
-        if (running := self.worker(record.id)) is not None:
-            return running.publisher if isinstance(running.publisher, MirrorPublisher) else None
+        if (entry := self._by_id.get(record.id)) is not None:
+            return entry.mirrored
         if (remote := stored_remote(record)) is None:
             return None
         return self._mirror_publisher(record, remote, record.settings["parent"])
@@ -104,8 +110,8 @@ class Registry:
     ) -> tuple[Branch, Policy]:
         endpoint = remote.endpoint
         entry = self._entries.get((endpoint.canonical, name))
-        if entry is not None and entry.targets:
-            _check_can_share(entry, remote, parent, draft)
+        if entry is not None and entry.mirrored and entry.targets:
+            _check_can_share(entry.mirrored, entry.targets, remote, parent, draft)
         settings = {
             "url": endpoint.url,
             "remote": remote.storable(),
@@ -115,9 +121,8 @@ class Registry:
         record, policy = self.register(endpoint.canonical, name, settings, draft)
         if entry is None:
             entry = self._add_mirrored(record, remote, parent)
-        elif not entry.targets:  # it was finishing old work, perhaps with an outdated credential
-            publisher = entry.worker.publisher
-            assert isinstance(publisher, MirrorPublisher)
+        elif (publisher := entry.mirrored) and not entry.targets:
+            # It was finishing old work, perhaps with an outdated credential.
             publisher.lane, publisher.position.parent_branch = self._lane(remote), parent
         entry.targets[policy.target] = policy.prefix
         entry.worker.gate.sharers = len(entry.targets)
@@ -135,7 +140,7 @@ class Registry:
             raise InvalidInput(f"the clone at {work_tree} is already a target")
 
     def add_clone(self, work_tree: Path, worker: Branch, policy: Policy) -> None:
-        self._add(work_tree, worker).targets[policy.target] = policy.prefix
+        self._add(work_tree, worker, None).targets[policy.target] = policy.prefix
 
     def leave(self, worker: Branch, target: str) -> None:
         targets = self._by_id[worker.backlog.id].targets
@@ -154,7 +159,7 @@ class Registry:
             for key, entry in vacant.items():
                 worker, branch = entry.worker, entry.worker.backlog.id
                 # A clone's work needs its folder, so it waits until the clone is added again.
-                if worker.publisher.two_way or not (branch in busy or worker.supervisor.publishing):
+                if not entry.mirrored or not (branch in busy or worker.supervisor.publishing):
                     worker.stop()
                     worker.publisher.close()
                     del self._entries[key], self._by_id[branch]
@@ -202,9 +207,11 @@ class Registry:
             with suppress(RuntimeError):  # stopped meanwhile
                 self._resuming.submit(self.resume)
 
-    def _add(self, location: str | Path, worker: Branch) -> _Entry:
+    def _add(
+        self, location: str | Path, worker: Branch, mirrored: MirrorPublisher | None
+    ) -> _Entry:
         backlog = worker.backlog
-        entry = _Entry(worker, (backlog.remote, backlog.name))
+        entry = _Entry(worker, (backlog.remote, backlog.name), mirrored)
         self._entries[location, backlog.name] = self._by_id[backlog.id] = entry
         self.context.notifier.origins[entry.origin] += 1
         worker.supervisor.refresh()  # only now, so that no change falls in between
@@ -212,7 +219,7 @@ class Registry:
 
     def _add_mirrored(self, record: BranchRecord, remote: Remote, parent: str | None) -> _Entry:
         publisher = self._mirror_publisher(record, remote, parent)
-        return self._add(remote.endpoint.canonical, Branch(publisher.backlog, publisher))
+        return self._add(remote.endpoint.canonical, Branch(publisher.backlog, publisher), publisher)
 
     def _mirror_publisher(
         self, record: BranchRecord, remote: Remote, parent: str | None
@@ -235,11 +242,15 @@ def stored_remote(record: BranchRecord) -> Remote | None:
     return Remote(**record.settings["remote"])
 
 
-def _check_can_share(entry: _Entry, remote: Remote, parent: str | None, draft: Policy) -> None:
-    publisher, branch = entry.worker.publisher, entry.worker.backlog.name
-    assert isinstance(publisher, MirrorPublisher)
-    neighbour = next(iter(entry.targets))
-    for name, prefix in entry.targets.items():
+def _check_can_share(
+    publisher: MirrorPublisher,
+    targets: dict[str, bytes],
+    remote: Remote,
+    parent: str | None,
+    draft: Policy,
+) -> None:
+    branch, neighbour = publisher.backlog.name, next(iter(targets))
+    for name, prefix in targets.items():
         if prefix.startswith(draft.prefix) or draft.prefix.startswith(prefix):
             raise InvalidInput(
                 f"target {draft.target} (path '{to_text(draft.prefix)}') overlaps target {name}"

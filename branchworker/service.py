@@ -389,7 +389,7 @@ class Service:
     def _running(self, branch: int, name: str) -> Branch:
         member = self._open_member()
         worker = member.registry.revive(member.journal.branch(branch))
-        if worker is None or worker.publisher.two_way:
+        if worker is None:
             raise InvalidInput(f"target {name} must be running for that")
         return worker
 

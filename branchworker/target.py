@@ -114,7 +114,10 @@ class Target(Intake[Receipt]):
             self._check_is_open()
             if self.folder is not None:
                 raise InvalidInput(f"target {self.name} already has the folder {self.folder.path}")
-            self.folder = self._member().folders.plain(folder, self.worker, self.policy, options)
+            member = self._member()
+            lane = member.registry.lane_of(self.worker.backlog.id)
+            assert lane is not None, "a clone has its folder from the start"
+            self.folder = member.folders.plain(folder, self.worker, lane, self.policy, options)
             return self.folder
 
     def watch(
@@ -179,10 +182,8 @@ class Target(Intake[Receipt]):
 
     def _begin(self, submission: Submission, inquiry: Inquiry) -> Future[Receipt]:
         """Ends with Stale if a precondition cannot be judged without the remote."""
-        if self.worker.publisher.two_way and submission.kind is not Kind.SAVE:
-            raise InvalidInput(f"target {self.name} is a clone; edit its files instead")
+        self.worker.publisher.check(submission)
         if submission.kind is Kind.SAVE and self.folder is not None:
-            self.worker.publisher.check_may_save()
             submission.author = submission.author or self.folder.author
             if submission.key is not None:
                 submission.set_key(submission.key)  # its digest covers the author

@@ -9,7 +9,6 @@ from branchworker.admission import WorkClass
 from branchworker.events.durations import spoken
 from branchworker.events.errors import InvalidInput, NotPublished, cause_of
 from branchworker.reads.reader import Reader
-from branchworker.reads.sources import MirrorSource
 from branchworker.registry import Registry
 from branchworker.workers.backlog import Job
 from branchworker.workers.journal.catalog import BranchRecord, TargetRecord
@@ -71,10 +70,6 @@ class Withdrawals:
                 return {}
             waiting = snapshot.waiting_changes(target.branch, policy, work[0].receipt)
         with self._reader.source(target.branch).in_use() as present:
-            if not isinstance(present, MirrorSource):
-                raise InvalidInput(
-                    f"{policy.target} is a clone now, which takes only its own files"
-                )
             oldest = min(it.accepted_at for it in work)
             published = present.last_changes(oldest, self._context.committer)
         own = {path: date for path, date in published.items() if path.startswith(policy.prefix)}

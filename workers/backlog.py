@@ -21,6 +21,7 @@ from branchworker.workers.journal.catalog import BranchRecord
 from branchworker.workers.journal.leases import Lease
 from branchworker.workers.journal.pending import PendingWrite
 from branchworker.workers.journal.settlement import Confirmation, Settlement
+from branchworker.workers.submissions import Submission
 
 Screen = Callable[[Sequence[PendingWrite]], bool]
 """Voids the edits that a folder no longer wants sent, and returns whether there were any."""
@@ -155,15 +156,16 @@ class Job:
 class Publisher(Protocol):
     """Does a branch's Git work beside its actor. `publish` and `record` never block."""
 
-    two_way: bool
+    two_way: bool  # for the rules: it commits ahead of the push, and has work when nothing waits
+    verb: str  # what it does, for messages
 
     def publish(self, job: Job) -> None: ...
 
     def record(self, through: int, stored: Future[None] | None) -> None:
         """Commit locally ahead of the push. Only asked of a two-way publisher."""
 
-    def check_may_save(self) -> None:
-        """Raise if a message given now would end up on other edits than those it is about."""
+    def check(self, submission: Submission) -> None:
+        """Raise if a caller may not submit this now."""
 
     def wait_until_idle(self) -> None:
         """Block until the work that outlasts its jobs, such as repacking, is done."""

@@ -5,26 +5,25 @@ somebody deleted its files. So this is reported, and nothing is brought back.
 """
 
 import posixpath
+from contextlib import ExitStack
 
-from branchworker.admission import WorkClass
 from branchworker.events.text import counted, printable
 from branchworker.target import Target
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.journal.queries import Queries
-from branchworker.workers.publishing.lane import MirrorPublisher
+from branchworker.workers.journal.queries import JournalReader, Queries
 
 _SAMPLE = 100  # so that the usual case costs nothing that grows with the folder
 
 
-def explanation(target: Target) -> str | None:
-    publisher, backlog = target.worker.publisher, target.worker.backlog
-    if target.folder is None or not isinstance(publisher, MirrorPublisher):
-        return None
-    lane, tip = publisher.lane, publisher.position.tip
-    if tip is None:  # a branch is not created until it differs from the one that it starts from
-        tips = lane.mirror.fetch(lane.remote.endpoint, ["HEAD"], WorkClass.INTERACTIVE, depth=1)
-        tip = tips["HEAD"]
-    with backlog.context.journal.snapshot() as snapshot, lane.mirror.objects() as objects:
+def explanation(journal: JournalReader, target: Target) -> str | None:
+    """For a plain folder."""
+    assert target.folder is not None
+    backlog = target.worker.backlog
+    with ExitStack() as handles:
+        source = handles.enter_context(target.reader.source(backlog.id).in_use())
+        tip = source.published()  # of its parent, until a branch differs from that
+        snapshot = handles.enter_context(journal.snapshot())
+        objects = handles.enter_context(source.repository.objects())
         tree = Tree(objects, tip)
         for most in (_SAMPLE, -1):
             paths = snapshot.baseline_paths(target.folder.baseline_id, most)

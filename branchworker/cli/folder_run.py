@@ -67,7 +67,7 @@ def watch(options: Options) -> int:
         target = run.add_target(service, watch=True)
         with ControlServer(service):  # before the banner, which scripts wait for
             run.announce("Watching", service, target)
-            if target.folder is not None and not target.worker.publisher.two_way:
+            if target.folder is not None and run.work_tree is None:
                 target.follow(target.folder)
             stop.wait()
         say("Stopping: publishing what is left")
@@ -89,7 +89,7 @@ def sync(options: Options) -> int:
                 target = run.add_target(service, watch=False)
                 try:
                     run.announce("Syncing", service, target)
-                    return _sync(service, target, narrator, options)
+                    return _sync(service, target, narrator, options, is_plain=run.work_tree is None)
                 except KeyboardInterrupt:
                     warn("Interrupted: publishing what has been read")
                     _close(service, target)
@@ -98,14 +98,16 @@ def sync(options: Options) -> int:
             service.close(flush=False)
 
 
-def _sync(service: Service, target: Target, narrator: Narrator, options: Options) -> int:
+def _sync(
+    service: Service, target: Target, narrator: Narrator, options: Options, *, is_plain: bool
+) -> int:
     assert target.folder is not None
     if options.confirm_deletions:
         target.folder.scan(confirm_deletions=True)
     only_checking = False
     try:
         target.flush()
-        if only_checking := not narrator.pushed and not target.worker.publisher.two_way:
+        if only_checking := is_plain and not narrator.pushed:
             target.atomic([])  # nothing went out, so nothing has shown that the remote has it all
             target.flush()
     except NotPublished as error:
@@ -128,7 +130,7 @@ def _sync(service: Service, target: Target, narrator: Narrator, options: Options
         return 1
     if conflicts := sorted({it.path for it in service.status([target.name])[0].conflicts}):
         warn(f"In conflict, with both versions published: {listed(conflicts)}. {HOW_TO_END}")
-    if (lost := absence.explanation(target)) is not None:
+    if is_plain and (lost := absence.explanation(service.context.journal, target)):
         warn(lost)
         return 1
     if not narrator.pushed:

@@ -24,11 +24,12 @@ _Then = Callable[[Future[Any]], object]
 
 class CloneActor:
     two_way = True
+    verb = "sync"
 
     def __init__(self, publisher: ClonePublisher, scheduler: Scheduler) -> None:
         self.branch: Branch | None = None
         self.publisher = publisher
-        self.check_may_save = publisher.check_may_save
+        self.check = publisher.check
         self._threads = scheduler.threads
         self._mailbox = Mailbox(scheduler.clock)
         # Only the actor changes the rest.

@@ -22,7 +22,7 @@ from branchworker.workers.commits.sealing import SigningFailed
 from branchworker.workers.journal.leases import Lease
 from branchworker.workers.publishing.races import Races
 from branchworker.workers.repository import is_true
-from branchworker.workers.submissions import Policy
+from branchworker.workers.submissions import Kind, Policy, Submission
 
 _IGNORE_STAT = (
     "core.ignoreStat hides edits to tracked files, so they are not published; unset it, and run"
@@ -80,8 +80,10 @@ class ClonePublisher:
         finally:
             self._tidy(WorkClass.INTERACTIVE)
 
-    def check_may_save(self) -> None:
-        """The files are not read meanwhile, so the open window holds earlier edits."""
+    def check(self, submission: Submission) -> None:
+        if submission.kind is not Kind.SAVE:
+            raise InvalidInput(f"target {self._policy.target} is a clone; edit its files instead")
+        # The files are not read meanwhile, so the open window holds earlier edits.
         if reason := self._ledger.clone.suspension(self._ledger.backlog.name):
             raise InvalidInput(
                 f"nothing is saved while {reason}; use `git commit`, or save again afterwards"

@@ -10,7 +10,8 @@ from branchworker.locations import is_local_history
 from branchworker.reads.sources import MirrorSource
 from branchworker.workers.branch import Branch
 from branchworker.workers.commits.tree import Tree
-from branchworker.workers.publishing.lane import MirrorPublisher
+from branchworker.workers.journal.queries import Queries
+from branchworker.workers.publishing.lane import Lane
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.repository import READ_ERRORS
 
@@ -18,22 +19,22 @@ from branchworker.workers.repository import READ_ERRORS
 class BranchFiles:
     """The remote is asked at the first need. After that, each publication brings news."""
 
-    def __init__(self, worker: Branch, prefix: bytes) -> None:
-        assert isinstance(worker.publisher, MirrorPublisher)
+    def __init__(self, journal: Queries, worker: Branch, lane: Lane, prefix: bytes) -> None:
+        self._journal = journal
         self._worker = worker
-        self._publisher = worker.publisher
+        self._lane = lane
         self._prefix = prefix
         self._has_asked = False
         self._tip: str | None = None
         self._confirmed: str | None = None  # the journal's tip when `_tip` was learnt
 
     def is_local_only(self) -> bool:
-        endpoint = self._publisher.lane.remote.endpoint
+        endpoint = self._lane.remote.endpoint
         return endpoint.is_local and is_local_history(Path(endpoint.canonical))
 
     def among(self, paths: Collection[bytes]) -> set[bytes] | None:
         """Files and directories. None if that cannot be learnt now."""
-        with self._publisher.lane.mirror.in_use() as mirror:
+        with self._lane.mirror.in_use() as mirror:
             if not self._has_asked and not self._worker.health.failures:
                 with suppress(GitError):
                     self._ask(mirror)
@@ -55,7 +56,7 @@ class BranchFiles:
             return {}
         if self._worker.health.failures:
             return None
-        with self._publisher.lane.mirror.in_use() as mirror, suppress(GitError, *READ_ERRORS):
+        with self._lane.mirror.in_use() as mirror, suppress(GitError, *READ_ERRORS):
             self._ask(mirror)
             with mirror.objects() as objects:
                 tree = Tree(objects, self._tip)
@@ -72,6 +73,5 @@ class BranchFiles:
         self._has_asked, self._tip, self._confirmed = True, tip, confirmed
 
     def _source(self, mirror: Mirror) -> MirrorSource:
-        backlog = self._worker.backlog
-        record = backlog.context.journal.branch(backlog.id)
-        return MirrorSource(record, mirror, self._publisher.lane.remote)
+        record = self._journal.branch(self._worker.backlog.id)
+        return MirrorSource(record, mirror, self._lane.remote)

@@ -10,6 +10,7 @@ from branchworker.events.paths import parents_of
 from branchworker.events.text import listed, to_text
 from branchworker.folders.comparison import Source
 from branchworker.workers.backlog import Backlog
+from branchworker.workers.context import Context
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 
 
@@ -27,7 +28,9 @@ def unwanted(
     return ignores.excluded(paths, work) | (ignores.ignored(asked, work) if may_match else set())
 
 
-def retract(source: Source, folder: int, backlog: Backlog, writes: Sequence[PendingWrite]) -> bool:
+def retract(
+    context: Context, source: Source, folder: int, backlog: Backlog, writes: Sequence[PendingWrite]
+) -> bool:
     """Void a plain folder's waiting edits of such files. Return whether there were any."""
     first: dict[bytes, StoredEdit] = {}
     for edit in (it for write in writes for it in write.edits):
@@ -36,9 +39,7 @@ def retract(source: Source, folder: int, backlog: Backlog, writes: Sequence[Pend
     new = {path for path, it in first.items() if it.base in (ABSENT, UNSEEN) and it.mode != DELETED}
     if not (paths := unwanted(source, new, WorkClass.INTERACTIVE)):
         return False
-    backlog.context.journal.retract_files(backlog.id, folder, source.prefix, paths).result()
+    context.journal.retract_files(backlog.id, folder, source.prefix, paths).result()
     said = f"Ignored or excluded since, so not published: {listed(sorted(map(to_text, paths)))}"
-    backlog.context.notifier.send(
-        Attention(backlog.remote, backlog.name, writes[0].policy.target, said)
-    )
+    context.notifier.send(Attention(backlog.remote, backlog.name, writes[0].policy.target, said))
     return True

@@ -27,7 +27,7 @@ from branchworker.workers.context import Context
 from branchworker.workers.journal.baseline import FolderRecord
 from branchworker.workers.journal.pending import PendingWrite
 from branchworker.workers.locks import FileLock
-from branchworker.workers.publishing.lane import MirrorPublisher
+from branchworker.workers.publishing.lane import Lane
 from branchworker.workers.publishing.lfs import lfs_storage
 from branchworker.workers.repository import Repository, create_bare, is_true
 from branchworker.workers.submissions import Policy
@@ -45,18 +45,23 @@ class FolderSetup:
         self._observer: SharedObserver | None = None
 
     def plain(
-        self, folder: str | os.PathLike[str], worker: Branch, policy: Policy, options: FolderOptions
+        self,
+        folder: str | os.PathLike[str],
+        worker: Branch,
+        lane: Lane,
+        policy: Policy,
+        options: FolderOptions,
     ) -> Folder:
-        assert isinstance(worker.publisher, MirrorPublisher)
-        layout = self.layout(existing(folder), worker.publisher.lane.remote.local_files)
+        layout = self.layout(existing(folder), lane.remote.local_files)
         source = self._plain_source(layout, worker.backlog, policy, options)
         record = self.register(layout, worker.backlog.id, policy, options)
         claim = self.claim(f"folder-{record.id}", layout.watched)
         worker.backlog.add_screen(
-            policy.target, partial(retract, source, record.id, worker.backlog)
+            policy.target, partial(retract, self._context, source, record.id, worker.backlog)
         )
+        journal = self._context.journal
         stored = StoredBaseline(
-            self._context.journal, record.id, BranchFiles(worker, policy.prefix)
+            journal, record.id, BranchFiles(journal, worker, lane, policy.prefix)
         )
         return self.start(source, stored, record, worker, policy, claim)
 
@@ -81,7 +86,7 @@ class FolderSetup:
         noted = {"exclude": (), **noted_selection(self._state_dir, target.folder)}
         options = FolderOptions.checked(None, author_from=None, **noted)
         source = self._plain_source(layout, backlog, policy, options)
-        return retract(source, target.folder, backlog, writes)
+        return retract(self._context, source, target.folder, backlog, writes)
 
     def _plain_source(
         self, layout: Layout, backlog: Backlog, policy: Policy, options: FolderOptions

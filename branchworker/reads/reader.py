@@ -12,15 +12,13 @@ from branchworker.events.edits import DELETED, SUBMODULE
 from branchworker.reads.files import AcceptedFile, File, PublishedFile
 from branchworker.reads.inquiry import Inquiry
 from branchworker.reads.sources import CloneSource, MirrorSource, Source
-from branchworker.reads.tips import Tip, Tips
+from branchworker.reads.tips import Tips
 from branchworker.reads.view import ANY_AGE, Freshness, Stale, View
 from branchworker.registry import Registry, stored_remote
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.clock import NEVER, Moment, moment
 from branchworker.workers.journal.catalog import BranchRecord
 from branchworker.workers.journal.queries import JournalReader, Snapshot
-from branchworker.workers.publishing.damage import suggests_damage
-from branchworker.workers.publishing.lane import MirrorPublisher
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.repository import READ_ERRORS
 
@@ -64,7 +62,7 @@ class Reader:
     def _load_published(self, branch: int, oid: str, load: Callable[[File], T]) -> T:
         began = self.now()
         try:
-            with self.source(branch).in_use() as source, self._healing(branch, source):
+            with self.source(branch).in_use() as source, self._healing(source):
                 return load(PublishedFile(source, oid))
         except GitError as error:  # its content may have had to be fetched
             self._tips_of(branch).note_failure(error, began)
@@ -88,12 +86,11 @@ class Reader:
             snapshot = snapshot or handles.enter_context(self._journal.snapshot())
             record = snapshot.branch(branch)
             source = handles.enter_context(self._source_of(record).in_use())
-            handles.enter_context(self._healing(branch, source))
-            tip: Tip | None = None
-            if record.is_clone:
-                tip = Tip(source.local(), self.now(), snapshot.recorded_through(branch))
-            elif source.repository.git_dir.is_dir():  # or it has yet to be made
-                tip = self._tips_of(branch).known(source.repository, record.tip, confirmed_at)
+            handles.enter_context(self._healing(source))
+            known = partial(
+                self._tips_of(branch).known, source.repository, record.tip, confirmed_at
+            )
+            tip = source.tip(snapshot, self.now(), known)
             yield View(snapshot, record, source, tip, handles)
 
     def refresh(self, branch: int, asked: Moment) -> Future[None]:
@@ -103,15 +100,14 @@ class Reader:
         return self._source_of(self._journal.branch(branch))
 
     def _source_of(self, record: BranchRecord) -> Source:
-        worker = self._registry and self._registry.worker(record.id)
-        outage = worker.backlog.outage if worker else None
+        registry, backlog = self._registry, self._backlog(record.id)
+        outage = backlog.outage if backlog else None
         error = outage.error if outage and self.now().time < outage.until else None
         if record.is_clone:
             return CloneSource(record, error)
-        publisher = worker.publisher if worker else None
-        closed = worker and worker.backlog.context.stopping.cancelled  # its mirror runs no more Git
-        if isinstance(publisher, MirrorPublisher) and not closed:
-            return MirrorSource(record, publisher.lane.mirror, publisher.lane.remote, error)
+        lane = registry and registry.lane_of(record.id)
+        if lane and registry and not registry.context.stopping.cancelled:  # or it runs no more Git
+            return MirrorSource(record, lane.mirror, lane.remote, error)
         mirror = Mirror(self._journal.state_dir, record.remote, None)
         return MirrorSource(
             record, self._mirrors.setdefault(record.remote, mirror), stored_remote(record)
@@ -134,20 +130,15 @@ class Reader:
         return self._tips[branch]
 
     @contextmanager
-    def _healing(self, branch: int, source: Source) -> Iterator[None]:
+    def _healing(self, source: Source) -> Iterator[None]:
         """A branch that is only ever read has no publication to rebuild its damaged mirror."""
         try:
             yield
         except READ_ERRORS as error:
-            mirror, registry = source.repository, self._registry
-            if (
-                registry is not None
-                and isinstance(mirror, Mirror)
-                and suggests_damage(error, 0)
-                and mirror.upkeep.rebuild_for(mirror.git_dir, [branch], self.now().time)
-            ):
+            if self._registry is not None and source.heal(error, self.now()):
                 raise Stale(optional=False) from error
-            raise GitError(Failure.OTHER, f"cannot read {mirror.git_dir}: {error}") from error
+            git_dir = source.repository.git_dir
+            raise GitError(Failure.OTHER, f"cannot read {git_dir}: {error}") from error
 
     def _hand_out(self, branch: int, path: bytes, oid: str) -> None:
         """So that it serves as a base for a day. The journal hears of it once an hour."""

@@ -1,27 +1,36 @@
 """Where a branch's commits are read from: the mirror of a remote, or a user's clone."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import pygit2
 
 from branchworker.admission import Failure, GitError, WorkClass
 from branchworker.clones import replay
 from branchworker.clones.clone import FETCH, Clone
-from branchworker.events.errors import BranchworkerError
+from branchworker.events.errors import BranchworkerError, InvalidInput
+from branchworker.workers.clock import Moment
 from branchworker.workers.commits.blobs import Later
 from branchworker.workers.commits.history import DEPTHS, History, Version
 from branchworker.workers.commits.tree import Entry, differences
 from branchworker.workers.journal.catalog import BranchRecord
+from branchworker.workers.journal.queries import Queries
 from branchworker.workers.publishing import moves
+from branchworker.workers.publishing.damage import suggests_damage
 from branchworker.workers.publishing.landing import HistoryTooShallow
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.repository import Repository, has_object
 
 WORK = WorkClass.INTERACTIVE
+
+
+class Tip(NamedTuple):
+    commit: str | None  # None for an empty remote
+    as_of: Moment  # the branch was there then, or later
+    landed_through: int = 0  # it has had the edits up to here, although they have yet to settle
 
 
 class Source(Protocol):
@@ -40,6 +49,18 @@ class Source(Protocol):
     def remote_head(self) -> str | None: ...
 
     def get_blobs(self, oids: Collection[str]) -> None: ...
+
+    def tip(self, snapshot: Queries, now: Moment, known: Callable[[], Tip | None]) -> Tip | None:
+        """What a view starts from. `known` gives what was last heard of the remote."""
+
+    def heal(self, error: Exception, now: Moment) -> bool:
+        """After a read has failed: whether it is worth trying again."""
+
+    def last_changes(self, since: float, committer: str) -> dict[bytes, float]:
+        """For work that is to move here: when each path last changed, if since that date."""
+
+    def once_held(self, tip: str, versions: Collection[Version]) -> set[Version]:
+        """Of a folder's first files, those that are only old copies of what the branch has had."""
 
 
 class MirrorSource:
@@ -89,8 +110,15 @@ class MirrorSource:
         if missing := missing - mirror.has(missing):
             raise GitError(Failure.OTHER, f"the remote did not send the blob {min(missing)}")
 
+    def tip(self, snapshot: Queries, now: Moment, known: Callable[[], Tip | None]) -> Tip | None:
+        return known() if self.repository.git_dir.is_dir() else None  # it has yet to be made
+
+    def heal(self, error: Exception, now: Moment) -> bool:
+        mirror, branches = self.repository, [self._record.id]
+        is_damaged = suggests_damage(error, 0)
+        return is_damaged and mirror.upkeep.rebuild_for(mirror.git_dir, branches, now.time)
+
     def last_changes(self, since: float, committer: str) -> dict[bytes, float]:
-        """When the remote's branch last changed each path, of those changed from that date on."""
         mirror, tip = self.repository, self.published(fresh=True)
         if tip is None:
             return {}
@@ -102,8 +130,6 @@ class MirrorSource:
             return moves.last_changes(objects, tip, since, committer, whole=True)
 
     def once_held(self, tip: str, versions: Collection[Version]) -> set[Version]:
-        """Those that the history of their paths has."""
-
         def deepen(_: int, depth: int) -> None:
             self.repository.fetch(self._reachable().endpoint, self._refs(), WORK, depth=depth)
 
@@ -138,7 +164,7 @@ class CloneSource:
         if clone is None:
             raise BranchworkerError(f"{record.remote} is no longer a clone")
         self.repository = clone
-        self._branch = record.name
+        self._id, self._branch = record.id, record.name
         self._upstream = clone.upstream(record.name, record.settings.get("remote"))
 
     def in_use(self) -> AbstractContextManager["CloneSource"]:
@@ -168,6 +194,18 @@ class CloneSource:
 
     def get_blobs(self, oids: Collection[str]) -> None:
         self.repository.fetch_missing(oids, WORK)
+
+    def tip(self, snapshot: Queries, now: Moment, known: Callable[[], Tip | None]) -> Tip | None:
+        return Tip(self.local(), now, snapshot.recorded_through(self._id))
+
+    def heal(self, error: Exception, now: Moment) -> bool:
+        return False
+
+    def last_changes(self, since: float, committer: str) -> dict[bytes, float]:
+        raise InvalidInput("the target is a clone now, which takes only its own files")
+
+    def once_held(self, tip: str, versions: Collection[Version]) -> set[Version]:
+        return set()
 
     def incoming(self, remote_head: str | None = None) -> list[str]:
         """The commits that have yet to come down, oldest first. No ref moves to find them."""

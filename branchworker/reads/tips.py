@@ -4,10 +4,9 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import NamedTuple
 
 from branchworker.admission import Failure, GitError
-from branchworker.reads.sources import Source
+from branchworker.reads.sources import Source, Tip
 from branchworker.workers.backlog import Backlog, Outage
 from branchworker.workers.clock import NEVER, Moment
 from branchworker.workers.journal.queries import JournalReader
@@ -16,12 +15,6 @@ from branchworker.workers.publishing.landing import HistoryTooShallow, landed_pa
 from branchworker.workers.repository import Repository, contains
 
 _LONGEST_REST = 30.0  # seconds; nothing but a read would show that the remote is back
-
-
-class Tip(NamedTuple):
-    commit: str | None  # None for an empty remote
-    as_of: Moment  # the branch was there then, or later
-    landed_through: int = 0  # it has had the edits up to here, although they have yet to settle
 
 
 class Tips:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import pygit2
 
 from branchworker.events.edits import ABSENT, DELETED, OUTDATED
-from branchworker.reads.sources import Source
-from branchworker.reads.tips import Tip
+from branchworker.reads.sources import Source, Tip
 from branchworker.workers.clock import NEVER, Moment
 from branchworker.workers.commits.attributes import is_attribute_file
 from branchworker.workers.commits.tree import Entry, Tree

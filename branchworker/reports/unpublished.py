@@ -6,7 +6,6 @@ import pygit2
 
 from branchworker.events.edits import ABSENT, DELETED, KEEP_MODE, SUBMODULE, UNSEEN
 from branchworker.events.text import printable, to_text
-from branchworker.reads.sources import MirrorSource
 from branchworker.reads.view import ANY_AGE, View
 from branchworker.reports.shapes import FileDiff
 from branchworker.workers.commits.tree import Entry, Tree, differences
@@ -45,7 +44,7 @@ def files_of(
 def _older_copies(view: View, edits: list[StoredEdit]) -> set[bytes]:
     unseen = [(edit.path, edit.oid) for edit in edits if edit.base == UNSEEN]
     tip = view.tip and view.tip.commit
-    if not unseen or not tip or not isinstance(view.source, MirrorSource):
+    if not unseen or not tip:
         return set()
     return {path for path, _ in view.source.once_held(tip, unseen)}
 

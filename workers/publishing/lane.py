@@ -14,6 +14,7 @@ from branchworker.workers.publishing.publication import Position, Publication
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.publishing.repack import Repacking, merge_packs
 from branchworker.workers.publishing.rounds import Round
+from branchworker.workers.submissions import Submission
 
 _MOST_REFS_PER_FETCH = 500
 
@@ -109,6 +110,7 @@ class MirrorPublisher:
     """A branch's publisher when there is no clone."""
 
     two_way = False
+    verb = "publish"
 
     def __init__(self, backlog: Backlog, lane: Lane, parent_branch: str | None) -> None:
         self.lane = lane
@@ -125,8 +127,8 @@ class MirrorPublisher:
     def record(self, through: int, stored: Future[None] | None) -> None:
         """Commits are made when they are pushed."""
 
-    def check_may_save(self) -> None:
-        """Nothing but its own edits is in a window."""
+    def check(self, submission: Submission) -> None:
+        """It takes every kind, at any time."""
 
     def wait_until_idle(self) -> None:
         self.lane.wait_until_idle()
