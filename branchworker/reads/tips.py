@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
-from branchworker.admission import Failure, GitError
+from branchworker.admission import Failure, GitError, Threads
 from branchworker.reads.sources import Source, Tip
 from branchworker.workers.backlog import Backlog, Outage
 from branchworker.workers.clock import NEVER, Moment
@@ -40,7 +40,7 @@ class Tips:
         self._lock = threading.Lock()
         self._latest: tuple[Moment, Future[None]] = (NEVER, Future())
         self._next: Future[None] | None = None
-        self._running = False
+        self._thread = Threads(1, "branchworker-read")
         self._failures = 0  # of reads, in a row
         self._rested_at = 0.0
 
@@ -67,30 +67,21 @@ class Tips:
             began, latest = self._latest
             if began > asked and (not latest.done() or latest.exception() is not None):
                 return latest
-            if not self._running:
-                threading.Thread(target=self._run, name="branchworker-read", daemon=True).start()
-                self._running = True
             if self._next is None:
-                self._next = Future()
-                self._next.set_running_or_notify_cancel()  # others wait for it too
+                self._next = self._thread.submit(self._run)
             return self._next
 
     def _run(self) -> None:
-        while True:
-            with self._lock:
-                done, self._next = self._next, None
-                if done is None:
-                    self._running = False
-                    return
-                self._latest = (began := self._now(), done)
-            try:
-                self._fetched = self._fetch(began)
-            except Exception as error:
-                self.note_failure(error, began)
-                done.set_exception(error)
-            else:
-                self._failures = 0
-                done.set_result(None)
+        with self._lock:
+            assert self._next is not None
+            began = self._now()
+            self._latest, self._next = (began, self._next), None
+        try:
+            self._fetched = self._fetch(began)
+        except Exception as error:
+            self.note_failure(error, began)
+            raise
+        self._failures = 0
 
     def note_failure(self, error: Exception, began: Moment) -> None:
         """Reads rest if the host asks for that, if they fail as publishing does, or fail again."""

@@ -1,16 +1,15 @@
 """The recent past, for the status page: commits, and samples of backlog and latency."""
 
-import threading
 import time
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median
 
-from branchworker.events.errors import StateError
+from branchworker.admission import Threads
 from branchworker.events.notices import Published
 from branchworker.events.outcomes import Commit
 from branchworker.service import Service
+from branchworker.workers.tracker import Tracker
 
 _INTERVAL = 2.0
 _SAMPLES = 300
@@ -40,26 +39,24 @@ class Activity:
         self.commits: deque[Pushed] = deque(maxlen=_COMMITS)  # the newest first
         self._journal = service.context.journal
         self._latencies: deque[float] = deque(maxlen=_LATENCIES_PER_SAMPLE)
-        self._stopped = threading.Event()
         service.signals.published.connect(self._note)
-        self._thread = threading.Thread(target=self._run, name="branchworker-samples", daemon=True)
-        self._thread.start()
+        self._thread = Threads(1, "branchworker-samples")
+        self._thread.submit(self._sample)
+        self._tracker = Tracker(
+            service.context.system_clock, _INTERVAL, lambda: self._thread.submit(self._sample)
+        )
 
     def close(self) -> None:
-        self._stopped.set()
-        self._thread.join()
+        self._tracker.stop()
+        self._thread.close()
 
     def _note(self, notice: Published) -> None:
         self._latencies.extend(notice.latencies)
         newest = notice.commits[-_COMMITS:]
         self.commits.extendleft([Pushed(notice.remote, notice.branch, it) for it in newest])
 
-    def _run(self) -> None:
-        while True:
-            latencies = [self._latencies.popleft() for _ in range(len(self._latencies))]
-            with suppress(StateError):
-                backlog = sum(self._journal.unpublished_edits().values())
-                latency = round(median(latencies), 3) if latencies else None
-                self.samples.append(Sample(round(time.time(), 1), backlog, latency))
-            if self._stopped.wait(_INTERVAL):
-                return
+    def _sample(self) -> None:
+        latencies = [self._latencies.popleft() for _ in range(len(self._latencies))]
+        backlog = sum(self._journal.unpublished_edits().values())
+        latency = round(median(latencies), 3) if latencies else None
+        self.samples.append(Sample(round(time.time(), 1), backlog, latency))
