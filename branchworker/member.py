@@ -54,17 +54,15 @@ class Member:
         self.folders = FolderSetup(context)
         self.registry = Registry(context, self.folders.serve, resumes=charter.resume)
         self.inspector = Inspector(journal, self.registry)
-        self.housekeeping = Housekeeping(context, self.registry.retire_idle, self.registry.mirror)
-        self.withdrawals = Withdrawals(
-            self.registry, self.inspector.reader, self.housekeeping.erase
-        )
+        self.housekeeping = Housekeeping(context, self.registry.retire_idle)
+        self.withdrawals = Withdrawals(self.registry, self.inspector.reader)
         self._last_receipt: int | None = None  # when intake ended
         self.left_at_close = 0
         try:
             journal.follow(self.registry)
             self.housekeeping.erasure.finish()
             self.registry.resume()
-            self.housekeeping.run()
+            self.housekeeping.start()
         except BaseException:
             self.stop(list)
             raise

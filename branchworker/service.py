@@ -244,6 +244,7 @@ class Service:
         """
         member, since = self._open_member(), self._since(name, former)
         count = member.withdrawals.discard(name, since, force=force)
+        member.housekeeping.erasure.review()
         member.registry.retire_idle()
         return count
 
@@ -329,7 +330,8 @@ class Service:
     def discard_refused(self, refused_id: int) -> None:
         """Its content leaves the state directory within a minute, or at `close`."""
         member = self._present()
-        member.journal.discard_refused(refused_id, member.housekeeping.erase).result()
+        member.journal.discard_refused(refused_id).result()
+        member.housekeeping.erasure.review()
 
     def close(self, *, flush: bool = True) -> int:
         """Flush for up to `shutdown_timeout`, then stop. Return how many edits are unpublished."""

@@ -1,9 +1,8 @@
 """Discarding a target's unpublished work, and moving it to the target's present branch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import partial
 
 from branchworker.admission import WorkClass
 from branchworker.events.durations import spoken
@@ -27,9 +26,8 @@ class InDoubt(NotPublished):
 class Withdrawals:
     """`since` leaves out the receipts up to it. Each call returns the number of edits."""
 
-    def __init__(self, registry: Registry, reader: Reader, erase: Callable[[str], None]) -> None:
+    def __init__(self, registry: Registry, reader: Reader) -> None:
         self._reader = reader
-        self._erase = erase
         self._registry = registry
         self._context = registry.context
         self._journal = registry.context.journal
@@ -38,8 +36,7 @@ class Withdrawals:
         count = 0
         for branch in self._branches(name, since):
             with self._at_rest(branch, force=force) as lease:
-                erase, now = partial(self._erase, branch.remote), self._context.clock.wall()
-                count += self._journal.discard_work(lease, name, since, now, erase)
+                count += self._journal.discard_work(lease, name, since, self._context.clock.wall())
         return count
 
     def move(self, target: TargetRecord, since: int, *, force: bool) -> int:

@@ -10,10 +10,12 @@ import pytest
 from branchworker import GitTarget, NotFound, blob_id
 from branchworker.testing import settle
 from branchworker.workers import erasure
+from branchworker.workers.journal import erasures
+from branchworker.workers.journal.queries import JournalReader
 from branchworker.workers.publishing import lfs
 from fixtures import cli
 from fixtures.git import git
-from fixtures.programs import require
+from fixtures.programs import require, wait_until
 
 MARK = b"AKIA-not-a-real-key;"
 REFUSE_SECRETS = """read old new ref
@@ -25,6 +27,14 @@ import os, signal, sys
 from branchworker import Service
 Service(sys.argv[1]).discard_refused(int(sys.argv[2]))
 os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+SCANNING = """
+import pathlib, sys
+from branchworker.workers.publishing import lfs
+with lfs.being_filled(pathlib.Path(sys.argv[1])):
+    print(flush=True)
+    sys.stdin.read()
 """
 
 
@@ -81,7 +91,7 @@ def test_it_goes_at_close_or_within_a_minute(service, remote, repeats, then):
         service.flush()
         assert remote.files()["pending.md"] == b"stays"
     assert traces(service.state_dir, secret) == []
-    assert not (service.state_dir / "erase").exists()
+    assert JournalReader(service.state_dir).erasure_requests() == []
 
 
 @pytest.mark.parametrize("by", ["the command line", "a process that is killed"])
@@ -96,6 +106,27 @@ def test_it_goes_when_another_process_discards_it(service, start, by):
         assert traces(state, MARK)
         start()
     assert traces(state, MARK) == []
+
+
+def test_a_member_finishes_what_another_was_killed_before(start, service, monkeypatch):
+    refused_id, state = str(refuse(service, MARK)), service.state_dir
+    service.close()
+    monkeypatch.setattr(erasure, "_LOOK_INTERVAL", 0.02)
+    survivor = start()
+    subprocess.run([sys.executable, "-c", KILLED_AFTER_DISCARD, state, refused_id])
+    assert traces(state, MARK)
+    wait_until(lambda: wait(survivor, 30) or not survivor.context.journal.erasure_requests())
+    assert traces(state, MARK) == []
+
+
+def test_a_member_that_closes_leaves_a_mirror_to_its_user(start, service):
+    refused_id, other = refuse(service, MARK), start()
+    with service.target("site").worker.publisher.lane.mirror.in_use() as mirror:
+        other.discard_refused(refused_id)
+        other.close()
+        git("--git-dir", mirror.git_dir, "cat-file", "-e", blob_id(MARK))
+        assert service.context.journal.erasure_requests()
+    assert traces(service.state_dir, MARK) == []
 
 
 def test_a_long_reader_only_puts_it_off(service):
@@ -124,7 +155,10 @@ def test_a_large_journal_is_not_rewritten_under_its_writers(service, monkeypatch
 def test_discarding_in_a_loop_rebuilds_ever_more_rarely(service, remote, commands):
     site = service.target("site")
     for number in range(32):
-        service._present().housekeeping.erase(remote.url)
+        service.context.journal._write(
+            lambda db: erasures.request(db, site.worker.backlog.id)
+        ).result()
+        service._present().housekeeping.erasure.review()
         wait(service, 30)
         site.write("a.md", str(number))
         site.flush()
@@ -134,7 +168,7 @@ def test_discarding_in_a_loop_rebuilds_ever_more_rarely(service, remote, command
 def test_an_unknown_id_erases_nothing(service):
     with pytest.raises(NotFound):
         service.discard_refused(7)
-    assert not (service.state_dir / "erase").exists()
+    assert service.context.journal.erasure_requests() == []
 
 
 def test_a_large_file_goes_once_no_scan_can_need_it(service, tmp_path):
@@ -152,3 +186,17 @@ def test_a_large_file_goes_once_no_scan_can_need_it(service, tmp_path):
         assert traces(service.state_dir, MARK)
     wait(service, 30)
     assert traces(service.state_dir, MARK) == []
+
+
+def test_a_large_file_stays_while_another_process_scans(service):
+    stored = lfs.lfs_storage(service.state_dir) / "tmp" / "being-written"
+    stored.parent.mkdir(parents=True)
+    stored.touch()
+    command = [sys.executable, "-c", SCANNING, service.state_dir]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        service.discard_refused(refuse(service, MARK))
+        wait(service, 30)
+        assert stored.exists()
+    wait(service, 30)
+    assert not stored.exists()

@@ -19,6 +19,7 @@ from branchworker.workers.journal import (
     clones,
     copies,
     coverage,
+    erasures,
     expiry,
     feed,
     hidden,
@@ -199,10 +200,8 @@ class Journal(JournalReader):
         return settled
 
     # Withdrawing work. Nothing may publish the branch meanwhile.
-    def discard_work(
-        self, lease: Lease, target: str, since: int, now: float, erase: Callable[[], None]
-    ) -> int:
-        """Blocks, and returns the number of edits. `erase` runs in the transaction, if any go."""
+    def discard_work(self, lease: Lease, target: str, since: int, now: float) -> int:
+        """Blocks, and returns the number of edits."""
         branch = lease.branch
         known = self.work_of(branch, target, since)  # beforehand, since it may be a great deal
         self._each(withdrawal.forgetting(branch, known)).result()
@@ -210,9 +209,7 @@ class Journal(JournalReader):
         def discard(db: Connection) -> int:
             leases.check(db, lease)
             after = max([since, *(it.receipt for it in known)])
-            if count := withdrawal.discard(db, branch, target, known, after, now):
-                erase()
-            return count
+            return withdrawal.discard(db, branch, target, known, after, now)
 
         discarded = self._write(discard, branch)
         self._sweep()
@@ -253,6 +250,8 @@ class Journal(JournalReader):
     return_some_space = command(expiry.return_some_space, durable=False)
     rewrite = command(database.rewrite, alone=True)
     empty_log = command(database.empty_log, alone=True)
+    note_mirror_retired = command(erasures.note_retired, durable=False)
+    forget_erasures = command(erasures.forget, durable=False)
 
     def bytes_in_use(self) -> int:
         with self._reading() as db:

@@ -12,6 +12,7 @@ from branchworker.workers.journal import (
     baseline,
     catalog,
     copies,
+    erasures,
     overtaken,
     pending,
     receipts,
@@ -86,6 +87,7 @@ class Queries:
     paths_at_risk = query(overtaken.paths_at_risk)
     work_of = query(withdrawal.of_target)
     waiting_changes = query(withdrawal.waiting_changes)
+    erasure_requests = query(erasures.requests, whole=False)
 
     # Attempts
     open_attempts = query(attempts.load, whole=False)

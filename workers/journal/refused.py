@@ -1,6 +1,6 @@
 """Writes that were set aside, and the detours that let later edits build on them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import groupby
 from sqlite3 import Connection
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from branchworker.events.edits import ABSENT, AS_SUBMITTED, DELETED, FROM_FOLDER
 from branchworker.events.errors import NotFound
 from branchworker.events.outcomes import RefusedWrite
 from branchworker.events.text import printable, to_bytes, to_text
-from branchworker.workers.journal import pending
+from branchworker.workers.journal import erasures, pending
 from branchworker.workers.journal.numbering import sequence_range
 
 Detours = dict[tuple[bytes, str], str | None]
@@ -164,16 +164,15 @@ def forget_preconditions(db: Connection, receipt_id: str) -> None:
     )
 
 
-def discard_for_good(db: Connection, refused_id: int, erase: Callable[[str], None]) -> None:
-    """With the copies that were kept as bases. `erase` gets the remote that it was meant for."""
+def discard_for_good(db: Connection, refused_id: int) -> None:
+    """With the copies that were kept as bases."""
     its = "FROM refused JOIN policies ON policies.id = policy WHERE refused.id = ?"
-    query = f"SELECT remote FROM branches WHERE id IN (SELECT branch {its})"
-    if (row := db.execute(query, (refused_id,)).fetchone()) is None:
+    if (row := db.execute(f"SELECT branch {its}", (refused_id,)).fetchone()) is None:
         raise _unknown(refused_id)
     copies = f"(branch, path, oid) IN (SELECT branch, path, oid {its}) AND content NOT NULL"
     db.execute(f"DELETE FROM versions WHERE {copies}", (refused_id,))
     discard(db, refused_id)
-    erase(row[0])
+    erasures.request(db, row[0])
 
 
 def discard(db: Connection, refused_id: int) -> None:

@@ -19,7 +19,15 @@ from branchworker.events.edits import (
     REGULAR,
     UNSEEN,
 )
-from branchworker.workers.journal import appends, baseline, budgets, catalog, hidden, pending
+from branchworker.workers.journal import (
+    appends,
+    baseline,
+    budgets,
+    catalog,
+    erasures,
+    hidden,
+    pending,
+)
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.journal.bulk import ROWS_PER_SLICE, slices
 from branchworker.workers.journal.hidden import VISIBLE
@@ -101,6 +109,8 @@ def discard(
             (now, it.receipt),
         )
     _vacate(db, branch, target, work)
+    if work:
+        erasures.request(db, branch)
     return sum(it.items for it in work)
 
 

@@ -16,10 +16,11 @@ from branchworker.admission import GitError
 from branchworker.events.text import to_text
 from branchworker.workers.journal.interface import Journal
 from branchworker.workers.journal.queries import JournalReader
+from branchworker.workers.locks import FileLock
 
 GRACE = 24 * 3600
 _POINTER = re.compile(rb"^oid sha256:([0-9a-f]{64})$", re.MULTILINE)
-_scans: list[Path] = []
+_SCANS_LOCK = "lfs.lock"
 
 
 def lfs_storage(state_dir: Path) -> Path:
@@ -58,11 +59,9 @@ def lend(storage: Path, objects: Iterable[str], borrower: Path) -> None:
 @contextmanager
 def being_filled(state_dir: Path) -> Iterator[None]:
     """Around a scan, until its pointers are in the journal."""
-    _scans.append(state_dir)
-    try:
+    with FileLock(state_dir / _SCANS_LOCK) as lock:
+        lock.take(shared=True)
         yield
-    finally:
-        _scans.remove(state_dir)
 
 
 def prune(journal: JournalReader) -> None:
@@ -75,11 +74,12 @@ def prune(journal: JournalReader) -> None:
 
 
 def erase_unneeded(journal: Journal) -> bool:
-    """Without the day's grace. False if a scan is under way, which may need what it has stored."""
+    """Without the day's grace. False during any member's scan, which may need what it stored."""
     if not (files := _set_aside(journal)):
         return True
-    if journal.state_dir in _scans:
-        return False
+    with FileLock(journal.state_dir / _SCANS_LOCK) as lock:
+        if not lock.take(wait=False):
+            return False
     journal.catch_up()
     needed = _needed(journal)  # by now also for a scan that has just ended
     for file in files:

@@ -51,6 +51,12 @@ CREATE TABLE copies (
     UNIQUE (branch, path, copy)
 );
 
+CREATE TABLE erasures (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    remote TEXT NOT NULL,
+    mirror_retired INTEGER NOT NULL DEFAULT 0
+);
+
 CREATE TABLE hidden (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     low INTEGER NOT NULL,

@@ -205,6 +205,13 @@ CREATE TABLE copies (
     UNIQUE (branch, path, copy)
 );
 
+-- Discarded content may still be in the journal's files, this remote's mirror and the LFS store.
+CREATE TABLE erasures (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    remote TEXT NOT NULL,
+    mirror_retired INTEGER NOT NULL DEFAULT 0
+);
+
 CREATE TABLE folders (
     id INTEGER PRIMARY KEY,
     root BLOB NOT NULL,

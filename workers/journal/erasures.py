@@ -1,0 +1,30 @@
+"""The remotes for which something was discarded, until its traces have left the disk."""
+
+from sqlite3 import Connection
+from typing import NamedTuple
+
+
+class ErasureRequest(NamedTuple):
+    id: int  # a later discard gives the remote a new one
+    remote: str
+    mirror_retired: bool
+
+
+def request(db: Connection, branch: int) -> None:
+    """In the transaction that discards, so that no kill can come between the two."""
+    remote = "(SELECT remote FROM branches WHERE id = ?)"
+    db.execute(f"DELETE FROM erasures WHERE remote = {remote}", (branch,))
+    db.execute(f"INSERT INTO erasures (remote) VALUES ({remote})", (branch,))
+
+
+def requests(db: Connection) -> list[ErasureRequest]:
+    rows = db.execute("SELECT id, remote, mirror_retired FROM erasures ORDER BY id")
+    return [ErasureRequest(number, remote, bool(retired)) for number, remote, retired in rows]
+
+
+def note_retired(db: Connection, number: int) -> None:
+    db.execute("UPDATE erasures SET mirror_retired = 1 WHERE id = ?", (number,))
+
+
+def forget(db: Connection, numbers: list[int]) -> None:
+    db.executemany("DELETE FROM erasures WHERE id = ?", [(it,) for it in numbers])
