@@ -61,6 +61,7 @@ class SharedObserver(logging.Handler):
         self._observer.daemon = True
         self._changing = threading.Lock()
         self._watches: dict[Listener, ObservedWatch] = {}
+        self._emitters: dict[Listener, list[threading.Thread]] = {}
         self._observer.start()
         _WATCHDOG_LOG.addHandler(self)
 
@@ -68,13 +69,14 @@ class SharedObserver(logging.Handler):
         """Raises OSError when the watches are used up."""
         path: Any = os.fsencode(directory)  # bytes in, bytes out: names need not be UTF-8
         with self._changing:
-            self._watches[listener] = self._observer.schedule(
+            watch = self._watches[listener] = self._observer.schedule(
                 listener, path, recursive=recursive, event_filter=self._filter
             )
+            self._emitters[listener] = [it for it in self._observer.emitters if it.watch == watch]
 
     def remove(self, listener: Listener) -> None:
         with self._changing, suppress(KeyError):
-            watch = self._watches.pop(listener)
+            watch, _ = self._watches.pop(listener), self._emitters.pop(listener)
             if watch in self._watches.values():
                 self._observer.remove_handler_for_watch(listener, watch)
             else:
@@ -82,9 +84,7 @@ class SharedObserver(logging.Handler):
 
     def is_live(self, listener: Listener) -> bool:
         """A deleted root ends its watch, and the one made in its place may reuse its inode."""
-        watch = self._watches.get(listener)
-        with self._changing:
-            return all(it.is_alive() for it in self._observer.emitters if it.watch == watch)
+        return all(it.is_alive() for it in self._emitters.get(listener, ()))
 
     def stop(self) -> None:
         _WATCHDOG_LOG.removeHandler(self)
