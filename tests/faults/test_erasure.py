@@ -91,6 +91,9 @@ def test_it_goes_at_close_or_within_a_minute(service, remote, repeats, then):
         service.flush()
         assert remote.files()["pending.md"] == b"stays"
     assert traces(service.state_dir, secret) == []
+    if then != "close":  # the request stays while a publication still has the old mirror
+        settle(service)
+        wait(service, 30)
     assert JournalReader(service.state_dir).erasure_requests() == []
 
 
