@@ -127,6 +127,8 @@ def _configured_capacity() -> int:
 def _forget_parents_actor() -> None:
     global _shared, _starting
     _shared, _starting = None, threading.Lock()
+    # Another thread may have been starting a branch's actor, and none could start here.
+    pykka.ActorRegistry._actor_refs_lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_forget_parents_actor)

@@ -1,8 +1,10 @@
 """Calling off Git commands from another thread."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from weakref import WeakSet
 
 from branchworker.events.errors import BranchworkerError
 
@@ -19,6 +21,10 @@ class Cancellation:
 
     def __init__(self) -> None:
         self._cancelled = False
+        self._start_anew()
+        _all.add(self)
+
+    def _start_anew(self) -> None:
         self._listeners: set[Callable[[], object]] = set()
         # Reentrant, because a signal handler may cancel on the thread that holds it.
         self._lock = threading.RLock()
@@ -48,3 +54,12 @@ class Cancellation:
         finally:
             with self._lock:
                 self._listeners.discard(wake)
+
+
+def _forget_parents_calls() -> None:
+    for cancellation in _all:
+        cancellation._start_anew()
+
+
+_all: WeakSet[Cancellation] = WeakSet()
+os.register_at_fork(after_in_child=_forget_parents_calls)

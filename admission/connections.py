@@ -43,9 +43,12 @@ class SshConnections:
 
     def __init__(self, cancellation: Cancellation) -> None:
         self._cancellation = cancellation
+        self._start_anew()
+        _open[cancellation] = self
+
+    def _start_anew(self) -> None:
         self._directory: Path | None = None
         self._lock = threading.Lock()
-        _open[cancellation] = self
 
     @staticmethod
     def of(cancellation: Cancellation) -> "SshConnections | None":
@@ -174,5 +177,10 @@ def _version(key: Path) -> tuple[int, ...] | None:
     return status.st_dev, status.st_ino, status.st_ctime_ns
 
 
+def _leave_connections_to_parent() -> None:
+    for connections in _open.values():
+        connections._start_anew()
+
+
 _open: dict[Cancellation, SshConnections] = {}
-os.register_at_fork(after_in_child=_open.clear)
+os.register_at_fork(after_in_child=_leave_connections_to_parent)

@@ -56,3 +56,6 @@ def _collect(group: int) -> bool:
     except ChildProcessError:
         return True
     return False
+
+
+os.register_at_fork(after_in_child=_lingering.clear)

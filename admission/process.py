@@ -15,15 +15,18 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from io import FileIO
 from pathlib import Path
 from typing import IO
 
 from branchworker.admission import groups
 from branchworker.admission.cancellation import AdmissionCancelled, Cancellation
+from branchworker.admission.exit_status import ExitStatus
 from branchworker.admission.failures import Failure, GitError
 from branchworker.admission.result import GitResult
 from branchworker.admission.stderr import StderrLog
 from branchworker.admission.work import Budget
+from branchworker.system.forks import no_fork
 from branchworker.system.processes import exit_descriptor
 
 # Seconds for a leftover helper to let go of the pipes, and for the group to obey each signal.
@@ -38,6 +41,7 @@ _READ_SIZE = 1 << 20
 _WRITE_BATCH = 1 << 16
 
 _live_groups: set[int] = set()
+_open_files: set[IO[bytes]] = set()
 
 
 def run_process(
@@ -51,15 +55,12 @@ def run_process(
     program: str = "git",
 ) -> GitResult:
     """Raises `GitError` if Git cannot start or runs out of time, and `AdmissionCancelled`."""
-    if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
-        # The system would discard the exit status, and a failed push would pass for a success.
-        remedy = "Restore the default handling of SIGCHLD."
-        raise GitError(Failure.OTHER, "this process ignores SIGCHLD", remedy=remedy)
+    status = ExitStatus([program, *args], environment)
     with ExitStack() as resources:
         try:
-            process = _GitProcess(
-                resources, [program, *args], cwd, environment, stdin, cancellation
-            )
+            # A child forked meanwhile would hold the pipes open, and Popen would wait for its end.
+            with no_fork():
+                process = _GitProcess(resources, status, cwd, environment, stdin, cancellation)
         except OSError as error:
             raise _start_failure(error, cwd) from None
         return process.run(budget)
@@ -69,26 +70,28 @@ class _GitProcess:
     def __init__(
         self,
         resources: ExitStack,
-        command: Sequence[str],
+        status: ExitStatus,
         cwd: Path | None,
         environment: Mapping[str, str],
         stdin: bytes | Iterable[bytes] | None,
         cancellation: Cancellation,
     ) -> None:
+        self._status = status
         self._cancellation = cancellation
         self._stdout: list[bytes] = []
         self._stderr = StderrLog()
         self._input = _batches([stdin] if isinstance(stdin, bytes) else stdin or ())
         self._unsent = memoryview(b"")
         self._open_outputs = 0
-        self._pidfd: int | None = None
-        self._succeeded = False
+        self._files: list[IO[bytes]] = []
+        self._ended = self._succeeded = self._is_exit_watched = False
         self._last_progress = self._started = time.monotonic()
         # poll(2) needs no descriptor of its own and, unlike select(2), takes any number.
         self._selector = selectors.PollSelector()
+        resources.callback(self._close_files)
         self._watch_cancellation(resources)
         self._popen = subprocess.Popen(
-            command,
+            status.command,
             cwd=cwd,
             env=environment,
             stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
@@ -99,21 +102,26 @@ class _GitProcess:
         )
         resources.callback(self._clean_up)
         _live_groups.add(self._popen.pid)
+        for pipe in filter(None, (self._popen.stdin, self._popen.stdout, self._popen.stderr)):
+            self._own(pipe)
         self._watch_output(self._popen.stdout, self._stdout.append)
         self._watch_output(self._popen.stderr, self._stderr.feed)
-        self._pidfd = self._watch_exit()
+        self._is_exit_watched = self._watch_exit()
         if self._popen.stdin is not None:
             os.set_blocking(self._popen.stdin.fileno(), False)
             self._selector.register(self._popen.stdin, selectors.EVENT_WRITE, self._write)
 
     def run(self, budget: Budget) -> GitResult:
-        while self._popen.returncode is None:
+        while not self._ended:
             if self._cancellation.cancelled:
                 raise AdmissionCancelled
             self._pump(self._time_left(budget))
         self._stop_feeding()
-        self._succeeded = self._settle(_LINGER) and self._popen.returncode == 0
-        return GitResult(self._popen.returncode, b"".join(self._stdout), self._stderr.finish())
+        is_settled = self._settle(_LINGER)
+        stderr = self._stderr.finish()
+        returncode, stdout = self._status.split(b"".join(self._stdout), stderr)
+        self._succeeded = is_settled and returncode == 0
+        return GitResult(returncode, stdout, stderr)
 
     def _time_left(self, budget: Budget) -> float:
         total_end = self._started + budget.total
@@ -129,17 +137,17 @@ class _GitProcess:
 
     def _pump(self, timeout: float) -> None:
         """Wait for something to happen, and deal with it."""
-        polling = self._pidfd is None and self._popen.returncode is None
+        polling = not self._is_exit_watched and not self._ended
         for key, _ in self._selector.select(min(timeout, _EXIT_POLL if polling else _LONGEST_WAIT)):
             key.data(key.fd)
-        if polling:
-            self._popen.poll()
+        if not self._is_exit_watched:
+            self._collect()
 
     def _settle(self, seconds: float) -> bool:
         """Wait until Git has exited and nothing holds its output. False if time ran out."""
         deadline = time.monotonic() + seconds
         left = seconds
-        while self._open_outputs or self._popen.returncode is None:
+        while self._open_outputs or not self._ended:
             if left <= 0:
                 return False
             self._pump(left)
@@ -147,11 +155,25 @@ class _GitProcess:
         return True
 
     def _watch_cancellation(self, resources: ExitStack) -> None:
-        reader, writer = os.pipe()
-        resources.callback(os.close, reader)
-        resources.callback(os.close, writer)
-        resources.enter_context(self._cancellation.waking(lambda: os.write(writer, b"!")))
+        ends = os.pipe()
+        reader, writer = self._own(FileIO(ends[0], "r")), self._own(FileIO(ends[1], "w"))
+        resources.enter_context(self._cancellation.waking(lambda: writer.write(b"!")))
         self._selector.register(reader, selectors.EVENT_READ, self._selector.unregister)
+
+    def _own(self, file: IO[bytes]) -> IO[bytes]:
+        self._files.append(file)
+        _open_files.add(file)
+        return file
+
+    def _close_files(self) -> None:
+        for file in self._files:
+            file.close()
+            _open_files.discard(file)
+
+    def _collect(self) -> None:
+        if not self._ended and self._status.collect(self._popen.pid):
+            self._ended = True
+            self._popen.returncode = 0  # only so that it does not wait for the same id again
 
     def _watch_output(self, pipe: IO[bytes] | None, keep: Callable[[bytes], None]) -> None:
         def read(descriptor: int) -> None:
@@ -166,14 +188,16 @@ class _GitProcess:
         self._selector.register(pipe, selectors.EVENT_READ, read)
         self._open_outputs += 1
 
-    def _watch_exit(self) -> int | None:
-        def reap(descriptor: int) -> None:
-            self._selector.unregister(descriptor)
-            self._popen.wait()
+    def _watch_exit(self) -> bool:
+        if (descriptor := exit_descriptor(self._popen.pid)) is None:
+            return False
 
-        if (pidfd := exit_descriptor(self._popen.pid)) is not None:
-            self._selector.register(pidfd, selectors.EVENT_READ, reap)
-        return pidfd
+        def note_exit(descriptor: int) -> None:
+            self._selector.unregister(descriptor)
+            self._is_exit_watched = False
+
+        self._selector.register(self._own(FileIO(descriptor)), selectors.EVENT_READ, note_exit)
+        return True
 
     def _write(self, descriptor: int) -> None:
         self._unsent = self._unsent or memoryview(next(self._input, b""))
@@ -186,7 +210,8 @@ class _GitProcess:
                 self._stop_feeding()  # Git's exit status will say why it stopped reading.
         elif self._popen.stdin is not None:
             self._stop_feeding()
-            self._popen.stdin.close()
+            with no_fork():  # between Python's closing it and the system's
+                self._popen.stdin.close()
         self._last_progress = time.monotonic()
 
     def _stop_feeding(self) -> None:
@@ -210,11 +235,6 @@ class _GitProcess:
                 groups.reap(group, patience=0 if self._succeeded else _GRACE)
         finally:
             _live_groups.discard(group)
-            for pipe in (self._popen.stdin, self._popen.stdout, self._popen.stderr):
-                if pipe is not None:
-                    pipe.close()
-            if self._pidfd is not None:
-                os.close(self._pidfd)
 
 
 def _batches(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -250,4 +270,11 @@ def _end_live_groups() -> None:
         groups.send(group, signal.SIGTERM)
 
 
-os.register_at_fork(after_in_child=_live_groups.clear)
+def _let_go_of_parents_commands() -> None:
+    """With a copy of its input open in the child, Git would never see the end of it."""
+    _live_groups.clear()
+    while _open_files:
+        _open_files.pop().close()
+
+
+os.register_at_fork(after_in_child=_let_go_of_parents_commands)

@@ -104,3 +104,11 @@ def _must_stay_open(descriptor: int, info: os.stat_result, idle: float) -> bool:
         is_active = abs(time.time() - info.st_ctime) < idle
         return is_active and os.pread(descriptor, len(DATABASE_MAGIC), 0) == DATABASE_MAGIC
     return False
+
+
+def _forget_parents_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_parents_lock)

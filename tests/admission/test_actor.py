@@ -173,12 +173,3 @@ def test_a_missing_or_old_git_is_named(tmp_path):
     assert "cannot start git" in program("require_git()", PATH=str(tmp_path))
     write_script(tmp_path / "git", "echo git version 2.30.2")
     assert "needs Git 2.39 or later, but" in program("require_git()", PATH=str(tmp_path))
-
-
-def test_a_program_that_discards_exit_statuses_gets_no_false_success():
-    code = """
-import signal
-signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-run_git(["no-such-command"], work=WorkClass.INTERACTIVE)
-"""
-    assert "ignores SIGCHLD" in program(code)

@@ -9,6 +9,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
+# Its hook must run after ours, since a user of a connection may have to start Git first.
+import branchworker.system.forks  # noqa: F401
+
 _HOLD_BACK = 0.05  # then new users go on for a moment, since an earlier one may be waiting for one
 _LET_THROUGH = 0.01
 
