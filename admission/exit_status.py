@@ -12,6 +12,7 @@ import sys
 from collections.abc import Mapping
 
 from branchworker.admission.failures import Failure, GitError
+from branchworker.system.processes import status_after_reaping
 
 # Git must wait for children of its own, and bash would pass SIG_IGN on to it.
 _WITH_DEFAULT_SIGNALS = """
@@ -21,7 +22,7 @@ for number in signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ:
 os.execv(sys.argv[1], sys.argv[1:])
 """
 
-_one_was_taken = False  # by a host that shows no sign of it, such as one that calls os.wait()
+_host_may_wait = False  # with no handler to show for it, as by os.wait()
 
 
 class ExitStatus:
@@ -32,7 +33,7 @@ class ExitStatus:
         self._mark = b""
         self._waited: int | None = None
         handler = signal.getsignal(signal.SIGCHLD)
-        if handler is signal.SIG_DFL and not _one_was_taken:
+        if handler is signal.SIG_DFL and not _host_may_wait:
             return
         if shutil.which(command[0], path=environment.get("PATH", os.defpath)):  # or it cannot start
             self._mark = (mark := os.urandom(16).hex()).encode()
@@ -40,17 +41,19 @@ class ExitStatus:
             if handler is signal.SIG_IGN:
                 self.command[:0] = [sys.executable, "-I", "-S", "-c", _WITH_DEFAULT_SIGNALS]
 
-    def collect(self, child: int) -> bool:
+    def collect(self, child: int, exit_descriptor: int | None) -> bool:
         """Whether it has ended. `Popen.poll` would report a status that was taken as 0."""
-        global _one_was_taken
+        status: int | None
         try:
             ended, status = os.waitpid(child, os.WNOHANG)
+            if not ended:
+                return False
         except ChildProcessError:
-            _one_was_taken = True
-            return True
-        if ended:
+            _expect_host_to_wait()
+            status = None if exit_descriptor is None else status_after_reaping(exit_descriptor)
+        if status is not None:
             self._waited = os.waitstatus_to_exitcode(status)
-        return bool(ended)
+        return True
 
     def split(self, output: bytes, stderr: str) -> tuple[int, bytes]:
         """The status, and Git's own output. Raises `GitError` if nobody can tell how it ended."""
@@ -61,3 +64,16 @@ class ExitStatus:
             detail = "the program that runs branchworker took Git's exit status"
             raise GitError(Failure.OTHER, detail, stderr, remedy="Try again.")
         return self._waited, output
+
+
+def _expect_host_to_wait() -> None:
+    global _host_may_wait
+    _host_may_wait = True
+
+
+def _forget_parents_habits() -> None:
+    global _host_may_wait
+    _host_may_wait = False
+
+
+os.register_at_fork(after_in_parent=_expect_host_to_wait, after_in_child=_forget_parents_habits)

@@ -83,6 +83,7 @@ class _GitProcess:
         self._input = _batches([stdin] if isinstance(stdin, bytes) else stdin or ())
         self._unsent = memoryview(b"")
         self._open_outputs = 0
+        self._pidfd: int | None = None
         self._files: list[IO[bytes]] = []
         self._ended = self._succeeded = self._is_exit_watched = False
         self._last_progress = self._started = time.monotonic()
@@ -171,7 +172,7 @@ class _GitProcess:
             _open_files.discard(file)
 
     def _collect(self) -> None:
-        if not self._ended and self._status.collect(self._popen.pid):
+        if not self._ended and self._status.collect(self._popen.pid, self._pidfd):
             self._ended = True
             self._popen.returncode = 0  # only so that it does not wait for the same id again
 
@@ -196,6 +197,7 @@ class _GitProcess:
             self._selector.unregister(descriptor)
             self._is_exit_watched = False
 
+        self._pidfd = descriptor
         self._selector.register(self._own(FileIO(descriptor)), selectors.EVENT_READ, note_exit)
         return True
 

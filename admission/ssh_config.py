@@ -14,6 +14,8 @@ from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 
+from branchworker.system.scratch import ScratchDirectory
+
 _SYSTEM = Path("/etc/ssh/ssh_config")
 _DEEPEST_INCLUDE = 16  # as in ssh
 _LINE = re.compile(r'[ \t]*"?(\w*)"?[ \t=]*(.*)')
@@ -46,7 +48,7 @@ def without_keys(files: list[Path], hosts: Collection[str]) -> Iterator[Path | N
     if not any(_names_key(it, _includes_start(it), 0) for it in files):
         yield None
         return
-    with tempfile.TemporaryDirectory(prefix="bw-ssh-") as directory:
+    with ScratchDirectory(prefix="bw-ssh-") as directory:
         copies = [_copied(it, _includes_start(it), Path(directory), 0) for it in files]
         others = ",".join(["*", *(f"!{host}" for host in hosts)])
         lines = [f"Match originalhost {','.join(hosts)}", *map(include, copies)]

@@ -1,6 +1,5 @@
 """Tools for testing code that uses branchworker: real Git and real actors, without waiting."""
 
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -20,6 +19,7 @@ from branchworker.events.messages import Touched, summarize
 from branchworker.events.paths import parse_branch
 from branchworker.events.text import to_bytes, to_text
 from branchworker.service import Service
+from branchworker.system.scratch import ScratchDirectory
 from branchworker.target import Target
 from branchworker.workers import mishaps
 from branchworker.workers.clock import SystemClock, Timer, TimerQueue
@@ -208,7 +208,7 @@ class TemporaryRemote:
     """A bare repository that lasts as long as its `with` block."""
 
     def __init__(self) -> None:
-        self._directory = tempfile.TemporaryDirectory(prefix="branchworker-")
+        self._directory = ScratchDirectory(prefix="branchworker-")
         self.path = Path(self._directory.name).resolve() / "remote.git"
         self.url = str(self.path)
         create_bare(self.path, None)

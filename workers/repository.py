@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pygit2
 from pygit2.enums import RepositoryOpenFlag
 
 from branchworker.admission import Budget, Cancellation, Endpoint, GitResult, WorkClass, run_git
 from branchworker.events.text import to_text
+from branchworker.system.scratch import ScratchDirectory
 from branchworker.workers import mishaps
 from branchworker.workers.network import network
 
@@ -154,7 +154,7 @@ def init_bare(git_dir: Path, cancel: Cancellation | None, *, branch: str = "main
 def scratch_beside(path: Path) -> Iterator[Path]:
     """A directory on the same file system, so that a rename to or from it is atomic."""
     prefix = path.name + _SCRATCH_MARK
-    with TemporaryDirectory(prefix=prefix, dir=path.parent, ignore_cleanup_errors=True) as scratch:
+    with ScratchDirectory(prefix=prefix, dir=path.parent) as scratch:
         yield Path(scratch)
 
 

@@ -4,13 +4,13 @@ import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from branchworker.admission import WorkClass
 from branchworker.clones.clone import Clone
 from branchworker.clones.index import PRIVATE_INDEX, SET_ENTRIES, index_info
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.text import to_bytes, to_text
+from branchworker.system.scratch import ScratchDirectory
 from branchworker.workers.commits.tree import Entry
 
 _VERIFYING = ("pre-commit", "commit-msg")
@@ -38,7 +38,7 @@ class Hooks:
         `pinned` entries stay as they are, because the files that a hook would add lack a change.
         """
         clone = self._clone
-        with TemporaryDirectory(prefix="tmp_", dir=clone.git_dir) as temporary:
+        with ScratchDirectory(prefix="tmp_", dir=clone.git_dir) as temporary:
             index, draft = Path(temporary, "index"), Path(temporary, "COMMIT_EDITMSG")
             env = {"GIT_INDEX_FILE": str(index), "GIT_EDITOR": ":"}
             with suppress(FileNotFoundError):

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from branchworker.admission import WorkClass
 from branchworker.clones.clone import Clone
 from branchworker.events.edits import ABSENT, REGULAR
 from branchworker.events.paths import parents_of
 from branchworker.folders.ignores import IGNORE_FILE, check_ignore
+from branchworker.system.scratch import ScratchDirectory
 from branchworker.workers.commits.tree import Tree
 from branchworker.workers.journal.pending import PendingWrite
 from branchworker.workers.repository import Repository
@@ -30,7 +30,7 @@ def untracked_at(
     if not paths or not rules:
         return set()
     clone.fetch_missing(rules.values(), work)
-    with TemporaryDirectory(prefix="tmp_", dir=clone.git_dir) as temporary:
+    with ScratchDirectory(prefix="tmp_", dir=clone.git_dir) as temporary:
         with clone.objects() as objects:
             for file, oid in rules.items():
                 copy = Path(temporary, os.fsdecode(file))

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from branchworker.admission import WorkClass
 from branchworker.events.errors import InvalidInput
 from branchworker.events.paths import parents_of
 from branchworker.events.text import to_bytes
+from branchworker.system.scratch import ScratchDirectory
 from branchworker.workers.repository import Repository, nul_separated
 
 IGNORE_FILE = b".gitignore"
@@ -72,7 +72,7 @@ class Ignores:
             return set()
         asked = {path.removeprefix(self._base) + mark: path for path in paths}
         git_dir = self._scratch.git_dir
-        with TemporaryDirectory(prefix="tmp_", dir=git_dir) as temporary:
+        with ScratchDirectory(prefix="tmp_", dir=git_dir) as temporary:
             file, empty = Path(temporary, "rules"), Path(temporary, "empty")
             file.write_bytes(b"\n".join(rules) + b"\n")
             empty.mkdir()

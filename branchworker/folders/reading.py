@@ -7,7 +7,6 @@ import stat
 import struct
 import time
 from collections.abc import Callable, Iterator, Mapping
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import pygit2
@@ -23,6 +22,7 @@ from branchworker.events.edits import (
     blob_id,
 )
 from branchworker.folders.descriptors import excerpt, read_start
+from branchworker.system.scratch import ScratchDirectory
 from branchworker.workers.commits.attributes import attributes_of, filter_name
 from branchworker.workers.commits.fast_import import quote
 from branchworker.workers.publishing.lfs import object_named_by
@@ -168,7 +168,7 @@ class Reader:
         while paths:
             began = time.time_ns()
             before = [self._lstat(path) for path in paths]
-            with TemporaryDirectory(prefix="tmp_", dir=self._repository.git_dir) as objects:
+            with ScratchDirectory(prefix="tmp_", dir=self._repository.git_dir) as objects:
                 result = self._repository.git(
                     ["hash-object", "-w", "--stdin-paths"],
                     self._work,

@@ -1,12 +1,13 @@
 """A file that a read has found, before its content is loaded."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 from typing import IO, Protocol
 
 import pygit2
 
 from branchworker.reads.sources import WORK, Source
+from branchworker.system.scratch import ScratchDirectory
 from branchworker.workers.journal.pending import StoredEdit
 from branchworker.workers.journal.queries import Queries
 from branchworker.workers.repository import Repository
@@ -60,7 +61,7 @@ class PublishedFile:
     def copy(self) -> IO[bytes]:
         """Git inflates it, since pygit2 would hold the GIL for all that time."""
         repository = self._repository()
-        with TemporaryDirectory(prefix="tmp_", dir=repository.git_dir) as scratch:
+        with ScratchDirectory(prefix="tmp_", dir=repository.git_dir) as scratch:
             there = Repository(repository.git_dir, repository.cancel, work_tree=Path(scratch))
             name = there.git(["unpack-file", self.oid], WORK).stdout.decode().strip()
             return open(Path(scratch, name), "rb")

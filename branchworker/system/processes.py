@@ -1,17 +1,31 @@
 """Looking at other processes, any of which may end meanwhile. Linux's /proc is the quick way."""
 
+import fcntl
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from branchworker import system
 
+_PIDFD_GET_INFO, _INFO_EXIT = 0xC040FF0B, 8
+_PIDFD_INFO = struct.Struct("Q52xi")  # which fields are wanted or given, and the wait status
+
 
 def exit_descriptor(child: int) -> int | None:
     """Readable once the child has ended. Without one, the caller must poll."""
     with suppress(AttributeError, OSError):
         return os.pidfd_open(child) if system.LINUX else None
+    return None
+
+
+def status_after_reaping(descriptor: int) -> int | None:
+    """The wait status of a child that somebody else has reaped. Linux keeps it from 6.15 on."""
+    with suppress(OSError):
+        answer = fcntl.ioctl(descriptor, _PIDFD_GET_INFO, _PIDFD_INFO.pack(_INFO_EXIT, 0))
+        given, status = _PIDFD_INFO.unpack(answer)
+        return status if given & _INFO_EXIT else None
     return None
 
 

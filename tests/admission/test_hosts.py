@@ -1,5 +1,7 @@
 """Host programs that take their children's exit statuses, or fork while Git runs."""
 
+import os
+import re
 import subprocess
 import sys
 from textwrap import dedent
@@ -43,8 +45,10 @@ def fork_lasting_child():
         os.read(reader, 1)
         os._exit(0)
 """
+KERNEL = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2] * (sys.platform == "linux")))
 HOSTS = {
     "reaps": "signal.signal(signal.SIGCHLD, lambda *_: None); take_statuses_first()",
+    "forks": "os.fork() or os._exit(0); take_statuses_first()",
     "ignores": "signal.signal(signal.SIGCHLD, signal.SIG_IGN)",
 }
 
@@ -96,6 +100,8 @@ def test_a_refused_push_is_no_success(host, remote, habit):
 
 def test_a_host_that_waits_without_a_handler_costs_one_failure(host):
     host("""
+        from branchworker import system
+        system.LINUX = False
         take_statuses_first()
         try:
             sys.exit(f"taken for {run(['no-such-command'], check=False)}")
@@ -103,6 +109,11 @@ def test_a_host_that_waits_without_a_handler_costs_one_failure(host):
             assert "took Git's exit status" in str(error)
         assert run(["no-such-command"], check=False).returncode == 1
     """)
+
+
+@pytest.mark.skipif(KERNEL < (6, 15), reason="needs a Linux that keeps exit statuses")
+def test_or_none_where_the_system_keeps_the_status(host):
+    host("take_statuses_first(); assert run(['no-such-command'], check=False).returncode == 1")
 
 
 def test_a_timeout_ends_git_behind_the_shell(host, subcommand, tmp_path):
@@ -164,14 +175,14 @@ def test_a_child_that_cancels_and_exits_leaves_the_parents_work_alone(host, subc
                 forked.wait()
         threading.Thread(target=hold_locks).start()
         held.wait()
-        if os.fork() == 0:
+        if (child := os.fork()) == 0:
             signal.alarm(20)
             run(["scripted", "now"], cancel=cancel)
             pykka.ThreadingActor.start().stop()
             cancel.cancel()
             sys.exit(snapshot().peak_in_flight != 1)
         forked.set()
-        assert os.wait()[1] == 0 and os.path.isdir(scratch.name)
+        assert os.waitpid(child, 0)[1] == 0 and os.path.isdir(scratch.name)
         open("go", "w").close()
         assert result().returncode == 0
     """)
@@ -190,11 +201,11 @@ def test_a_child_has_ssh_connections_of_its_own(host, ssh_server):
                 return {(it, os.stat(it).st_ctime_ns) for it in glob.glob(sockets)}
             try:
                 parents = masters()
-                if os.fork() == 0:
+                if (child := os.fork()) == 0:
                     both = masters()
                     connections.close()
                     os._exit(len(both - parents) != 1)
-                assert os.wait()[1] == 0 and len(parents) == 1 and masters() == parents
+                assert os.waitpid(child, 0)[1] == 0 and len(parents) == 1 and masters() == parents
             finally:
                 connections.close()
     """

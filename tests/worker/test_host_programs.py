@@ -56,13 +56,13 @@ def test_a_service_works_in_a_forked_child(run, remote):
     run("""
         with service:
             receipt = site.write("a.md", "a")
-            if os.fork() == 0:
+            if (child := os.fork()) == 0:
                 site.write("b.md", "b", expect=branchworker.ABSENT)
                 assert site.read("a.md") == b"a"
                 service.flush()
                 assert receipt.wait(0).status == "committed"
                 sys.exit(0)
-            assert os.wait()[1] == 0
+            assert os.waitpid(child, 0)[1] == 0
             site.write("c.md", "c")
     """)
     assert [commit.paths for commit in remote.log()] == [("a.md", "b.md"), ("c.md",)]
@@ -72,9 +72,9 @@ def test_a_child_that_never_uses_it_harms_nothing(run, remote):
     run("""
         with service:
             site.write("a.md", "a")
-            if os.fork() == 0:
+            if (child := os.fork()) == 0:
                 sys.exit(0)
-            assert os.wait()[1] == 0
+            assert os.waitpid(child, 0)[1] == 0
             assert service.status()[0].unpublished_edits == 1
     """)
     assert [commit.paths for commit in remote.log()] == [("a.md",)]
@@ -105,10 +105,10 @@ def test_forks_amid_other_threads_calls(run, remote):
         for thread in threads:
             thread.start()
         for number in range(8):
-            if os.fork() == 0:
+            if (child := os.fork()) == 0:
                 site.write(f"child-{number}", "1")
                 os._exit(0)
-            assert os.wait()[1] == 0
+            assert os.waitpid(child, 0)[1] == 0
         done.set()
         for thread in threads:
             thread.join()
@@ -120,14 +120,14 @@ def test_a_folder_stays_with_the_parent(run, remote, tmp_path):
     (tmp_path / "folder").mkdir()
     run("""
         site.attach("folder")
-        if os.fork() == 0:
+        if (child := os.fork()) == 0:
             try:
                 site.attach("folder")
             except branchworker.StateError as error:
                 assert "only one process may watch" in str(error)
                 sys.exit(0)
             sys.exit(1)
-        assert os.wait()[1] == 0
+        assert os.waitpid(child, 0)[1] == 0
         open("folder/a.md", "w").close()
     """)
     assert remote.files() == {"a.md": b""}

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import mkdtemp
 
 import pygit2
 
 from branchworker.events.edits import blob_id
+from branchworker.system.scratch import ScratchDirectory
 from branchworker.workers.journal.queries import Queries
 from branchworker.workers.repository import Repository, has_object
 
@@ -34,7 +35,7 @@ class Blobs:
         self.repository = repository
         self._objects = objects
         self._journal = journal
-        self._temporary: TemporaryDirectory[str] | None = None
+        self._temporary: ScratchDirectory | None = None
         self._removals: list[threading.Thread] = []
         self._in_memory = 0
         self._next_seq = 0
@@ -48,7 +49,7 @@ class Blobs:
 
     @cached_property
     def scratch(self) -> Path:
-        self._temporary = TemporaryDirectory(prefix="tmp_", dir=self.repository.git_dir)
+        self._temporary = ScratchDirectory(prefix="tmp_", dir=self.repository.git_dir)
         return Path(self._temporary.name)
 
     @contextmanager
