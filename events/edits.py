@@ -38,6 +38,7 @@ PRUNED = 16  # a deletion that a resync chose, which gives way to somebody's edi
 AS_SUBMITTED = 31  # the bits above; those below are the journal's
 LANDED = 32  # the branch has had it already
 OUTDATED = 64  # it may be older than what the branch has, so it replaces nothing
+BLIND = 128  # set aside with no base of its own, so it was given the version that it found
 
 _OBJECT_ID = re.compile("[0-9a-fA-F]{40}")
 

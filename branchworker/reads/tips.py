@@ -130,7 +130,7 @@ class Tips:
                     commit,
                     only_if_recognised=True,
                     whole=False,
-                )
+                ).through
             except HistoryTooShallow:
                 restored = self._journal.branch(self._branch).restored_through
         return max(through, restored)

@@ -126,6 +126,16 @@ def test_a_push_that_was_taken_off_is_set_aside(in_doubt, http_remote, then):
     assert http_remote.files()["a.md"] == b"two"
 
 
+def test_set_aside_writes_of_one_file_are_retried_in_order(in_doubt, http_remote):
+    service, _ = in_doubt()
+    http_remote.rewind(2)
+    service.flush()
+    for write in service.refused():
+        service.retry_refused(write.id)
+    service.flush()
+    assert (http_remote.files()["a.md"], service.refused()) == (b"two", [])
+
+
 def test_only_the_part_that_was_taken_off_is_set_aside(in_doubt, http_remote):
     service, receipts = in_doubt()
     http_remote.rewind()
@@ -157,7 +167,10 @@ def test_a_push_that_never_arrived_is_sent_again_after_a_race(start, http_server
     assert receipt.outcome.commit == http_remote.tip()
 
 
-def test_a_folder_hears_of_it_and_its_next_save_is_whole(start, http_server, http_remote, tmp_path):
+@pytest.mark.parametrize("saves_meanwhile", [0, 1])
+def test_a_folder_hears_of_it_and_its_next_save_is_whole(
+    start, http_server, http_remote, tmp_path, saves_meanwhile
+):
     (folder := tmp_path / "notes").mkdir()
     (note := folder / "a.md").write_text("1\n2\n3\n")
     service = start()
@@ -168,9 +181,11 @@ def test_a_folder_hears_of_it_and_its_next_save_is_whole(start, http_server, htt
     with pytest.raises(NotPublished):
         service.flush()
     http_remote.rewind()
+    if saves_meanwhile:
+        note.write_text("0\n1\n2\n3\nmore\n")
     service.flush()
     assert http_remote.files() == {"a.md": b"1\n2\n3\n"}
-    assert len(service.refused()) == 1
+    assert len(service.refused()) == 1 + saves_meanwhile
     note.write_text("0\n1\n2\n3\n4\n")
     service.flush()
     assert (http_remote.files(), service.refused()) == ({"a.md": note.read_bytes()}, [])

@@ -195,6 +195,24 @@ def test_another_service_on_other_files_is_no_restored_backup(start, remote, tmp
     assert sorted(remote.files()) == ["a", "b"]
 
 
+@pytest.mark.parametrize("same_change", [None, "2"])
+def test_a_change_that_somebody_made_too_casts_no_doubt_on_other_files(
+    start, remote, tmp_path, same_change
+):
+    (folder := tmp_path / "notes").mkdir()
+    (folder / "a.md").write_text("0")
+    service = start()
+    service.add_target(GitTarget("notes", remote.url, path="notes")).attach(folder)
+    site = service.add_target(GitTarget("site", remote.url, path="site", window="1h"))
+    site.write("both", "1")
+    service.flush()
+    site.submit([Write("both", "2") if same_change else Delete("both"), Write("own", "1")])
+    service.close(flush=False)
+    remote.commit({"site/both": same_change})
+    (service := start()).flush()
+    assert (remote.files()["site/own"], service.refused()) == (b"1", [])
+
+
 def test_a_first_sync_of_an_older_copy_publishes_only_what_is_new(site, remote, service, tmp_path):
     remote.commit({"a.md": "old", "deleted.md": "1", "b.md": "old"})
     remote.commit({"a.md": "newer", "deleted.md": None})

@@ -5,7 +5,15 @@ from itertools import groupby
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from branchworker.events.edits import ABSENT, AS_SUBMITTED, DELETED, FROM_FOLDER, PRUNED, Edit
+from branchworker.events.edits import (
+    ABSENT,
+    AS_SUBMITTED,
+    BLIND,
+    DELETED,
+    FROM_FOLDER,
+    PRUNED,
+    Edit,
+)
 from branchworker.events.errors import NotFound
 from branchworker.events.outcomes import RefusedWrite
 from branchworker.events.text import printable, to_bytes, to_text
@@ -49,10 +57,11 @@ def set_aside(
         # With a base, a retry merges with what came later instead of undoing it. Base each edit
         # on the path's previous one, so that a retry does not conflict with itself.
         base = edit.made_from or previous.get(path, found)
+        blind = BLIND if edit.base is None and edit.expect is None else 0
         db.execute(
             "INSERT INTO refused SELECT seq, ?, ?, ?, ?, ?, path, author, mode, oid, ?,"
-            f" flags & {AS_SUBMITTED}, content, expect FROM edits WHERE seq = ?",
-            (shared_id, policy, message, printable(reason), now, base, seq),
+            f" flags & {AS_SUBMITTED} | ?, content, expect FROM edits WHERE seq = ?",
+            (shared_id, policy, message, printable(reason), now, base, blind, seq),
         )
         previous[path] = edit.oid
         if edit.has_detour:
@@ -135,7 +144,7 @@ def load(db: Connection, refused_id: int) -> tuple[int, int, SetAside]:
     """The write, after the ids of its branch and its policy."""
     rows = db.execute(
         "SELECT branch, policy, target, message,"
-        " path, author, mode, oid, base, flags, content, expect"
+        f" path, author, mode, oid, base, flags & {AS_SUBMITTED}, content, expect"
         " FROM refused JOIN policies ON policies.id = policy WHERE refused.id = ? ORDER BY seq",
         (refused_id,),
     ).fetchall()
@@ -152,7 +161,22 @@ def take_back(db: Connection, refused_id: int) -> None:
         " JOIN policies ON policies.id = policy WHERE refused.id = ?)",
         (refused_id,),
     )
+    its = db.execute(
+        "SELECT oid, path, base, seq, branch FROM refused JOIN policies ON policies.id = policy"
+        " WHERE refused.id = ? ORDER BY seq",
+        (refused_id,),
+    ).fetchall()
     discard(db, refused_id)
+    # A later blind write was to replace this one, and not to conflict with it.
+    later = "FROM refused WHERE seq > ? AND seq <= ? AND flags & ?"
+    bounds = (its[0][3], sequence_range(its[0][4])[1], BLIND)
+    followers = db.execute(f"SELECT seq, path, base {later}", bounds).fetchall()
+    final = {path: oid for oid, path, *_ in its}
+    bases = {(path, base) for _, path, base, *_ in its}
+    db.executemany(
+        "UPDATE refused SET base = ? WHERE seq = ?",
+        [(final[path], seq) for seq, path, base in followers if (path, base) in bases],
+    )
 
 
 def forget_preconditions(db: Connection, receipt_id: str) -> None:

@@ -6,18 +6,30 @@ Replaying such edits would undo newer work, so they count as landed or are set a
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
 
 import pygit2
 
-from branchworker.events.edits import ABSENT, FROM_FOLDER, LANDED, OUTDATED
+from branchworker.events.edits import ABSENT, DELETED, FROM_FOLDER, LANDED, OUTDATED
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.commits.tree import Tree
 from branchworker.workers.journal.attempts import Attempt
-from branchworker.workers.journal.pending import Repeats
+from branchworker.workers.journal.pending import Repeats, StoredEdit
 from branchworker.workers.journal.queries import Queries
 from branchworker.workers.publishing import moves
 from branchworker.workers.publishing.landing import ancestry
 from branchworker.workers.repository import identity_of
+
+
+class Restored(NamedTuple):
+    """The edits that an earlier run may have published."""
+
+    through: int = 0
+    paths: set[bytes] | None = None  # None for all
+
+    def covers(self, edit: StoredEdit) -> bool:
+        return (edit.seq or 0) <= self.through and (self.paths is None or edit.path in self.paths)
 
 
 def after_lost_reply(
@@ -67,58 +79,74 @@ def after_restore(
     *,
     only_if_recognised: bool,
     whole: bool,
-) -> int:
-    """The end of an earlier run's edits, if the branch has commits of ours that we do not know.
+) -> Restored:
+    """An earlier run's edits, if the branch has commits of ours that we do not know.
 
     Ours are by the service's committer, except beside a folder, whose owner may be anybody: there
     it is the files that tell. A copy of a whole state directory looks like the original, so it
     takes more: a commit by a waiting edit's author to one of their files, or with its content.
+    The last may be chance, so it casts no doubt on files which no unknown commit has changed.
     """
     first = journal.settled_through(backlog.id) + 1
     if backlog.inherited_through < first or tip == backlog.confirmed_tip:
-        return 0
+        return Restored()
     if (accepted_at := journal.first_call(backlog.id)) is None:
-        return 0
+        return Restored()
     last = backlog.confirmed_tip if (backlog.confirmed_tip or ABSENT) in objects else None
     recorded = {verdict.commit for attempt in attempts for verdict in attempt.verdicts}
     committer = backlog.context.committer
     since = moves.commits_since(objects, tip, last, accepted_at, whole=whole)
     if not (unknown := [it for it in since if str(it.id) not in recorded]):
-        return 0
+        return Restored()
     ours = [it for it in unknown if identity_of(it.committer) == committer]
     restored_through = journal.branch(backlog.id).restored_through
     is_recognised = restored_through >= first
     if is_recognised and ours:
-        return restored_through
+        return Restored(restored_through)
     # Where our last tip is gone, the dates above cannot tell settled commits from unknown ones.
     is_undated = last is None and backlog.confirmed_tip is not None
     if not is_recognised and (only_if_recognised or is_undated):
-        return 0
+        return Restored()
     through = restored_through if is_recognised else backlog.inherited_through
-    versions = {(it.path, it.oid) for it in journal.stored_edits(first, through)}
-    paths = {path for path, _ in versions}
+    edits = journal.stored_edits(first, through)
+    paths = {it.path for it in edits}
+    # Anybody may delete or empty a file, so only a backup's deletions are a sign.
+    versions = {(it.path, it.oid) for it in edits if it.size or is_recognised}
     has_folder = journal.has_folder(backlog.id)
     authors = {author or committer for author in journal.authors(first, through)}
     by_authors = [it for it in ours if identity_of(it.author) in authors]
     by_path = unknown if is_recognised and has_folder else by_authors
     by_content = unknown if is_recognised or has_folder else []
-    went_out = any(paths & moves.changed_by(objects, str(it.id)).keys() for it in by_path) or any(
-        versions & moves.changed_by(objects, str(it.id)).items() for it in by_content
-    )
-    return through if went_out else 0
+    changes = cache(lambda commit: moves.changed_by(objects, str(commit)))
+    if any(paths & changes(it.id).keys() for it in by_path):
+        return Restored(through)
+    if not any(versions & changes(it.id).items() for it in by_content):
+        return Restored()
+    changed = None if is_recognised else {path for it in unknown for path in changes(it.id)}
+    return Restored(through, changed)
 
 
-def sorted_out(journal: Queries, tree: Tree, after: int, restored: int, received: int) -> Repeats:
+def sorted_out(
+    journal: Queries, tree: Tree, branch: int, after: int, restored: Restored, received: int
+) -> Repeats:
     """A backup's edits from a folder are left to merge, since its next scan puts them right."""
-    through = max(restored, received)
+    through = max(restored.through, received)
     edits = journal.stored_edits(after + 1, through)
     final = {edit.path: edit.oid for edit in edits}
     repeats = Repeats(after, through, [], [])
+    taken_off = set()
     for edit in edits:
-        if edit.flags & (LANDED | OUTDATED):
+        was_received = (edit.seq or 0) <= received
+        if edit.flags & (LANDED | OUTDATED) or not (was_received or restored.covers(edit)):
             continue
         if final[edit.path] == (entry.oid if (entry := tree.file(edit.path)) else ABSENT):
             repeats.landed.append(edit.seq)
-        elif not edit.flags & FROM_FOLDER or (edit.seq or 0) <= received:
+        elif not edit.flags & FROM_FOLDER or was_received:
+            repeats.outdated.append(edit.seq)
+            if edit.flags & FROM_FOLDER:
+                taken_off.add(edit.path)
+    # A save holds the whole file, and these were made before their owner could be told.
+    for edit in journal.edits_after(branch, received) if taken_off else ():
+        if edit.path in taken_off and edit.flags & FROM_FOLDER and edit.mode != DELETED:
             repeats.outdated.append(edit.seq)
     return repeats

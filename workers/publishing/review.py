@@ -35,7 +35,7 @@ def review(
             start = backlog.read_tip if backlog.read_tip and backlog.read_tip in objects else tip
             last_seen = moves.tip_when_accepted(objects, start, accepted_at, now, whole=whole)
         after = max(journal.settled_through(backlog.id), landed.through if landed else 0)
-        restored = 0
+        restored = repeats.Restored()
         if tip is not None:
             is_parents = position.tip is None  # so its commits may be another target's
             restored = repeats.after_restore(
@@ -49,7 +49,9 @@ def review(
             )
         lost = [it for it in attempts if landed is None or it.verdicts != landed.verdicts]
         received = repeats.after_lost_reply(journal, objects, lost, tip, after, has_arrived)
-        if max(restored, received) <= after:
+        if max(restored.through, received) <= after:
             return Review(landed, last_seen, None)
-        found = repeats.sorted_out(journal, Tree(objects, tip), after, restored, received)
+        found = repeats.sorted_out(
+            journal, Tree(objects, tip), backlog.id, after, restored, received
+        )
         return Review(landed, last_seen, found)
