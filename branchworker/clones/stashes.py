@@ -8,6 +8,7 @@ import json
 import os
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +32,8 @@ class Stashed(NamedTuple):
     origin: str  # which it derived from
     pulled: str  # which HEAD had
     content: str
+    is_back: bool = False  # from then on, only another apply counts
+    merge_seen: str = ""  # the stamp of Git's last merge, when we last looked
 
 
 class Stashes:
@@ -67,30 +70,52 @@ class Stashes:
         *,
         look: bool,
     ) -> None:
-        """Give `to` the origin of each file that a pop or an apply has put back.
+        """Give `to` the origin of each file that a pop or an apply has put back, once for each.
 
         Without `look`, only the stashes that are gone are considered.
         """
-        listed, origins = self._listed() if self._known else set(), {}
+        listed = self._listed() if self._known else set()
         if not (self._known.keys() - listed or (look and any(self._known.values()))):
             return
+        origins = {}
+        known = {stash: dict(files) for stash, files in self._known.items()}
         with self._clone.objects() as objects:
-            tree = Tree(objects, head)
-            for stash, files in self._known.items():
-                for path, stashed in files.items() if look or stash not in listed else ():
-                    now = on_disk(self._clone, path)
-                    if _oid_of(now) == (tree.file(path) or NOTHING).oid:
-                        continue
-                    # After a conflict, the stash stays and only some of it may have been taken.
-                    is_back = stash not in listed or path in resolved
-                    if (is_back or _has_all_of(objects, stashed, now)) and lacks_change(
-                        objects, stashed.origin, stashed.pulled, now
-                    ):
-                        origins[path] = stashed.origin
+            tree, (stamp, merged) = Tree(objects, head), self._last_merge(objects, head)
+            for stash, files in known.items():
+                for path, it in files.items() if look or stash not in listed else ():
+                    now, committed = on_disk(self._clone, path), _content_at(objects, tree, path)
+                    result = _content_at(objects, merged, path) if merged else committed
+                    is_back = stamp != it.merge_seen and result != committed
+                    is_back = is_back and _has_all_of(objects, it, result)
+                    if not is_back and not it.is_back:
+                        # They may have edited it since, or have taken only part of a conflict.
+                        in_part = stash not in listed or path in resolved
+                        is_back = _has_all_of(objects, it, now) or (
+                            in_part and _has_own_change(objects, it, committed, now)
+                        )
+                    is_back = is_back and now != committed
+                    if is_back and lacks_change(objects, it.origin, it.pulled, now):
+                        origins[path] = it.origin
+                    files[path] = it._replace(is_back=it.is_back or is_back, merge_seen=stamp)
         if origins:
             to(origins)
-        if self._known.keys() - listed:
-            self._save({stash: it for stash, it in self._known.items() if stash in listed})
+        if (known := {stash: it for stash, it in known.items() if stash in listed}) != self._known:
+            self._save(known)
+
+    def _last_merge(self, objects: pygit2.Repository, head: str | None) -> tuple[str, Tree | None]:
+        """Its stamp, and its result unless that was committed, as a revert's is.
+
+        An apply leaves this record, which tells it from an edit that has the same effect.
+        """
+        record = self._clone.git_dir / "AUTO_MERGE"
+        try:
+            stamp, tree = str(record.stat().st_ctime_ns), record.read_text().strip()
+        except FileNotFoundError:
+            return "", None
+        moves = takewhile(lambda it: it.new != head, reversed(self._clone.recent_moves(self._ref)))
+        committed = {str(commit_at(objects, it.new).tree_id) for it in moves if it.new in objects}
+        is_open = tree and tree in objects and tree not in committed
+        return stamp, Tree(objects, tree) if is_open else None
 
     def _taken_by(
         self, objects: pygit2.Repository, stash: str, head: str | None, lagging: Mapping[bytes, str]
@@ -112,7 +137,9 @@ class Stashes:
         untouched = {p: it for p, it in stale.items() if it == (stashed.file(p) or NOTHING).oid}
         origins = {**origins, **untouched}
         files = {
-            path: Stashed(origin, *((tree.file(path) or NOTHING).oid for tree in (on, stashed)))
+            path: Stashed(
+                origin, (on.file(path) or NOTHING).oid, (stashed.file(path) or NOTHING).oid
+            )
             for path, origin in origins.items()
         }
         return {path: it for path, it in files.items() if it.pulled not in (it.origin, it.content)}
@@ -184,6 +211,19 @@ def _has_all_of(objects: pygit2.Repository, stashed: Stashed, content: bytes | N
     now = _lines(content)
     added, removed = after - before, before - after
     return added <= now - before and removed <= before - now
+
+
+def _has_own_change(
+    objects: pygit2.Repository, stashed: Stashed, committed: bytes | None, content: bytes | None
+) -> bool:
+    """Whether it differs from HEAD's version by any line that the user had changed."""
+    before, after = (_lines(_content(objects, it)) for it in (stashed.origin, stashed.content))
+    old, now = _lines(committed), _lines(content)
+    return bool((after - before) & (now - old) or (before - after) & (old - now))
+
+
+def _content_at(objects: pygit2.Repository, tree: Tree, path: bytes) -> bytes | None:
+    return _content(objects, (tree.file(path) or NOTHING).oid)
 
 
 def _content(objects: pygit2.Repository, oid: str) -> bytes | None:
