@@ -1,16 +1,17 @@
 """Guesses which file that cannot go out is a vanished one under a new name."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from heapq import nlargest
 from itertools import product
 from pathlib import Path
 
-from branchworker.events.edits import EMPTY
+from branchworker.events.edits import ABSENT, DELETED, EMPTY, UNSEEN
 from branchworker.events.paths import parents_of
 from branchworker.folders.reading import Reader, Version
+from branchworker.workers.journal.pending import PendingWrite
 
 _MOST_NEIGHBOURS = 8
 
@@ -69,3 +70,21 @@ def nearby(root: Path, lost: Collection[bytes], moves: Mapping[bytes, bytes]) ->
     # Git will not be asked about what lies beyond a link.
     files = (it for it in places if os.path.isfile(top + it))
     return {it for it in files if not any(os.path.islink(top + step) for step in parents_of(it))}
+
+
+def former_names(paths: Collection[bytes], writes: Sequence[PendingWrite]) -> set[bytes]:
+    """What these writes delete, and seem to have moved to one of `paths`, also in steps."""
+    found = set(paths)
+    blobs: set[str | None] = set()
+    for write in reversed(writes):
+        written = [it for it in write.edits if it.path in found and it.mode != DELETED]
+        blobs.update(it.oid for it in written if it.oid != EMPTY)
+        stems = {_stem(it.path) for it in written if it.base in (ABSENT, UNSEEN)}
+        for edit in reversed(write.edits):
+            if edit.mode == DELETED and (edit.base in blobs or _stem(edit.path) in stems):
+                found.add(edit.path)
+    return found.difference(paths)
+
+
+def _stem(path: bytes) -> bytes:
+    return os.path.splitext(os.path.basename(path))[0]

@@ -9,6 +9,7 @@ from branchworker.events.notices import Attention
 from branchworker.events.paths import parents_of
 from branchworker.events.text import listed, to_text
 from branchworker.folders.comparison import Source
+from branchworker.folders.heirs import former_names
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.context import Context
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
@@ -39,7 +40,11 @@ def retract(
     new = {path for path, it in first.items() if it.base in (ABSENT, UNSEEN) and it.mode != DELETED}
     if not (paths := unwanted(source, new, WorkClass.INTERACTIVE)):
         return False
+    moved = former_names({source.prefix + path for path in paths}, writes)
+    paths |= new & {path.removeprefix(source.prefix) for path in moved}
     context.journal.retract_files(backlog.id, folder, source.prefix, paths).result()
     said = f"Ignored or excluded since, so not published: {listed(sorted(map(to_text, paths)))}"
+    if any(not it.answered for it in context.journal.open_attempts(backlog.id)):
+        said += ". A push that got no answer may land all the same; look at the branch"
     context.notifier.send(Attention(backlog.remote, backlog.name, writes[0].policy.target, said))
     return True

@@ -149,12 +149,8 @@ class Publication:
         return any(edit.flags & FROM_FOLDER for edit in write.edits)
 
     def screen(self) -> bool:
-        """Whether a folder has taken edits back. One fresh window has been judged just now."""
-        writes = self.search.selection()
-        seqs = (edit.seq for write in writes[:1] for edit in write.edits[:1])
-        is_old = any(seq and seq <= self.backlog.inherited_through for seq in seqs)
-        has_waited = len(writes) > 1 or self.job.failures > 0 or is_old
-        return has_waited and self.backlog.screen(writes)
+        """Whether a folder has taken edits back."""
+        return self.backlog.screen(self.search.selection())
 
     def request(self) -> Request:
         writes = self.search.selection()
