@@ -14,10 +14,10 @@ from branchworker.clones.swap import NOTHING
 from branchworker.events.edits import ABSENT, FILTERED, IN_LFS, REGULAR, blob_id
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.text import to_text
-from branchworker.folders import credentials
 from branchworker.folders.comparison import Source
 from branchworker.folders.descriptors import excerpt
 from branchworker.folders.holds import allow_option
+from branchworker.workers.commits import credentials
 from branchworker.workers.commits.tree import Entry, Tree
 from branchworker.workers.journal.pending import StoredEdit
 from branchworker.workers.repository import commit_at

@@ -48,7 +48,7 @@ def rebase(
         former_heads = {it.old for it in moves if not it.why.startswith(OUR_MOVE)}
         dropped = amending.taken_back(objects, head, tip, former_heads) if tip else []
 
-    ours = ledger.own_commits() if rewrites else {}
+    ours = retraction.own_commits(ledger, state.unpublished) if rewrites else {}
     own = [write for commit in line if (write := ours.get(commit))]
     may_squash = rewrites and tip and not state.withdrawn and len(own) == len(line)
 

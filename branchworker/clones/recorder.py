@@ -82,8 +82,9 @@ class Recorder:
         if let_go := self._work_tree.let_go((edit for it in writes for edit in it.edits), work):
             ledger.reread(let_go)
             writes = self._closed(through)
-        if secrets := self._work_tree.removed_secrets(edit for it in writes for edit in it.edits):
-            ledger.derive(secrets, {})  # they are new to the branch now, and judged as such
+        edits = [edit for it in writes for edit in it.edits]
+        if secrets := self._work_tree.removed_secrets(edits, work):
+            ledger.derive(set(secrets), secrets)  # to be judged against what the branch has now
             writes = self._closed(through)
         if writes and self._hooks.any_before_commit():
             self._record_one_by_one(writes, work)

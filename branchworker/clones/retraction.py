@@ -14,13 +14,16 @@ from branchworker.admission import WorkClass
 from branchworker.clones import laggards, replay
 from branchworker.clones.ledger import Ledger
 from branchworker.clones.swap import NOTHING
-from branchworker.events.edits import ABSENT, DELETED, FROM_FOLDER
+from branchworker.events.edits import ABSENT, DELETED, FILE, FILTERED, FROM_FOLDER, REGULAR
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.text import listed, to_text
-from branchworker.folders import credentials
 from branchworker.folders.comparison import Source
+from branchworker.folders.descriptors import excerpt
+from branchworker.folders.heirs import former_names
 from branchworker.folders.retraction import unwanted
-from branchworker.workers.commits.tree import Tree
+from branchworker.workers.commits import credentials
+from branchworker.workers.commits.tree import Tree, differences
+from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.repository import commit_at
 
@@ -34,38 +37,81 @@ def note_forced(ledger: Ledger, source: Source, new: set[bytes], work: WorkClass
             laggards.write(_note(ledger), dict.fromkeys(forced, (NOTHING, NOTHING)))
 
 
+def own_commits(ledger: Ledger, unpublished: list[str]) -> dict[str, PendingWrite | None]:
+    """Ours, and the copies that the user's rebase has made of them."""
+    ours = ledger.own_commits()
+    if others := set(unpublished) - ours.keys():
+        with ledger.clone.objects() as objects:
+            gone = (it for it in ours.keys() - set(unpublished) if it in objects)
+            originals = {_likeness(objects, it): ours[it] for it in gone}
+            ours |= {it: own for it in others if (own := originals.get(_likeness(objects, it)))}
+    return ours
+
+
 def due(
     ledger: Ledger, source: Source, unpublished: list[str], tip: str | None, work: WorkClass
 ) -> set[bytes]:
-    """Those that only we have committed, and that the upstream's `tip` lacks."""
-    ours = ledger.own_commits()
-    first: dict[bytes, StoredEdit] = {}
-    written: dict[bytes, str] = {}
-    for write in filter(None, map(ours.get, unpublished)):
-        for edit in write.edits:
-            if edit.flags & FROM_FOLDER and not edit.is_void:
-                first.setdefault(edit.path, edit)
-                if edit.mode != DELETED:
-                    written[edit.path] = edit.oid
-    root = os.fsencode(ledger.clone.work_tree) + b"/"
+    """Those that only we have committed, and that the upstream's `tip` has no version of."""
+    ours = own_commits(ledger, unpublished)
+    writes = list(filter(None, map(ours.get, unpublished)))
+    edits = [it for write in writes for it in write.edits if it.flags & FROM_FOLDER]
+    bases = _bases(edits)
     with ledger.clone.objects() as objects:
         tree = Tree(objects, tip)
-        absent = {path for path in written if tree.entry(path) is None}
-        new = {path for path in absent if first[path].base == ABSENT}
-        found = {
-            path
-            for path in (absent - new if tip else ())
-            if written[path] in objects
-            and credentials.kind_of_secret(root + path, objects[written[path]].read_raw())
-        }
-    found -= source.ignores.allowed(found, work)
-    found |= unwanted(source, new, work, forced=laggards.read(_note(ledger)))
-    if found:
-        with ledger.clone.objects() as objects:
-            for commit in unpublished:
-                if commit not in ours:
-                    found -= _written_by(objects, commit, found)
-    return found
+        written = [it for it in edits if it.mode != DELETED and not it.is_void]
+        new = {it.path for it in written if bases[it.path] == ABSENT}
+        new -= {it.path for it in written if (tree.file(it.path) or NOTHING).oid == it.oid}
+    found = unwanted(source, new, work, forced=laggards.read(_note(ledger)))
+    found |= former_names(found, writes) & new if found else set()
+    found.update(removed_secrets(ledger, source, edits, tip, work) if tip else ())
+    if not found:
+        return found
+    with ledger.clone.objects() as objects:
+        authored = [(it in ours, _written_by(objects, it, found)) for it in unpublished]
+    theirs = {path for is_ours, paths in authored if not is_ours for path in paths}
+    return {path for _, paths in authored for path in paths} - theirs
+
+
+def removed_secrets(
+    ledger: Ledger, source: Source, edits: list[StoredEdit], commit: str | None, work: WorkClass
+) -> dict[bytes, str]:
+    """Those that these edits change, and that `commit` no longer has in the open.
+
+    Each comes with the version that the file is to derive from.
+    """
+    clone, bases = ledger.clone, _bases(edits)
+    last = {it.path: it for it in edits if it.mode in REGULAR and not it.is_void}
+    with clone.objects() as objects:
+        tree = Tree(objects, commit)
+        now = {path: tree.file(path) or NOTHING for path in last if bases[path] != ABSENT}
+    root = os.fsencode(clone.work_tree) + b"/"
+    found = {}
+    for path, (mode, oid) in now.items():
+        edit, file = last[path], root + path
+        if oid in (bases[path], edit.oid) or edit.seq is None:
+            continue
+        if not credentials.kind_of_secret(file, content := ledger.journal.content(edit.seq)):
+            continue
+        if mode in REGULAR:
+            filtered = bool(edit.flags & FILTERED)
+            plain = excerpt(file, credentials.LARGEST + 1) if filtered else content
+            if plain != content and credentials.is_concealed(plain, content):
+                continue
+            clone.fetch_missing([oid], work)
+            with clone.objects() as objects:
+                published = objects[oid].read_raw()
+            if credentials.is_exposed(file, published, content, has_filters=filtered):
+                continue
+        found[path] = ABSENT if oid == ABSENT else bases[path]
+    allowed = source.ignores.allowed(found, work)
+    return {path: origin for path, origin in found.items() if path not in allowed}
+
+
+def origins(ledger: Ledger, paths: set[bytes]) -> dict[bytes, Seen]:
+    """What these files derived from before our commits, which are about to be undone."""
+    writes = filter(None, ledger.own_commits().values()) if paths else ()
+    bases = _bases([edit for write in writes for edit in write.edits if edit.path in paths])
+    return {p: Seen(DELETED if oid == ABSENT else FILE, oid, b"") for p, oid in bases.items()}
 
 
 def check_possible(
@@ -89,6 +135,18 @@ def apply(
         if len(kept) < len(write.edits) and (own := ours.get(commit)) and not own.message:
             write.message = None  # it names the files
         write.edits = kept
+
+
+def _bases(edits: list[StoredEdit]) -> dict[bytes, str]:
+    return {it.path: it.base or ABSENT for it in reversed(edits) if not it.is_void}
+
+
+def _likeness(objects: pygit2.Repository, commit_id: str) -> tuple[object, ...]:
+    """What a rebase keeps. An amendment that adds a file makes the commit the user's."""
+    commit = commit_at(objects, commit_id)
+    changes = differences(objects, next(map(str, commit.parent_ids), None), commit_id)
+    added = frozenset((path, after) for path, before, after in changes if not before)
+    return replay.author_of(commit), commit.author.time, commit.raw_message, added
 
 
 def _written_by(objects: pygit2.Repository, commit: str, paths: set[bytes]) -> set[bytes]:

@@ -17,7 +17,6 @@ from branchworker.events.edits import ABSENT, DELETED, SUBMODULE
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.text import to_text
 from branchworker.folders.comparison import Source
-from branchworker.folders.credentials import kind_of_secret
 from branchworker.folders.ignores import IGNORE_FILE
 from branchworker.workers.commits.tree import Entry, Tree, differences
 from branchworker.workers.journal.baseline import BaselineChange, Seen
@@ -35,7 +34,7 @@ class PullBlocked(BranchworkerError):
 
 class Pull(NamedTuple):
     behind: dict[bytes, Seen]  # the rows that it needs
-    untracked: set[bytes]  # files that leave the branch, and stay on disk
+    untracked: set[bytes]  # files whose version leaves the branch, and stays on disk
     changed: int
     deleted: int
 
@@ -110,21 +109,10 @@ class WorkTree:
         """Needs no hold."""
         return retraction.due(self._ledger, self._source, unpublished, tip, work)
 
-    def removed_secrets(self, edits: Iterable[StoredEdit]) -> set[bytes]:
+    def removed_secrets(self, edits: list[StoredEdit], work: WorkClass) -> dict[bytes, str]:
         """Those that a pull has taken off the branch since these changes to them were read."""
-        edits = [it for it in edits if not it.is_void]
-        bases = {edit.path: edit.base for edit in reversed(edits)}
-        changed = {it.path for it in edits if it.mode != DELETED and bases[it.path] != ABSENT}
-        with self._ledger.journal.snapshot() as snapshot, self._clone.objects() as objects:
-            tree = Tree(objects, self._ledger.head)
-            gone = {path for path in changed if tree.file(path) is None}
-            return {
-                it.path
-                for it in edits
-                if it.path in gone
-                and it.seq is not None
-                and kind_of_secret(self._disk.root + it.path, snapshot.content(it.seq))
-            }
+        ledger = self._ledger
+        return retraction.removed_secrets(ledger, self._source, edits, ledger.head, work)
 
     def prepare_pull(self, head: str | None, retracted: set[bytes], work: WorkClass) -> Pull:
         ledger, layout = self._ledger, self._source.layout
@@ -139,6 +127,9 @@ class WorkTree:
             path: Seen(*(before or NOTHING), b"") for path, before, _ in changes if path not in rows
         }
         behind |= dict.fromkeys(untracked, Seen(*NOTHING, b""))
+        # The upstream's version must not replace one that is about to be in no commit.
+        rivalled = {path for path, _, after in changes if after and path in retracted}
+        behind |= retraction.origins(ledger, rivalled)
         if layout.scope:  # before HEAD moves, for whoever watches the rest of the clone
             self._note(
                 (self._noted or {})
@@ -150,7 +141,7 @@ class WorkTree:
             )
         return Pull(
             behind,
-            untracked,
+            untracked | rivalled,
             len(changes) - len(untracked & retracted),
             len(deleted) - len(untracked),
         )

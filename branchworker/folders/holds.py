@@ -13,7 +13,7 @@ from typing import NamedTuple
 from branchworker.admission import WorkClass
 from branchworker.events.edits import FILTERED, IN_LFS, MAX_FILE_BYTES, REGULAR
 from branchworker.events.text import to_text
-from branchworker.folders import credentials, databases
+from branchworker.folders import databases
 from branchworker.folders.baselines import View
 from branchworker.folders.descriptors import excerpt
 from branchworker.folders.ignores import Ignores
@@ -21,6 +21,7 @@ from branchworker.folders.layout import Layout
 from branchworker.folders.reading import Held, Reader, Version, stamp_of, still_changing
 from branchworker.folders.survey import Findings
 from branchworker.folders.unfinished import Wait, Writers
+from branchworker.workers.commits import credentials
 
 _WILDCARD = re.compile(r"[*?\[\\]| $")
 _IN_USE = (

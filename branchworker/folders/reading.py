@@ -28,8 +28,8 @@ from branchworker.workers.commits.fast_import import quote
 from branchworker.workers.publishing.lfs import object_named_by
 from branchworker.workers.repository import Repository, is_true
 
-# A file that changed this recently could change again without its timestamps showing it.
 _CONCEALED = "branchworker-concealed"
+# A file that changed this recently could change again without its timestamps showing it.
 FINE_TICK = 0.02
 _COARSE_TICK = 2.0
 _TRIES = 4

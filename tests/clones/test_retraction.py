@@ -5,8 +5,12 @@ from contextlib import contextmanager
 import pytest
 
 from branchworker import NotPublished
+from branchworker.testing import ManualClock, advance, settle
 from fixtures.clones import User
 from fixtures.folders import Site
+
+SETTINGS = "".join(f"SETTING_{n}=value{n}\n" for n in range(12))
+CLEANED = {"removed": None, "emptied": "", "masked": "TOKEN=REDACTED\n" + SETTINGS}
 
 
 @contextmanager
@@ -90,18 +94,78 @@ def test_their_merge_holds_the_push_instead(user, remote):
     assert "private" not in objects(remote)
 
 
+@pytest.mark.parametrize("cleaned", CLEANED.values(), ids=CLEANED)
 @pytest.mark.parametrize("state", ["read", "committed"])
-def test_a_clones_secret_does_not_come_back_after_a_race(user, remote, state):
-    remote.commit({".env": "TOKEN=old\n"})
+def test_a_clones_secret_does_not_come_back_after_a_race(user, remote, state, cleaned):
+    remote.commit({".env": "TOKEN=old\n" + SETTINGS})
     user.sync()
-    user.write(".env", "TOKEN=rotated\n")
+    user.write(".env", "TOKEN=rotated\n" + SETTINGS)
     user.scan()
-    remote.commit({".env": None})
+    theirs = remote.commit({".env": cleaned})
     if state == "read":
         user.pull()
     user.sync()
-    assert "rotated" not in objects(remote) and user.read(".env") == "TOKEN=rotated\n"
+    assert remote.tip() == theirs and user.read(".env") == "TOKEN=rotated\n" + SETTINGS
     assert user.held(".env", "--allow")
+    user.start()
+    user.sync()
+    assert "rotated" not in objects(remote) and "rotated" in user.read(".env")
+
+
+def test_one_that_is_still_in_the_open_is_merged(site, remote, tmp_path, adopt):
+    user = adopt(User.cloning(remote, tmp_path / "clone"))
+    remote.commit({".env": "TOKEN=old\n" + SETTINGS})
+    site.write({".env": "TOKEN=old\n" + SETTINGS})
+    site.start(window=3600)
+    user.sync()
+    site.write({".env": "TOKEN=rotated\n" + SETTINGS})
+    site.folder.scan()
+    user.write(".env", "TOKEN=old\n" + SETTINGS + "LAST=1\n")
+    remote.commit({".env": "TOKEN=old\n" + SETTINGS.replace("value5", "five")})
+    user.sync()
+    merged = "TOKEN=rotated\n" + SETTINGS.replace("value5", "five") + "LAST=1\n"
+    assert site.flush()[".env"].decode() == merged
+
+
+@pytest.mark.parametrize("meanwhile", ["their rebase", "a namesake", "a move"])
+def test_an_ignored_file_is_known_after(user, remote, meanwhile):
+    with outage(remote):
+        user.write("tax.txt", "private")
+        user.write("n.md", "n")
+        fail(user.sync)
+        if meanwhile == "a move":
+            (user.folder / "tax.txt").rename(user.folder / "docs/2026.txt")
+            fail(user.sync)
+    user.stop()
+    remote.commit({"tax.txt" if meanwhile == "a namesake" else "t.md": "theirs"})
+    if meanwhile == "their rebase":
+        user.git("pull", "--rebase")
+    kept = "docs/2026.txt" if meanwhile == "a move" else "tax.txt"
+    user.write(".gitignore", f"/{kept}\n")
+    user.sync()
+    user.start()
+    user.sync()
+    assert "private" not in objects(remote) and remote.files()["n.md"] == b"n"
+    assert user.read(kept) == "private" and len(user.said("Taken out")) == 1
+    assert remote.files().get("tax.txt") == (b"theirs" if meanwhile == "a namesake" else None)
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_one_window_of_a_folder_that_waited(site, remote, moved):
+    site.start(window=5, clock=ManualClock())
+    site.target.suspend()
+    site.write({"tax.txt": "private"})
+    site.folder.scan()
+    advance(site.service, 600)
+    if moved:
+        (site.path / "tax.txt").rename(site.path / "2026.txt")
+        site.folder.scan()
+        advance(site.service, 600)
+    site.write({".gitignore": "2026.txt\n" if moved else "tax.txt\n"})
+    site.folder.scan()
+    site.target.resume()
+    settle(site.service)
+    assert ".gitignore" in site.flush() and "private" not in objects(remote)
 
 
 @pytest.mark.parametrize("how", ["ignored", "ignored while stopped", "excluded"])
@@ -123,13 +187,14 @@ def test_so_does_a_plain_folder(site, remote, how):
     assert remote.files()["tax.txt"] == b"private 2"
 
 
-def test_a_folders_secret_does_not_come_back_after_a_race(site, remote):
-    remote.commit({".env": "TOKEN=old\n"})
-    site.write({".env": "TOKEN=old\n"})
+@pytest.mark.parametrize("cleaned", CLEANED.values(), ids=CLEANED)
+def test_a_folders_secret_does_not_come_back_after_a_race(site, remote, cleaned):
+    remote.commit({".env": "TOKEN=old\n" + SETTINGS})
+    site.write({".env": "TOKEN=old\n" + SETTINGS})
     site.start(window=3600)
-    site.write({".env": "TOKEN=rotated\n", "a.md": "edited"})
+    site.write({".env": "TOKEN=rotated\n" + SETTINGS, "a.md": "edited"})
     site.folder.scan()
-    remote.commit({".env": None})
-    assert site.flush() == {"a.md": b"edited"} and "rotated" not in objects(remote)
+    remote.commit({".env": cleaned})
+    assert site.flush()["a.md"] == b"edited" and "rotated" not in objects(remote)
     (refused,) = site.service.refused()
     assert "looks like a secret" in refused.reason

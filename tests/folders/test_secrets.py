@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from branchworker import InvalidInput
-from branchworker.folders.credentials import kind_of_secret
+from branchworker.workers.commits.credentials import kind_of_secret
 from fixtures import cli
 from fixtures.folders import PRIVATE_KEY, Site, write
 from fixtures.git import git
@@ -73,7 +73,7 @@ def test_secrets_are_held_and_each_remedy_releases_its_own_file(site):
 
 
 def test_a_secret_that_the_branch_has_is_followed_and_can_be_renamed(site):
-    site.remote.commit({"app/.env": "OLD=1"})
+    site.remote.commit({"app/.env": "TOKEN=1"})
     site.write({"app/.env": ENV, "other/.env": "OTHER=1"})
     site.start()
     assert site.remote.files() == {"app/.env": ENV}

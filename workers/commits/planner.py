@@ -21,7 +21,7 @@ from branchworker.events.edits import (
 )
 from branchworker.events.messages import Touched, render
 from branchworker.events.text import to_text
-from branchworker.workers.commits import filters
+from branchworker.workers.commits import credentials, filters
 from branchworker.workers.commits.attributes import is_attribute_file
 from branchworker.workers.commits.blobs import Later
 from branchworker.workers.commits.changes import coalesce
@@ -155,7 +155,7 @@ class Planner:
             # A change of mode may have been refused with the version that a folder builds on.
             unsaid = KEEP_MODE if edit.flags & FROM_FOLDER else 0
             edit = edit._replace(base=instead, flags=edit.flags & ~unsaid)
-        self._check_conditions(edit, found)
+        self._check_conditions(edit, current)
         ours = None if edit.mode == DELETED else Entry(_mode_for(edit, current), edit.oid)
         if ours == current:
             return
@@ -176,11 +176,13 @@ class Planner:
                 draft.plan.lfs_stored.append(edit.oid)
         draft.set(place, current, ours)
 
-    def _check_conditions(self, edit: StoredEdit, found: str) -> None:
+    def _check_conditions(self, edit: StoredEdit, current: Entry | None) -> None:
         """Equal new bytes excuse neither: of two who add 1 to a counter, one must hear of it."""
-        if edit.expect is not None and not meets(edit.expect, found):
-            if edit.flags & FROM_FOLDER:
+        found = current.oid if current else ABSENT
+        if edit.expect is not None and edit.flags & FROM_FOLDER:
+            if not self._is_exposed(edit, current):
                 raise Refusal("looks like a secret, and was removed from the branch meanwhile")
+        elif edit.expect is not None and not meets(edit.expect, found):
             raise self._draft.conflict(edit.path, "is not the version that this edit expected")
         if (
             edit.base not in (None, found)
@@ -189,6 +191,17 @@ class Planner:
             and self._draft.write.kind is not Kind.RESYNC  # whose bases are ours, not its caller's
         ):
             raise self._draft.conflict(edit.path, CHANGED)
+
+    def _is_exposed(self, edit: StoredEdit, current: Entry | None) -> bool:
+        """A folder's edit has a condition if it is of a secret that the branch had in the open."""
+        if current is None or current.mode not in REGULAR:
+            return False
+        if current.oid in (edit.base, edit.oid):
+            return True
+        read, filtered = self._draft.tools.blobs.read, bool(edit.flags & FILTERED)
+        return credentials.is_still_exposed(
+            b"/" + edit.path, read(current.oid), read(edit.oid), has_filters=filtered
+        )
 
     def _refuse(self, edit: StoredEdit, reason: str) -> None:
         current = self._draft.tree.file(edit.path)

@@ -84,7 +84,19 @@ def is_exposed(file: bytes, published: bytes, plain: bytes, *, has_filters: bool
 
     Nothing records whether a filter made it. Where one may have, only a common line tells.
     """
-    if not published or not kind_of_secret(file, published):
+    return bool(kind_of_secret(file, published)) and _is_readable(
+        file, published, plain, has_filters=has_filters
+    )
+
+
+def is_still_exposed(file: bytes, published: bytes, changed: bytes, *, has_filters: bool) -> bool:
+    """The same for a known secret, whose path on the branch may not show that it is one."""
+    judge = is_exposed if kind_of_secret(file, changed) else _is_readable
+    return judge(file, published, changed, has_filters=has_filters)
+
+
+def _is_readable(file: bytes, published: bytes, plain: bytes, *, has_filters: bool) -> bool:
+    if not published or (_sets_a_secret(plain) and not _sets_a_secret(published)):
         return False
     if _is_key(file, published) or not is_concealed(plain, published):
         return True
@@ -93,6 +105,12 @@ def is_exposed(file: bytes, published: bytes, plain: bytes, *, has_filters: bool
     if b"\0" in plain:
         return published[:2] == plain[:2]  # the mark of its format
     return bool(_SETTING.search(published)) and not _CIPHERTEXT.search(published)
+
+
+def _sets_a_secret(content: bytes) -> bool:
+    """A clean-up may mask or drop those lines, and leave the other settings."""
+    lines = content[:LARGEST].splitlines()
+    return any(_SECRET_VARIABLE.match(line) and not _MASKED.search(line) for line in lines)
 
 
 def _is_key(file: bytes, content: bytes) -> bool:
