@@ -263,7 +263,13 @@ class Service:
         return inspector.conflicts(inspector.records([name])[0])
 
     def resolve(
-        self, name: str, path: str, *, mine: bool | None = None, keep: str | None = None
+        self,
+        name: str,
+        path: str,
+        *,
+        mine: bool | None = None,
+        keep: str | None = None,
+        author: str | None = None,
     ) -> Choice:
         """Keep one version of such a file, and remove its copies. `path` may also name one copy.
 
@@ -282,7 +288,7 @@ class Service:
         if isinstance(source := reader.source(record.branch), CloneSource):
             resolution.apply_in_clone(source.repository, choice)
             return choice
-        author = folder.author if folder else ""
+        author = parse_author(author) or (folder.author if folder else "")
         edits = reader.look(record.branch, lambda view: resolution.edits_for(view, choice, author))
         if isinstance(edits, InvalidInput):
             raise edits

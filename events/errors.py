@@ -57,6 +57,10 @@ class StateError(BranchworkerError):
     """The state directory is in use, full, damaged or from a newer release."""
 
 
+class FolderInUse(StateError):
+    """Another process on the same state directory is watching it."""
+
+
 def cause_of(error: BaseException) -> str:
     """An unexpected error is named by its type, since its text alone may say nothing."""
     return str(error) if isinstance(error, BranchworkerError) else repr(error)

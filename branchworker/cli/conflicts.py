@@ -1,6 +1,7 @@
 """`branchworker conflicts` and `resolve`."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,11 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from branchworker.cli import rendering
-from branchworker.cli.locate import locate
+from branchworker.cli.locate import locate, narrowed
 from branchworker.cli.options import AsJson, Config, StateDir, Targets, Where
-from branchworker.cli.performing import perform
-from branchworker.events.errors import InvalidInput
-from branchworker.events.text import printable
+from branchworker.events.errors import BranchworkerError, InvalidInput
+from branchworker.events.text import printable, to_text
 
 if TYPE_CHECKING:
     from branchworker.clones.clone import Clone
@@ -31,7 +31,7 @@ def conflicts(
     """List files that were changed on both sides, and where each version is."""
     source = _locate(folder, state_dir, config)
     if isinstance(source, Path):
-        found = _listed(source, targets)
+        found = _listed(source, narrowed(folder, state_dir, targets))
     else:
         from branchworker.reports.conflicts import copies_in
         from branchworker.resolution import Home
@@ -69,8 +69,9 @@ def resolve(
     place = place.parent.resolve() / place.name  # the file may be a link
     source = _locate(None if state_dir or config else place, state_dir, config)
     if isinstance(source, Path):
-        arguments = {"name": str(file), "place": str(place), "mine": side, "keep": keep}
-        lines = perform(source, config, "resolve", targets=targets, **arguments)
+        with suppress(InvalidInput):  # it may be a path on the branch
+            targets = narrowed(place.parent, state_dir, targets)
+        lines = _resolved(source, config, targets, file, place, mine=side, keep=keep)
     else:
         from branchworker import resolution
         from branchworker.reports.conflicts import copies_in
@@ -81,6 +82,48 @@ def resolve(
         lines = [resolution.summary(choice, mine=side), "Commit this, or run `branchworker sync`"]
     for line in lines:
         typer.echo(printable(line))
+
+
+def _resolved(
+    state_dir: Path,
+    config: Path | None,
+    targets: list[str] | None,
+    typed: Path,
+    place: Path,
+    *,
+    mine: bool | None,
+    keep: str | None,
+) -> list[str]:
+    """Return what to tell the user."""
+    from branchworker.cli.processes import Processes
+    from branchworker.resolution import Choice, home_of, summary
+    from branchworker.workers.journal.queries import JournalReader
+
+    name = (running := Processes(state_dir)).one_name(targets)
+    with JournalReader(state_dir).snapshot() as snapshot:
+        home = home_of(snapshot, name)
+        prefix = next((to_text(it.policy.prefix) for it in snapshot.targets(name)), "")
+    path, is_clone = (home.on_branch(place), home.is_clone) if home else (None, False)
+    runs = name in running.owners
+    with running.reaching(name, config) as client:
+        if is_clone and runs:  # so that history has the version that goes
+            with suppress(BranchworkerError):
+                client.ask("POST", "flush", target=name)
+        body = {"path": (path or str(typed)).removeprefix(prefix), "mine": mine, "keep": keep}
+        choice = Choice(**client.ask("POST", "targets", name, "conflicts", "resolve", body=body))
+        lines = [summary(choice, mine=mine)]
+        if is_clone and not runs:
+            return [*lines, "The next `sync` or `watch` publishes this"]
+        if not is_clone and path and choice.kept != choice.path:
+            lines.append("That is on the branch. The folder is one-way, so its file is unchanged")
+        try:
+            client.ask("POST", "flush", target=name if runs else None)
+        except BranchworkerError as error:
+            lines.append(f"It is not published yet: {error}")
+        left = client.ask("GET", "targets", name, "conflicts")
+    if any(it["copy"] in choice.copies for it in left):
+        raise BranchworkerError(f"{choice.path} changed meanwhile; see `branchworker refused`")
+    return lines
 
 
 def _locate(folder: Path | None, state_dir: Path | None, config: Path | None) -> "Path | Clone":
@@ -102,18 +145,20 @@ def _locate(folder: Path | None, state_dir: Path | None, config: Path | None) ->
 def _listed(
     state_dir: Path, targets: list[str] | None
 ) -> "list[tuple[dict[str, Any], Home | None]]":
-    from branchworker.control import NotRunning, ask
+    from branchworker.cli.processes import Processes
     from branchworker.reports.inspector import Inspector
     from branchworker.resolution import home_of
     from branchworker.workers.journal.queries import JournalReader
 
     inspector, found = Inspector(journal := JournalReader(state_dir)), []
+    running = Processes(state_dir)
     for record in inspector.records(targets or None):
         with journal.snapshot() as snapshot:
             home = home_of(snapshot, record.policy.target)
-        try:
-            listing = ask(state_dir, "conflicts", targets=[record.policy.target])
-        except NotRunning:
+        if running.clients:
+            name = record.policy.target
+            listing = running.client_for(name).ask("GET", "targets", name, "conflicts")
+        else:
             listing = map(asdict, inspector.conflicts(record))
         found += [(it, home) for it in listing]
     return found

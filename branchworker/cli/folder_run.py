@@ -3,7 +3,7 @@
 import gc
 import os
 import shlex
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,13 @@ from typing import Any
 from branchworker.admission import require_git
 from branchworker.cli import absence, destination, dry_run, renamed
 from branchworker.cli.console import Narrator, say, warn
+from branchworker.cli.locate import folders_in
 from branchworker.cli.stopping import StopSignals
 from branchworker.clones.clone import Clone
 from branchworker.clones.setup import check_is_part_of, own_remote
-from branchworker.control import ControlServer
+from branchworker.control import member_socket
 from branchworker.events.durations import seconds
-from branchworker.events.errors import InvalidInput, NotPublished, StateError
+from branchworker.events.errors import FolderInUse, InvalidInput, NotPublished
 from branchworker.events.outcomes import HOW_TO_END
 from branchworker.events.paths import parse_branch
 from branchworker.events.text import counted, listed, printable, to_text
@@ -26,7 +27,7 @@ from branchworker.locations import has_state, local_history, name_for, state_dir
 from branchworker.service import Service
 from branchworker.settings import GitTarget, draft_policy
 from branchworker.target import Target
-from branchworker.workers.journal.queries import JournalReader
+from branchworker.workers.locks import FileLock, is_held
 from branchworker.workers.publishing.remote import Remote
 
 _MOST_ORPHANS = 3
@@ -61,15 +62,22 @@ def watch(options: Options) -> int:
         run = _Run(options, patient=True)
     with (
         StopSignals() as stop,
+        ExitStack() as last,
+        closing(run),
         closing(run.open_service()) as service,
         Narrator(service.signals, clone=run.work_tree),
     ):
         target = run.add_target(service, watch=True)
-        with ControlServer(service):  # before the banner, which scripts wait for
+        with member_socket(service) as listener:  # before the banner, which scripts wait for
             run.announce("Watching", service, target)
             if target.folder is not None and run.work_tree is None:
                 target.follow(target.folder)
-            stop.wait()
+            if stop.wait_for_caller(listener):  # most are never asked, and are spared its memory
+                from branchworker.server.running import answering
+
+                api = last.enter_context(closing(answering(service, listener)))
+                stop.wait()
+                api.stop_listening()
         say("Stopping: publishing what is left")
         return _close(service, target)
 
@@ -82,7 +90,7 @@ def sync(options: Options) -> int:
             target = run.add_target(service, watch=False)
             run.announce("Dry run of", service, target)
             return dry_run.show(service, target, run.state_dir, options.confirm_deletions)
-    with StopSignals(interrupts=True):
+    with StopSignals(interrupts=True), closing(run):
         service = run.open_service()
         try:
             with Narrator(service.signals, failures=False, clone=run.work_tree) as narrator:
@@ -178,6 +186,8 @@ class _Run:
         self._options = options
         self._watched = existing(options.folder)
         self._name = name_for(self._watched)
+        self._unique_name = state_dir_for(self._watched).name
+        self._claims = ExitStack()
         self.state_dir = Path(
             os.path.realpath(os.path.expanduser(options.state_dir or state_dir_for(self._watched)))
         )
@@ -197,8 +207,11 @@ class _Run:
         if self._watched.is_relative_to(self.state_dir):
             raise InvalidInput(f"{self._watched} cannot be, or lie in, its own state directory")
         require_git()
-        if not options.dry_run:
-            self._check_is_not_running()
+        if has_state(self.state_dir):
+            if not options.dry_run and is_held(self._claim_file(self._unique_name)):
+                raise self._in_use()
+            if options.state_dir is not None:
+                self._avoid_namesake()
         self._clone = Clone.containing(self._watched)
         self._clone_remote: str | None = None
         self._former: renamed.Former | None = None  # in a dry run, which moves no state
@@ -227,7 +240,21 @@ class _Run:
         # Edits that an earlier run accepted for another remote wait until that one is named again.
         return Service(self.state_dir, push_cooldown=self._options.cooldown, resume=False)
 
+    def close(self) -> None:
+        self._claims.close()
+
     def add_target(self, service: Service, *, watch: bool) -> Target:
+        if not self._options.dry_run:
+            if not self._claim(self._unique_name):
+                raise self._in_use()
+            if self._name != self._unique_name and not self._claim(self._name):
+                self._name = self._unique_name  # a namesake has started at the same time
+        try:
+            return self._add_target(service, watch=watch)
+        except FolderInUse:  # by `serve`, or by a program
+            raise self._in_use() from None
+
+    def _add_target(self, service: Service, *, watch: bool) -> Target:
         options = self._options
         shared: dict[str, Any] = {
             "window": options.window,
@@ -244,8 +271,8 @@ class _Run:
         }
         if self._clone is not None:
             return service.add_clone(
-                self._watched, watch=watch, poll=options.poll, remote=self._clone_remote,
-                verify=not options.no_verify, **shared, **source,
+                self._watched, name=self._name, watch=watch, poll=options.poll,
+                remote=self._clone_remote, verify=not options.no_verify, **shared, **source,
             )  # fmt: skip
         if former := self._former:
             folders = map(os.fsencode, (former.folder, self._watched))
@@ -282,9 +309,9 @@ class _Run:
                 "Only tracked files go out, as Git's status.showUntrackedFiles is no;"
                 " --no-tracked-only takes new ones too"
             )
-        waiting = service.context.journal.branches_with_work()
-        for other in waiting:
-            if other.id != target.worker.backlog.id:
+        journal = service.context.journal
+        for other in journal.branches_with_work():
+            if other.id != target.worker.backlog.id and other.holder not in journal.members.peers:
                 place = printable(f"{other.name} of {other.settings['url']}")
                 warn(f"An earlier run left edits for {place}; they wait until that is named again")
 
@@ -302,13 +329,26 @@ class _Run:
             renamed.adopt(former, self._watched, self.state_dir)
             say(printable(f"This folder was {former.folder}; its history continues"))
 
-    def _check_is_not_running(self) -> None:
-        journal = JournalReader(self.state_dir)
-        if os.path.exists(journal.path) and journal.is_in_use():
-            raise StateError(
-                f"the state directory {self.state_dir} is in use by another branchworker; if that"
-                " is watching this folder, `branchworker flush` makes it publish now"
-            )
+    def _avoid_namesake(self) -> None:
+        """Folders that share a state directory need a target each."""
+        known = folders_in(self.state_dir)
+        other = known.get(self._name, self._watched)
+        if self._unique_name in known or (other != self._watched and other.exists()):
+            self._name = self._unique_name
+
+    def _claim(self, name: str) -> bool:
+        """Unlike the library's claim, this holds whatever the remote and the branch."""
+        (file := self._claim_file(name)).parent.mkdir(mode=0o700, exist_ok=True)
+        return self._claims.enter_context(FileLock(file)).take(wait=False)
+
+    def _claim_file(self, name: str) -> Path:
+        return self.state_dir / "claims" / f"target-{name}"
+
+    def _in_use(self) -> FolderInUse:
+        return FolderInUse(
+            f"the state directory {self.state_dir} is in use by another branchworker; if that"
+            " is watching this folder, `branchworker flush` makes it publish now"
+        )
 
     def _check_fits_clone(self, clone: Clone) -> None:
         options = self._options

@@ -1,9 +1,14 @@
 """Finds the state directory that a command is about."""
 
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from branchworker.events.errors import InvalidInput
 from branchworker.locations import default_service_dir, has_state, state_dir_for
+
+if TYPE_CHECKING:
+    from branchworker.cli.processes import Processes
 
 
 def locate(folder: Path | None, state_dir: Path | None, config: Path | None) -> Path:
@@ -33,3 +38,37 @@ def locate(folder: Path | None, state_dir: Path | None, config: Path | None) -> 
     raise InvalidInput(
         f"{start} has never been watched or synced; give a folder, --state-dir or --config"
     )
+
+
+def narrowed(folder: Path | None, state_dir: Path | None, targets: list[str] | None) -> list[str]:
+    """Folders may share a --state-dir. Then the one that is named stands for its target."""
+    if targets or folder is None or state_dir is None:
+        return targets or []
+    start, found = folder.expanduser().resolve(), folders_in(state_dir.expanduser().resolve())
+    for path in (start, *start.parents):
+        if names := [name for name, root in found.items() if root == path]:
+            return names
+    if len(set(found.values())) > 1:
+        raise InvalidInput(f"{start} has never been watched or synced with that --state-dir")
+    return []
+
+
+def folders_in(state_dir: Path) -> dict[str, Path]:
+    """By the name of its target."""
+    from branchworker.workers.journal.queries import JournalReader
+
+    with JournalReader(state_dir).snapshot() as snapshot:
+        return {
+            it.policy.target: Path(os.fsdecode(snapshot.folder(it.folder).root))
+            for it in snapshot.targets()
+            if it.folder is not None
+        }
+
+
+def reach(
+    folder: Path | None, state_dir: Path | None, config: Path | None, targets: list[str] | None
+) -> "tuple[Processes, list[str]]":
+    """With the targets that the command is about; none stands for all."""
+    from branchworker.cli.processes import Processes
+
+    return Processes(locate(folder, state_dir, config)), narrowed(folder, state_dir, targets)

@@ -1,14 +1,13 @@
 """`branchworker pending`, `suspend` and `resume`: what to do with edits that have not gone out."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from branchworker.cli import rendering, reports
-from branchworker.cli.locate import locate
+from branchworker.cli.locate import reach
 from branchworker.cli.options import Config, StateDir, Targets, Where
-from branchworker.cli.performing import perform
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import counted, printable
 
@@ -30,23 +29,25 @@ def pending(
     targets: Targets = None,
 ) -> None:
     """List, move or discard edits that are not published yet."""
-    state_dir = locate(folder, state_dir, config)
+    running, targets = reach(folder, state_dir, config, targets)
     if discard and move:
         raise InvalidInput("give --discard or --move, not both")
-    if discard or move:
-        command = "discard_pending" if discard else "move_pending"
-        count = perform(state_dir, config, command, targets=targets, force=force)
-        typer.echo(f"{'Discarded' if discard else 'Moved'} {counted(count, 'edit')}")
-    else:
-        _list(state_dir, targets)
+    if not discard and not move:
+        _list(reports.gather("status", running, targets, fresh=False))
+        return
+    with running.reaching(name := running.one_name(targets), config) as client:
+        if discard:
+            done = client.ask("DELETE", "targets", name, "pending", force=force)
+        else:
+            done = client.ask("POST", "targets", name, "pending", "move", force=force)
+    typer.echo(f"{done['status'].capitalize()} {counted(done['edits'], 'edit')}")
 
 
 def suspend(
     folder: Where = None, state_dir: StateDir = None, config: Config = None, targets: Targets = None
 ) -> None:
     """Keep recording edits, and publish none until `resume`."""
-    state_dir = locate(folder, state_dir, config)
-    branch = perform(state_dir, config, "suspend", targets=targets, suspended=True)
+    branch = _switch("suspend", folder, state_dir, config, targets)
     typer.echo(printable(f"Suspended {branch}: nothing is published until `branchworker resume`"))
 
 
@@ -54,13 +55,21 @@ def resume(
     folder: Where = None, state_dir: StateDir = None, config: Config = None, targets: Targets = None
 ) -> None:
     """Publish again after `suspend`."""
-    state_dir = locate(folder, state_dir, config)
-    branch = perform(state_dir, config, "suspend", targets=targets, suspended=False)
+    branch = _switch("resume", folder, state_dir, config, targets)
     typer.echo(printable(f"Resumed {branch}"))
 
 
-def _list(state_dir: Path, targets: list[str] | None) -> None:
-    statuses = reports.from_state_dir(state_dir, "status", targets, {"fresh": False})
+def _switch(
+    action: str, folder: Path | None, state_dir: Path | None, config: Path | None, targets: Targets
+) -> Any:
+    """Return the branch's name."""
+    running, targets = reach(folder, state_dir, config, targets)
+    with running.reaching(name := running.one_name(targets), config) as client:
+        client.ask("POST", "targets", name, action)
+        return client.ask("GET", "status", target=name)[0]["branch"]
+
+
+def _list(statuses: list[dict[str, Any]]) -> None:
     waiting = [it for it in statuses if it["unpublished_age"] is not None]
     for status in waiting:
         here = status["unpublished_edits"] - sum(it["edits"] for it in status["elsewhere"])

@@ -3,14 +3,17 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from branchworker.cli import rendering
-from branchworker.cli.locate import locate
+from branchworker.cli.locate import reach
 from branchworker.cli.options import AsJson, Config, ServiceUrl, StateDir, Targets, Where
 from branchworker.events.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from branchworker.cli.processes import Processes
 
 
 def status(
@@ -25,7 +28,7 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show what is unpublished or held, and any trouble."""
-    _report("status", _source(folder, state_dir, config, url), targets, as_json, fresh=fresh)
+    _report("status", (folder, state_dir, config), url, targets, as_json, fresh=fresh)
 
 
 def log(
@@ -40,7 +43,7 @@ def log(
     as_json: AsJson = False,
 ) -> None:
     """Show recent commits."""
-    _report("log", _source(folder, state_dir, config, url), targets, as_json, limit=limit)
+    _report("log", (folder, state_dir, config), url, targets, as_json, limit=limit)
 
 
 def diff(
@@ -52,28 +55,25 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Show the changes that were seen and are not published yet."""
-    _report("diff", _source(folder, state_dir, config, url), targets, as_json)
-
-
-def _source(
-    folder: Path | None, state_dir: Path | None, config: Path | None, url: str | None
-) -> Path | str:
-    if url is None:
-        return locate(folder, state_dir, config)
-    if folder or state_dir or config:
-        raise InvalidInput("give --url, or a folder, --state-dir or --config, but not both")
-    return url
+    _report("diff", (folder, state_dir, config), url, targets, as_json)
 
 
 def _report(
-    name: str, source: Path | str, targets: list[str] | None, as_json: bool, **arguments: Any
+    name: str,
+    where: tuple[Path | None, Path | None, Path | None],
+    url: str | None,
+    targets: list[str] | None,
+    as_json: bool,
+    **arguments: Any,
 ) -> None:
-    if isinstance(source, Path):
-        reports = from_state_dir(source, name, targets, arguments)
+    if url is None:
+        reports = gather(name, *reach(*where, targets), **arguments)
+    elif any(where):
+        raise InvalidInput("give --url, or a folder, --state-dir or --config, but not both")
     else:
-        from branchworker.cli.over_http import fetch_report
+        from branchworker.cli.client import Client
 
-        reports = fetch_report(source, name, {"target": targets or [], **arguments})
+        reports = Client(url).ask("GET", name, target=targets, **arguments)
     if as_json:
         print(json.dumps(reports, indent=2))
     else:
@@ -81,21 +81,22 @@ def _report(
     raise typer.Exit(any(report["error"] for report in reports))
 
 
-def from_state_dir(
-    state_dir: Path, name: str, targets: list[str] | None, arguments: dict[str, Any]
-) -> Any:
-    from branchworker.control import NotRunning, ask
+def gather(name: str, running: "Processes", targets: list[str], **arguments: Any) -> Any:
+    """With nothing running, the journal is only read: a look must not publish or migrate it."""
+    if running.clients:
+        return [
+            report
+            for client, names in running.shares(targets).items()
+            for report in client.ask("GET", name, target=names, **arguments)
+            if running.client_for(report["target"]) is client
+        ]
+    from branchworker.reports.inspector import Inspector
+    from branchworker.workers.journal.queries import JournalReader
 
-    try:
-        return ask(state_dir, name, targets=targets or None, **arguments)
-    except NotRunning:
-        from branchworker.reports.inspector import Inspector
-        from branchworker.workers.journal.queries import JournalReader
+    inspect = getattr(Inspector(JournalReader(running.state_dir)), name)
+    reports = [asdict(report) for report in inspect(targets or None, **arguments)]
+    if arguments.get("fresh"):
+        from branchworker.cli.unwatched import add_changes
 
-        inspect = getattr(Inspector(JournalReader(state_dir)), name)
-        reports = [asdict(report) for report in inspect(targets or None, **arguments)]
-        if arguments.get("fresh"):
-            from branchworker.cli.unwatched import add_changes
-
-            add_changes(state_dir, reports)
-        return reports
+        add_changes(running.state_dir, reports)
+    return reports

@@ -1,17 +1,22 @@
 """`branchworker save`, `flush` and `refused`: commands that ask a service to do something."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from branchworker.cli.locate import locate
+from branchworker.cli.locate import locate, narrowed, reach
 from branchworker.cli.options import AsJson, Config, StateDir, Targets, Where
-from branchworker.cli.performing import perform
 from branchworker.events.errors import BranchworkerError, InvalidInput
 from branchworker.events.text import listed, printable
+
+if TYPE_CHECKING:
+    from branchworker.cli.client import Client
+    from branchworker.cli.processes import Processes
+    from branchworker.events.outcomes import RefusedWrite
 
 _HELD = "if it is about a held file, release that as said above and `save -m` again"
 _UNUSED_MESSAGE = {
@@ -36,17 +41,18 @@ def save(
     as_json: AsJson = False,
 ) -> None:
     """Commit a watched folder's latest edits now, with a message."""
-    from branchworker.control import NotRunning, ask
-
-    state_dir = locate(folder, state_dir, config)
-    try:
-        outcome = ask(state_dir, "save", targets=targets, author=author, message=message)
-    except NotRunning as error:
+    running, names = reach(folder, state_dir, config, targets)
+    if idle := _idle(folder, running, [] if targets else names):
         raise BranchworkerError(
-            f"{_idle(folder, error)}, so nothing was saved; `branchworker sync FOLDER -m MESSAGE`"
+            f"{idle}, so nothing was saved; `branchworker sync FOLDER -m MESSAGE`"
             " commits a folder that is not watched"
-        ) from None
-    for problem in (problems := outcome.get("problems", ())):
+        )
+    client = running.client_for(name := running.one_name(names))
+    body = {"author": author, "message": message}
+    receipt = client.ask("POST", "targets", name, "save", body=body)
+    problems = client.ask("POST", "flush", target=name)["problems"]
+    outcome = _outcome(client, receipt, wait=True) | {"problems": problems}
+    for problem in problems:
         typer.echo(printable(problem), err=True)
     if message is not None and (why := _UNUSED_MESSAGE.get(outcome["status"])):
         why = f"{_HELD}. Otherwise, {why}" if problems else why
@@ -67,23 +73,22 @@ def flush(
     targets: Targets = None,
 ) -> None:
     """Publish a watched folder now, and wait for the remote."""
-    from branchworker.control import NotRunning, ask
-
-    state_dir = locate(folder, state_dir, config)
-    try:
-        problems = ask(
-            state_dir,
-            "flush",
-            targets=targets,
-            timeout=timeout,
-            confirm_deletions=confirm_deletions,
-        )
-    except NotRunning as error:
+    running, names = reach(folder, state_dir, config, targets)
+    if idle := _idle(folder, running, [] if targets else names):
         option = " --confirm-deletions" * confirm_deletions
         raise BranchworkerError(
-            f"{_idle(folder, error)}; `branchworker sync{option}` publishes a folder, and"
+            f"{idle}; `branchworker sync{option}` publishes a folder, and"
             " `serve` publishes what a service left"
-        ) from None
+        )
+    for name in sorted(running.folders) if confirm_deletions else ():
+        if not names or name in names:
+            running.client_for(name).ask("POST", "targets", name, "deletions", "confirm")
+    problems, refusals = list[str](), dict[int, Any]()
+    for client, share in running.shares(names).items():
+        left = client.ask("POST", "flush", target=share, timeout=timeout)
+        problems += left["problems"]
+        refusals |= {it["id"]: it for it in left["refused"]}
+    problems += [f"Refused: {listed(it['paths'])}: {it['reason']}" for it in refusals.values()]
     for problem in problems:
         typer.echo(printable(problem), err=True)
     typer.echo("Published all but the above" if problems else "Everything is published")
@@ -102,27 +107,45 @@ def refused(
     as_json: AsJson = False,
 ) -> None:
     """List, retry or discard changes that the remote refused."""
-    state_dir = locate(folder, state_dir, config)
-    if retry is not None and discard is not None:
-        raise InvalidInput("give --retry or --discard, not both")
-    if retry is not None:
-        outcome = perform(state_dir, config, "retry", refused_id=retry, on_conflict=on_conflict)
-        _show(outcome, as_json)
-    elif discard is not None:
-        perform(state_dir, config, "discard", refused_id=discard)
-        typer.echo(f"Discarded {discard}")
-    else:
-        _list_refused(state_dir, as_json)
-
-
-def _idle(folder: Path | None, error: Exception) -> str:
-    return str(error) if folder is None else f"no `watch` is running for {folder}"
-
-
-def _list_refused(state_dir: Path, as_json: bool) -> None:
+    from branchworker.cli.processes import Processes
     from branchworker.workers.journal.queries import JournalReader
 
-    writes = JournalReader(state_dir).refused_writes()
+    journal = JournalReader(locate(folder, state_dir, config))
+    if retry is not None and discard is not None:
+        raise InvalidInput("give --retry or --discard, not both")
+    if (number := discard if retry is None else retry) is None:
+        names = narrowed(folder, state_dir, None)
+        _list([it for it in journal.refused_writes() if not names or it.target in names], as_json)
+        return
+    name = journal.refused_write(number)[2].target
+    with Processes(journal.state_dir).reaching(name, config) as client:
+        route = "targets", name, "refused", number
+        if retry is None:
+            client.ask("DELETE", *route)
+            typer.echo(f"Discarded {number}")
+            return
+        receipt = client.ask("POST", *route, "retry", on_conflict=on_conflict)
+        with suppress(BranchworkerError):  # another branch's trouble is not this write's
+            client.ask("POST", "flush")
+        _show(_outcome(client, receipt, wait=False), as_json)
+
+
+def _idle(folder: Path | None, running: "Processes", its_targets: list[str]) -> str | None:
+    if running.clients and (not its_targets or running.owners.keys() & its_targets):
+        return None
+    if folder is None:
+        return f"no `watch` or `serve` is running on {running.state_dir}"
+    return f"no `watch` is running for {folder}"
+
+
+def _outcome(client: "Client", receipt: dict[str, Any], *, wait: bool) -> dict[str, Any]:
+    found = client.ask("GET", "receipts", receipt["id"], wait=wait)
+    if found["status"] == "pending":
+        raise BranchworkerError("it is not published yet; `branchworker status` says why")
+    return {key: it for key, it in found.items() if key not in ("id", "target")}
+
+
+def _list(writes: "list[RefusedWrite]", as_json: bool) -> None:
     if as_json:
         print(json.dumps([asdict(write) for write in writes], indent=2))
         return

@@ -1,7 +1,9 @@
 """SIGINT, SIGTERM and SIGHUP as an orderly stop."""
 
 import os
+import selectors
 import signal
+import socket
 from typing import Any, Self
 
 
@@ -34,6 +36,13 @@ class StopSignals:
 
     def wait(self) -> None:
         os.read(self._reader, 1)
+
+    def wait_for_caller(self, listener: socket.socket) -> bool:
+        """False if a signal comes first."""
+        with selectors.DefaultSelector() as selector:
+            for source in (self._reader, listener):
+                selector.register(source, selectors.EVENT_READ)
+            return all(key.fileobj is listener for key, _ in selector.select())
 
     def _handle(self, *_: object) -> None:
         if self._interrupts:

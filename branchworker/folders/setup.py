@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from branchworker.admission import WorkClass
-from branchworker.events.errors import InvalidInput, StateError
+from branchworker.events.errors import FolderInUse, InvalidInput
 from branchworker.folders.baselines import Baseline, StoredBaseline
 from branchworker.folders.branch_files import BranchFiles
 from branchworker.folders.comparison import Source
@@ -105,7 +105,7 @@ class FolderSetup:
         claim = FileLock(self._state_dir / "claims" / name)
         if not claim.take(wait=False):
             claim.close()
-            raise StateError(
+            raise FolderInUse(
                 f"{watched} is in use by another branchworker with the state directory"
                 f" {self._state_dir}; only one process may watch a folder"
             )

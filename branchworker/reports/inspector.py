@@ -43,8 +43,10 @@ class Inspector:
             firsts = {it.policy.target: it for it in reversed(records)}
             records = [it for it in records if firsts[it.policy.target] is it]
         with self._journal.snapshot() as snapshot:
-            statuses = Statuses(
-                snapshot, registry.worker if registry else lambda _: None, owned, now
+            statuses = (
+                Statuses(snapshot, registry.worker, registry.is_left_to_peer, now)
+                if registry
+                else Statuses(snapshot, lambda _: None, lambda _: owned, now)
             )
             reports = [statuses.of(it, 0 if former else it.since) for it in records]
             clones = {it.branch for it in records if snapshot.branch(it.branch).is_clone}

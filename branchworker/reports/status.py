@@ -20,7 +20,7 @@ _MOST_PATHS = 100
 class Statuses:
     snapshot: Queries
     worker: Callable[[int], Branch | None]
-    runs_elsewhere: bool  # another process owns the journal
+    runs_elsewhere: Callable[[BranchRecord], bool]  # in another process
     now: float
 
     def of(self, record: TargetRecord, since: int) -> TargetStatus:
@@ -90,4 +90,4 @@ class Statuses:
         return Elsewhere(url, branch.name, work.edits, list(map(to_text, paths)), error)
 
     def _is_running(self, branch: BranchRecord) -> bool:
-        return self.runs_elsewhere or self.worker(branch.id) is not None
+        return self.worker(branch.id) is not None or self.runs_elsewhere(branch)

@@ -75,7 +75,7 @@ class _Endpoint:
             allowed = ", ".join(self._operations)
             raise Rejected(405, "method_not_allowed", f"use {allowed} here", {"Allow": allowed})
         if operation.access != "public":
-            call.authenticate()
+            await call.authenticate()
             if operation.access == "admin" and not call.is_admin:
                 raise forbidden("only the admin's token reaches this")
         for name in _CONDITIONS if operation.method != "GET" else ():

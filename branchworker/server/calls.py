@@ -27,7 +27,7 @@ from branchworker.server.protocol import Http
 from branchworker.server.replies import Rejected, busy, forbidden, reply
 from branchworker.server.room import Owner
 from branchworker.server.spool import Spool
-from branchworker.server.tenants import Tenant, Tenants
+from branchworker.server.tenants import Configured, Roster, Tenant, Tenants
 from branchworker.server.validation import M, blaming, validated
 from branchworker.service import Service
 from branchworker.target import Target
@@ -46,7 +46,7 @@ class Parts:
     """What handlers work with."""
 
     service: Service
-    tenants: Tenants
+    tenants: Roster
     feed: Feed
     overviews: Overviews
     metrics: Metrics
@@ -55,6 +55,21 @@ class Parts:
     rooms: Rooms = field(default_factory=Rooms)
     spools: WeakKeyDictionary[Target, Spool] = field(default_factory=WeakKeyDictionary)
     turns: WeakValueDictionary[Any, asyncio.Semaphore] = field(default_factory=WeakValueDictionary)
+
+    @property
+    def changeable(self) -> Tenants:
+        if not isinstance(self.tenants, Tenants):
+            raise Configured("only `serve` adds and removes targets")
+        return self.tenants
+
+    async def catch_up(self, *, folders: bool = False) -> None:
+        """With what other processes have done to the targets. Many may wait, on one thread."""
+        if isinstance(tenants := self.tenants, Tenants) and (
+            tenants.is_behind or (folders and tenants.may_inherit)
+        ):
+            async with self.turns.setdefault("targets", asyncio.Semaphore()):
+                await asyncio.to_thread(tenants.catch_up)
+            self.feed.targets_changed()
 
 
 class Call:
@@ -103,7 +118,11 @@ class Call:
         finally:
             connection.on_lost = None
 
-    def authenticate(self) -> None:
+    async def authenticate(self) -> None:
+        await self.parts.catch_up()
+        if self._connection.is_private:
+            self.is_admin = True
+            return
         scheme, _, token = self.request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             message = "send a token in the header 'Authorization: Bearer TOKEN'"
@@ -124,9 +143,14 @@ class Call:
             raise forbidden(f"this token reaches only the target {self.tenant.name}")
 
     def target(self) -> Target:
-        name = self.request.path_params["name"]
-        self.check_reaches(name)
+        name = self.name()
         return (self.tenant or self.parts.tenants.named(name)).target
+
+    def name(self) -> str:
+        """The admin may name a target that is not running here, or has been deleted."""
+        name: str = self.request.path_params["name"]
+        self.check_reaches(name)
+        return name
 
     def names(self, wanted: list[str]) -> list[str] | None:
         for name in wanted:
@@ -185,7 +209,7 @@ class Call:
 
         A caller has one thread for a target: the work needs the GIL, so more would gain nothing.
         """
-        self.authenticate()  # the token may have been revoked while the body arrived
+        await self.authenticate()  # the token may have been revoked while the body arrived
         if len(body) <= (SMALL if raw else _QUICK_JSON):
             return work(body)
         async with self._turn((self._lane, "bodies"), 1):

@@ -17,7 +17,7 @@ from branchworker.events.signals import Signals
 from branchworker.server.privacy import TenantView
 from branchworker.server.replies import to_json
 from branchworker.server.shapes import fields_of
-from branchworker.server.tenants import Tenant, Tenants
+from branchworker.server.tenants import Roster, Tenant
 
 MOST_UNSENT = 10_000
 MOST_UNSENT_BYTES = 32 << 20
@@ -54,7 +54,7 @@ class _Listener:
 class Feed:
     """Apart from `close`, it is used on the event loop only."""
 
-    def __init__(self, signals: Signals, tenants: Tenants) -> None:
+    def __init__(self, signals: Signals, tenants: Roster) -> None:
         self._tenants = tenants
         self._listeners: dict[_Audience, set[_Listener]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None

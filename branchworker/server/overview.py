@@ -12,7 +12,7 @@ from branchworker.reports.shapes import State, TargetStatus
 from branchworker.server.activity import Activity, Pushed, Sample
 from branchworker.server.privacy import TenantView
 from branchworker.server.shapes import OverviewQuery
-from branchworker.server.tenants import Tenant, Tenants
+from branchworker.server.tenants import Roster, Tenant
 from branchworker.service import Service
 
 STATES: tuple[State, ...] = get_args(State)
@@ -51,7 +51,7 @@ class Overview:
 class Overviews:
     """Its calls block."""
 
-    def __init__(self, service: Service, tenants: Tenants, activity: Activity) -> None:
+    def __init__(self, service: Service, tenants: Roster, activity: Activity) -> None:
         self._service = service
         self._tenants = tenants
         self._activity = activity

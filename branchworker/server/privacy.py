@@ -24,7 +24,7 @@ from branchworker.events.notices import (
 )
 from branchworker.events.outcomes import Commit, Conflict, Outcome, RefusedWrite
 from branchworker.events.text import to_text
-from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
+from branchworker.reports.shapes import ConflictCopy, TargetDiff, TargetLog, TargetStatus
 from branchworker.server.shapes import fields_of
 from branchworker.server.tenants import Tenant
 from branchworker.server.verdicts import Masking
@@ -107,6 +107,18 @@ class TenantView:
             older=list(filter(self.owns, diff.older)),
             error=diff.error and _UNREADABLE,
         )
+
+    def conflicts(self, found: list[ConflictCopy]) -> list[ConflictCopy]:
+        """The subject of somebody else's commit may name a neighbour's files."""
+
+        def own(commit: Commit | None) -> Commit | None:
+            return commit if commit and self.made(commit) else None
+
+        return [
+            replace(it, path_from=own(it.path_from), copy_from=own(it.copy_from))
+            for it in found
+            if self.owns(it.path) and self.owns(it.copy)
+        ]
 
     def outcome(self, outcome: Outcome) -> Outcome:
         conflicts = tuple(filter(self._owns_conflict, outcome.conflicts))

@@ -6,6 +6,7 @@ drops it, which would publish an empty file. So such a request is parsed again, 
 """
 
 import asyncio
+import socket
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
@@ -40,6 +41,7 @@ class Http(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.app_state = {"connection": self}
+        self.is_private = transport.get_extra_info("socket").family == socket.AF_UNIX
         # It runs until a head is complete, so one that trickles in does not last either.
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self.timeout_keep_alive_handler
@@ -71,7 +73,7 @@ class Http(HttpToolsProtocol):
         if self._stall is not None:
             self._stall.cancel()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._unparsed += len(data)
         while data and not self._is_deaf:
             try:

@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.responses import Response, StreamingResponse
 
 from branchworker import admission
-from branchworker.events.errors import StateError
+from branchworker.events.errors import InvalidInput, StateError
 from branchworker.reports.shapes import TargetStatus
 from branchworker.server.calls import Call
 from branchworker.server.config import TargetSettings
@@ -19,10 +19,13 @@ from branchworker.server.shapes import (
     OverviewQuery,
     PutTargetQuery,
     Query,
+    RunningTarget,
     StatusQuery,
     TargetReply,
     TargetsQuery,
 )
+
+_LONGEST_LOG = 1000
 
 
 async def get_health(call: Call, _: None) -> Response:
@@ -43,6 +46,8 @@ async def get_status(call: Call, query: StatusQuery) -> Response:
 
 
 async def get_log(call: Call, query: LogQuery) -> Response:
+    if query.limit > _LONGEST_LOG and not call.is_admin:
+        raise InvalidInput(f"query: limit: must be at most {_LONGEST_LOG}")
     ask = partial(call.parts.service.log, call.names(query.target), limit=query.limit)
     view = call.view
     return await call.report(lambda: list(map(view.log, ask())) if view else ask())
@@ -82,16 +87,21 @@ async def get_metrics(call: Call, _: Query) -> Response:
     return Response(text, headers=INERT, media_type=CONTENT_TYPE_LATEST)
 
 
+async def get_targets(call: Call, _: Query) -> Response:
+    targets = call.parts.service.targets
+    return await call.report(lambda: [RunningTarget(it.name, bool(it.folder)) for it in targets])
+
+
 async def put_target(call: Call, query: PutTargetQuery) -> Response:
     name = call.request.path_params["name"]
     settings = await call.small_json(TargetSettings)
-    put = partial(call.parts.tenants.put, name, settings, rotate=query.rotate_token)
+    put = partial(call.parts.changeable.put, name, settings, rotate=query.rotate_token)
     is_new, token = await asyncio.to_thread(put)
     call.parts.feed.targets_changed()
     return reply(TargetReply(name, token), 201 if is_new else 200)
 
 
 async def delete_target(call: Call, _: Query) -> Response:
-    await asyncio.to_thread(call.parts.tenants.delete, call.request.path_params["name"])
+    await asyncio.to_thread(call.parts.changeable.delete, call.request.path_params["name"])
     call.parts.feed.targets_changed()
     return reply(Done("deleted"))

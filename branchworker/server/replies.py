@@ -71,4 +71,6 @@ def failure(error: Exception, *, for_admin: bool) -> Response:
             headers = {"Retry-After": str(math.ceil(wait))} if status == 503 else {}
             return reply(Problem(code, printable(redact(text)[:_LONGEST_MESSAGE])), status, headers)
     logger.opt(exception=error).error("A request failed")
-    return reply(Problem("internal", "the service failed; its log has the cause"), 500)
+    cause = printable(redact(errors.cause_of(error))[:_LONGEST_MESSAGE])  # `watch` keeps no log
+    text = cause if for_admin else "the service failed; its log has the cause"
+    return reply(Problem("internal", text), 500)

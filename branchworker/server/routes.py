@@ -8,8 +8,8 @@ from starlette.responses import Response
 
 from branchworker.admission import Snapshot
 from branchworker.events.outcomes import RefusedWrite
-from branchworker.reports.shapes import TargetDiff, TargetLog, TargetStatus
-from branchworker.server import answers, files, reading, shapes, unpublished, writing
+from branchworker.reports.shapes import ConflictCopy, TargetDiff, TargetLog, TargetStatus
+from branchworker.server import answers, decisions, files, reading, shapes, unpublished, writing
 from branchworker.server.calls import Call
 from branchworker.server.config import TargetSettings
 from branchworker.server.files import BYTES
@@ -76,6 +76,17 @@ OPERATIONS = (
               "Stop publishing the branch, and keep accepting edits", {200: Done}),
     Operation("POST", _TARGET + "/resume", unpublished.resume, "Publish the branch again",
               {200: Done}),
+    Operation("GET", _TARGET + "/conflicts", decisions.get_conflicts,
+              "List files that are kept twice", {200: list[ConflictCopy]}),
+    Operation("POST", _TARGET + "/conflicts/resolve", decisions.resolve_conflict,
+              "Keep one version of a file, and remove its copies", {200: shapes.Resolved},
+              body=shapes.ResolveBody),
+    Operation("POST", _TARGET + "/deletions/confirm", decisions.confirm_deletions,
+              "Let a folder's held deletions go out", {200: Done}, access="admin"),
+    Operation("POST", _API + "/flush", writing.flush_all, "Publish every branch now",
+              {200: shapes.Flushed}, access="admin", query=shapes.FlushAllQuery),
+    Operation("GET", _API + "/targets", reading.get_targets, "List this process's targets",
+              {200: list[shapes.RunningTarget]}, access="admin"),
     Operation("GET", _API + "/receipts/{id}", answers.get_receipt, "Look up a receipt",
               {200: ReceiptReply}, query=WaitQuery),
     Operation("GET", _API + "/status", reading.get_status, "Show the state of targets",

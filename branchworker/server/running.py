@@ -3,16 +3,17 @@
 import asyncio
 import socket
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Self
 
 import uvicorn
 import uvloop
 
-from branchworker.control import ControlServer
-from branchworker.events.errors import BranchworkerError, StateError
+from branchworker.control import member_socket
+from branchworker.events.errors import BranchworkerError
 from branchworker.server.activity import Activity
 from branchworker.server.app import application
 from branchworker.server.calls import Parts
@@ -22,40 +23,34 @@ from branchworker.server.feed import Feed
 from branchworker.server.metrics import Metrics
 from branchworker.server.overview import Overviews
 from branchworker.server.protocol import Http
-from branchworker.server.tenants import Tenants
+from branchworker.server.tenants import Roster, Tenants
 from branchworker.service import Service
-from branchworker.workers.journal.queries import JournalReader
 
 _BACKLOG = 4096
 _MOST_THREADS = 256  # made on demand, for reads and reports
 _BODY_THREADS = 8  # their work needs the GIL, so more would only slow the event loop
 _KEEP_ALIVE = 75  # longer than a proxy's or a client's, so that they are the ones to hang up
 _LAST_REPLIES = 2.0
+_FOLLOW_INTERVAL = 0.5
 
 
-class Server:
-    """Listens from its creation and answers inside its `with` block, on a thread of its own."""
+class Api:
+    """The HTTP application of a service, on a thread of its own."""
 
-    def __init__(self, config: Config, **service_options: Any) -> None:
-        with ExitStack() as undo:
-            self._socket = undo.enter_context(_listen(config.settings.listen))
-            if JournalReader(config.state_dir).is_in_use():
-                raise StateError(f"{config.state_dir} is in use by another branchworker")
-            self.service = Service(config.state_dir, **config.service_options | service_options)
-            undo.callback(self.service.close, flush=False)
-            self._activity = Activity(self.service)
+    def __init__(self, service: Service, tenants: Callable[[], Roster]) -> None:
+        with ExitStack() as undo:  # these count from before the first target starts
+            self._activity = Activity(service)
             undo.callback(self._activity.close)
-            metrics = Metrics(self.service.signals)
-            self.tenants = Tenants(self.service, config)
-            self._control = ControlServer(self.service)
+            metrics = Metrics(service.signals)
+            self.tenants = tenants()
             undo.pop_all()
-        self._feed = Feed(self.service.signals, self.tenants)
-        overviews = Overviews(self.service, self.tenants, self._activity)
+        self._feed = Feed(service.signals, self.tenants)
+        overviews = Overviews(service, self.tenants, self._activity)
         metrics.follow(overviews)
         self._body_threads = ThreadPoolExecutor(_BODY_THREADS, "branchworker-body")
         connections = Connections(affordable())
-        parts = Parts(
-            self.service,
+        self._parts = parts = Parts(
+            service,
             self.tenants,
             self._feed,
             overviews,
@@ -78,39 +73,83 @@ class Server:
                 timeout_keep_alive=_KEEP_ALIVE,
             )
         )
-        self._thread = threading.Thread(target=self._run, name="branchworker-http", daemon=True)
-        host, port = self._socket.getsockname()[:2]
+
+    def start(self, *listeners: socket.socket) -> None:
+        """It closes its copies of them when it stops listening."""
+        copies = [it.dup() for it in listeners]
+        self._thread = threading.Thread(
+            target=self._run, args=(copies,), name="branchworker-http", daemon=True
+        )
+        self._thread.start()
+
+    def stop_listening(self) -> None:
+        """Connections outlast the flush, so that waiting requests and streams hear how it went."""
+        self._http.should_exit = True
+        self._activity.close()
+
+    def close(self) -> None:
+        self.stop_listening()
+        self._feed.close()
+        self._thread.join(_LAST_REPLIES)  # not for a client that has stopped reading or sending
+
+    def _run(self, listeners: list[socket.socket]) -> None:
+        async def serve() -> None:
+            threads = ThreadPoolExecutor(_MOST_THREADS, "branchworker-request")
+            asyncio.get_running_loop().set_default_executor(threads)
+            following = asyncio.create_task(self._follow_peers())
+            await self._http.serve(listeners)
+            following.cancel()
+
+        with self._body_threads:
+            uvloop.run(serve())
+
+    async def _follow_peers(self) -> None:
+        """Requests look for themselves. This is for event streams and folders."""
+        while isinstance(self.tenants, Tenants) and not self._http.should_exit:
+            with suppress(BranchworkerError):
+                await self._parts.catch_up(folders=True)
+            await asyncio.sleep(_FOLLOW_INTERVAL)
+
+
+class Server:
+    """Listens from its creation, on a port and a socket, and answers inside its `with` block."""
+
+    def __init__(self, config: Config, **service_options: Any) -> None:
+        with ExitStack() as undo:
+            self._listening = undo.enter_context(ExitStack())
+            public = self._listening.enter_context(_listen(config.settings.listen))
+            self.service = Service(config.state_dir, **config.service_options | service_options)
+            undo.callback(self.service.close, flush=False)
+            self._listeners = public, self._listening.enter_context(member_socket(self.service))
+            self._api = Api(self.service, partial(Tenants, self.service, config))
+            undo.pop_all()
+        self.tenants = self._api.tenants
+        host, port = public.getsockname()[:2]
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self.unpublished = 0
         """How many edits were left in the journal, once the block has ended."""
 
     def __enter__(self) -> Self:
-        self._control.__enter__()
-        self._thread.start()
+        self._api.start(*self._listeners)
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Connections outlast the flush, so that waiting requests and streams hear how it went."""
-        self._http.should_exit = True
         try:
-            self._control.__exit__()
-            self._activity.close()
+            self._listening.close()
+            self._api.stop_listening()
             self.unpublished = self.service.close()
         except KeyboardInterrupt:  # a second signal has cut the flush short
             self.unpublished = self.service.close(flush=False)
         finally:
-            self._feed.close()
-            self._thread.join(_LAST_REPLIES)  # not for a client that has stopped reading or sending
+            self._api.close()
 
-    def _run(self) -> None:
-        async def serve() -> None:
-            threads = ThreadPoolExecutor(_MOST_THREADS, "branchworker-request")
-            asyncio.get_running_loop().set_default_executor(threads)
-            await self._http.serve([self._socket])
 
-        with self._body_threads:
-            uvloop.run(serve())
+def answering(service: Service, listener: socket.socket) -> Api:
+    """For a service that has no configuration and no tokens, on a private socket."""
+    api = Api(service, partial(Roster, service))
+    api.start(listener)
+    return api
 
 
 def _listen(address: str) -> socket.socket:

@@ -18,7 +18,7 @@ from pydantic import (
 
 from branchworker.events.edits import Delete, Write
 from branchworker.events.errors import InvalidInput
-from branchworker.events.outcomes import Conflict, OnConflict, Status
+from branchworker.events.outcomes import Conflict, OnConflict, RefusedWrite, Status
 from branchworker.events.text import printable
 from branchworker.reports.shapes import State
 from branchworker.server.validation import Model, Seconds
@@ -120,13 +120,18 @@ class TargetsQuery(Query):
     """Only these targets."""
 
 
+class FlushAllQuery(TargetsQuery, FlushQuery):
+    pass
+
+
 class StatusQuery(TargetsQuery):
     fresh: bool = False
     """Rescan folders and ask the remotes first."""
 
 
 class LogQuery(TargetsQuery):
-    limit: int = Field(20, ge=1, le=1000)
+    limit: int = Field(20, ge=1, le=10**9)
+    """At most 1,000 for a target's token."""
 
 
 class DiffQuery(TargetsQuery):
@@ -219,6 +224,38 @@ class ResyncBody(SaveBody):
         for path in (self.files or {}).keys() & (self.files_base64 or {}).keys():
             raise InvalidInput(f"body: '{printable(path[:200])}' is in both files and files_base64")
         return {**(self.files or {}), **(self.files_base64 or {})}
+
+
+class ResolveBody(Model):
+    """Give one of `mine` and `keep`."""
+
+    path: str = Field(examples=["intro.md"])
+    """The file, or one of its copies."""
+    mine: bool | None = None
+    """Keep this service's version, or with false the other one."""
+    keep: str | None = None
+    """The name of the file or copy whose content is to stay."""
+
+
+@dataclass(frozen=True, slots=True)
+class Resolved:
+    path: str
+    kept: str
+    copies: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Flushed:
+    """All is published but what folders hold back, and what was refused."""
+
+    problems: list[str]
+    refused: list[RefusedWrite]
+
+
+@dataclass(frozen=True, slots=True)
+class RunningTarget:
+    name: str
+    has_folder: bool  # in this process
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,21 +1,29 @@
 """The running targets and who may reach them: those of the configuration, and those added later."""
 
-import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loguru import logger
 
-from branchworker.events.errors import BranchworkerError, InvalidInput, NotFound
+from branchworker.events.errors import (
+    BranchworkerError,
+    FolderInUse,
+    InvalidInput,
+    NotFound,
+    StateError,
+)
 from branchworker.events.text import printable
 from branchworker.folders.layout import existing
 from branchworker.server import storage, tokens
 from branchworker.server.config import Config, Settings, TargetSettings
-from branchworker.server.storage import StoredTarget
 from branchworker.server.validation import blaming
 from branchworker.service import Service
 from branchworker.settings import GitTarget
 from branchworker.target import Target
+from branchworker.workers.journal.definitions import Definition
+from branchworker.workers.locks import FileLock
 from branchworker.workers.publishing.remote import Remote
 
 _REACH = {
@@ -50,26 +58,14 @@ class Tenant:
         return backlog.remote, backlog.name
 
 
-class Tenants:
-    """Lookups never block. Changes do, and take turns.
+class Roster:
+    """The targets of a service that only its owner reaches, and that the API cannot change."""
 
-    With `watch` off, folders are checked but not read.
-    """
-
-    def __init__(self, service: Service, config: Config, *, watch: bool = True) -> None:
-        self._service = service
-        self._config = config
-        self._watch = watch
-        self._lock = threading.Lock()
-        self._by_name: dict[str, Tenant] = {}
+    def __init__(self, service: Service) -> None:
+        self._by_name = {it.name: _without_token(it) for it in service.targets}
         self._by_token: dict[str, Tenant] = {}
-        self._stored = storage.load(service.state_dir)
+        self.admin_digest: str | None = None
         self.dormant: dict[str, str] = {}  # stored targets that could not start, and why
-        self._shared_secrets = _secrets_of(config)
-        with blaming(config.source):
-            token = tokens.configured(config, config.settings)
-        self.admin_digest = tokens.digest(token or tokens.generated_for_admin(service.state_dir))
-        self._start_all()
 
     def named(self, name: str) -> Tenant:
         try:
@@ -80,42 +76,105 @@ class Tenants:
     def holding(self, token_digest: str) -> Tenant | None:
         return self._by_token.get(token_digest)
 
+
+class Tenants(Roster):
+    """Lookups never block. Changes do, and take turns with those of every other process.
+
+    With `watch` off, folders are checked but not read.
+    """
+
+    def __init__(self, service: Service, config: Config, *, watch: bool = True) -> None:
+        super().__init__(service)
+        self._service = service
+        self._journal = service.context.journal
+        self._config = config
+        self._watch = watch
+        self._stored: dict[str, Definition] = {}
+        self._revision = 0
+        self._watched_by_peer: set[str] = set()
+        self._peers: frozenset[int] | None = None  # when those folders were last tried
+        self._shared_secrets = _secrets_of(config)
+        with blaming(config.source):
+            token = tokens.configured(config, config.settings)
+        with self._turn():
+            token = token or tokens.generated_for_admin(service.state_dir)
+            self.admin_digest = tokens.digest(token)
+            storage.migrate(self._journal)
+            self._start_all()
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether another process has changed a target. It costs one read of the journal."""
+        try:
+            return self._journal.definitions_revision() > self._revision
+        except StateError:  # then nobody can have changed one
+            return False
+
+    @property
+    def may_inherit(self) -> bool:
+        """Whether a process that was watching one of the folders may have left."""
+        return bool(self._watched_by_peer) and self._peers != self._journal.members.peers
+
+    def catch_up(self) -> None:
+        with self._turn():
+            self._follow()
+            if self.may_inherit:
+                self._inherit()
+
     def put(self, name: str, settings: TargetSettings, *, rotate: bool) -> tuple[bool, str | None]:
         """Whether the target is new, and its token if one was generated, never to be seen again."""
-        with self._lock:
-            self._check_is_changeable(name)
+        self._check_is_changeable(name)
+        with self._turn():
+            self._follow()
             before = self._stored.get(name)
             if before is not None:
-                _check_reach_is_stated(before.settings, settings)
+                _check_reach_is_stated(storage.settings_of(before), settings)
             token = kept = None
             if settings.token_env is None and settings.token_file is None:
                 kept = before.token_sha256 if before and not rotate else None
                 if kept is None:
                     kept = tokens.digest(token := tokens.generate())
-            stored = self._stored | {name: StoredTarget(settings=settings, token_sha256=kept)}
             previous = self._by_name.get(name)
             self._start(name, settings, kept)
             try:
-                storage.save(self._service.state_dir, stored)
+                self._store(storage.definition(name, settings, kept))
             except BranchworkerError:
                 self._restore(name, previous)
                 raise
-            self._stored = stored
-            self.dormant.pop(name, None)
             return before is None, token
 
     def delete(self, name: str) -> None:
         """What the target has accepted is still published."""
-        with self._lock:
-            self._check_is_changeable(name)
+        self._check_is_changeable(name)
+        with self._turn():
+            self._follow()
             if name not in self.dormant:
                 self.named(name)
-            stored = {other: it for other, it in self._stored.items() if other != name}
-            storage.save(self._service.state_dir, stored)
-            self._stored = stored
-            if self.dormant.pop(name, None) is None:
-                self._unlist(name)
-                self._service.remove_target(name)
+            self._store(Definition(name))
+            self._stop(name)
+            self._journal.forget_target(name).result()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """So that no process starts a target from a definition that another is replacing."""
+        try:
+            turn = FileLock(path := self._service.state_dir / "targets.lock")
+        except OSError as error:
+            raise StateError(f"cannot use {path}: {error.strerror}") from None
+        with turn:
+            turn.take()
+            yield
+
+    def _store(self, definition: Definition) -> None:
+        self._revision = self._journal.store_definition(definition).result()
+        self._note(definition)
+
+    def _note(self, definition: Definition) -> None:
+        self.dormant.pop(definition.name, None)
+        if definition.settings is None:
+            self._stored.pop(definition.name, None)
+        else:
+            self._stored[definition.name] = definition
 
     def _start_all(self) -> None:
         configured = self._config.settings.targets
@@ -123,17 +182,44 @@ class Tenants:
             with blaming(f"{self._config.source}: targets.{printable(name)}"):
                 self._start(name, settings, None)
         # Kept, its old token would come back to life on the day that the file drops the target.
-        if superseded := configured.keys() & self._stored.keys():
-            self._stored = {name: it for name, it in self._stored.items() if name not in superseded}
-            storage.save(self._service.state_dir, self._stored)
-        for name, stored in self._stored.items():
-            try:
-                self._start(name, stored.settings, stored.token_sha256)
-            except BranchworkerError as error:  # only a running service can put it right
-                self.dormant[name] = str(error)
-                logger.error(
-                    "Target {} is not running: {}. PUT it again, or DELETE it.", name, error
-                )
+        for stored in self._journal.definitions_after(0)[1]:
+            if stored.name in configured and stored.settings is not None:
+                self._journal.store_definition(Definition(stored.name)).result()
+        self._follow()
+
+    def _follow(self) -> None:
+        revision, changed = self._journal.definitions_after(self._revision)
+        changed = [it for it in changed if it.name not in self._config.settings.targets]
+        for stored in changed:  # all first, since two may have swapped their paths
+            if (known := self._stored.get(stored.name)) and known.settings != stored.settings:
+                self._stop(stored.name)
+            self._note(stored)
+        for stored in changed:
+            if stored.settings is not None:
+                with self._or_dormant(stored.name):
+                    self._start(stored.name, storage.settings_of(stored), stored.token_sha256)
+        self._revision = revision  # last, so that requests wait until here
+
+    def _inherit(self) -> None:
+        self._peers = self._journal.members.peers
+        for name in list(self._watched_by_peer):
+            tenant = self._by_name[name]
+            with self._or_dormant(name):
+                self._watch_folder(tenant.target, tenant.settings, tenant.folder)
+
+    @contextmanager
+    def _or_dormant(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except BranchworkerError as error:  # only a running service can put it right
+            self._stop(name)
+            self.dormant[name] = str(error)
+            logger.error("Target {} is not running: {}. PUT it again, or DELETE it.", name, error)
+
+    def _stop(self, name: str) -> None:
+        if name in self._by_name:
+            self._unlist(name)
+            self._service.remove_target(name, forget=False)
 
     def _start(self, name: str, settings: TargetSettings, generated: str | None) -> None:
         """Takes the place of a target of that name, which stays if this fails."""
@@ -161,21 +247,31 @@ class Tenants:
 
     def _add(self, definition: GitTarget, settings: TargetSettings, folder: Path | None) -> Target:
         target = self._service.add_target(definition)
+        self._peers = None
         try:
-            if folder is not None and self._watch:
-                with blaming("folder"):
-                    target.watch(
-                        folder,
-                        author=settings.author,
-                        exclude=settings.exclude,
-                        author_from=settings.author_from,
-                        allow=settings.allow,
-                        tracked_only=settings.tracked_only,
-                    )
+            self._watch_folder(target, settings, folder)
         except BranchworkerError:
             self._service.remove_target(target.name, forget=False)
             raise
         return target
+
+    def _watch_folder(self, target: Target, settings: TargetSettings, folder: Path | None) -> None:
+        """One process watches it. The others take the target's writes, and stand by."""
+        self._watched_by_peer.discard(target.name)
+        if folder is None or not self._watch:
+            return
+        try:
+            with blaming("folder"):
+                target.watch(
+                    folder,
+                    author=settings.author,
+                    exclude=settings.exclude,
+                    author_from=settings.author_from,
+                    allow=settings.allow,
+                    tracked_only=settings.tracked_only,
+                )
+        except FolderInUse:
+            self._watched_by_peer.add(target.name)
 
     def _restore(self, name: str, previous: Tenant | None) -> None:
         self._service.remove_target(name, forget=False)
@@ -204,6 +300,7 @@ class Tenants:
             del self._by_token[str(previous.token_digest)]
 
     def _unlist(self, name: str) -> None:
+        self._watched_by_peer.discard(name)
         if (digest := self._by_name.pop(name).token_digest) is not None:
             del self._by_token[digest]
 
@@ -227,6 +324,11 @@ class Tenants:
                 if file.resolve().is_relative_to(folder):
                     raise InvalidInput(f"it would publish the secret in {file}; move that file")
         return folder
+
+
+def _without_token(target: Target) -> Tenant:
+    url = target.worker.backlog.remote
+    return Tenant(target, Remote(url), TargetSettings(remote=url), None, None, [])
 
 
 def _check_reach_is_stated(before: TargetSettings, after: TargetSettings) -> None:

@@ -6,9 +6,8 @@ import re
 import secrets
 from pathlib import Path
 
-from branchworker.events.errors import InvalidInput
+from branchworker.events.errors import InvalidInput, StateError
 from branchworker.server.config import Config, Settings, TargetSettings
-from branchworker.server.storage import write_privately
 from branchworker.server.validation import blaming
 
 _USABLE = re.compile(r"[!-~]{1,4096}")
@@ -41,8 +40,9 @@ def admin_file(state_dir: Path) -> Path:
 
 
 def generated_for_admin(state_dir: Path) -> str:
+    """Only with the turn to change targets, so that processes that start together agree."""
     if not (path := admin_file(state_dir)).exists():
-        write_privately(path, generate())
+        _write_privately(path, generate())
     return from_file(path)
 
 
@@ -65,3 +65,21 @@ def _checked(token: str, source: str) -> str:
     if not _USABLE.fullmatch(token):
         raise InvalidInput(f"{source} must hold one token, of ASCII characters without spaces")
     return token
+
+
+def _write_privately(path: Path, line: str) -> None:
+    """A crash leaves the old file or the new one, and only its owner can read either."""
+    draft = path.with_name(f"{path.name}.new")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(f"{line}\n".encode())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+        directory = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(directory)
+        finally:
+            os.close(directory)
+    except OSError as error:
+        raise StateError(f"cannot write {path}: {error.strerror}") from None

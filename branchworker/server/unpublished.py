@@ -18,48 +18,46 @@ from branchworker.server.shapes import (
     RetryQuery,
     Withdrawn,
 )
-from branchworker.target import Target
 
 
 async def discard_pending(call: Call, query: PendingQuery) -> Response:
-    """The admin may name a target that has been deleted."""
-    call.check_reaches(name := call.request.path_params["name"])
-    service = call.parts.service
+    service, name = call.parts.service, call.name()
     discard = partial(service.discard_pending, name, force=query.force, former=call.is_admin)
     return reply(Withdrawn("discarded", await call.in_thread(discard, kind="pending")))
 
 
 async def move_pending(call: Call, query: PendingQuery) -> Response:
-    service, name = call.parts.service, call.target().name
+    service, name = call.parts.service, call.name()
     move = partial(service.move_pending, name, force=query.force, former=call.is_admin)
     return reply(Withdrawn("moved", await call.in_thread(move, kind="pending")))
 
 
 async def suspend(call: Call, _: Query) -> Response:
-    await call.in_thread(_whole_branch(call).suspend, kind="pending")
+    await _set_suspended(call, True)
     return reply(Done("suspended"))
 
 
 async def resume(call: Call, _: Query) -> Response:
-    await call.in_thread(_whole_branch(call).resume, kind="pending")
+    await _set_suspended(call, False)
     return reply(Done("resumed"))
 
 
-def _whole_branch(call: Call) -> Target:
-    if (target := call.target()).worker.gate.sharers > 1 and not call.is_admin:
+async def _set_suspended(call: Call, suspended: bool) -> None:
+    if not call.is_admin and call.target().worker.gate.sharers > 1:
         raise forbidden("this applies to the whole branch, so it takes the admin's token")
-    return target
+    change = partial(call.parts.service.set_suspended, call.name(), suspended)
+    await call.in_thread(change, kind="pending")
 
 
 async def get_refused(call: Call, query: RefusedQuery) -> Response:
     def page() -> list[RefusedWrite]:
-        writes = [it for it in _refused_writes(call, target) if it.id > query.after]
+        writes = [it for it in _refused_writes(call, name) if it.id > query.after]
         if len(writes) > query.limit:
             last = writes[query.limit - 1].id
             headers["Link"] = f'<?after={last}&limit={query.limit}>; rel="next"'
         return writes[: query.limit]
 
-    target, headers = call.target(), dict[str, str]()
+    name, headers = call.target().name, dict[str, str]()
     return await call.report(page, headers=headers)
 
 
@@ -77,11 +75,11 @@ async def discard_refused(call: Call, _: Query) -> Response:
 
 async def _refused_id(call: Call) -> int:
     wanted = call.request.path_params["id"]
-    for write in await call.in_thread(partial(_refused_writes, call, call.target())):
+    for write in await call.in_thread(partial(_refused_writes, call, call.name())):
         if str(write.id) == wanted:
             return write.id
     raise NotFound(f"this target has no refused write with the id '{printable(wanted[:64])}'")
 
 
-def _refused_writes(call: Call, target: Target) -> list[RefusedWrite]:
-    return view.refused() if (view := call.view) else call.parts.service.refused(target.name)
+def _refused_writes(call: Call, name: str) -> list[RefusedWrite]:
+    return view.refused() if (view := call.view) else call.parts.service.refused(name)

@@ -13,6 +13,8 @@ from branchworker.server.replies import reply
 from branchworker.server.shapes import (
     Done,
     EditsBody,
+    FlushAllQuery,
+    Flushed,
     FlushQuery,
     ResyncBody,
     SaveBody,
@@ -64,6 +66,19 @@ async def post_flush(call: Call, query: FlushQuery) -> Response:
     timeout = query.timeout if in_body.timeout is None else in_body.timeout
     await call.while_connected(target.flush_async(timeout))
     return reply(Done("flushed"))
+
+
+async def flush_all(call: Call, query: FlushAllQuery) -> Response:
+    def flush() -> Flushed:
+        for publish in [it.flush for it in named] or [service.flush]:
+            publish(query.timeout)
+        folders = [it.folder for it in named or service.targets if it.folder]
+        refused = [it for it in service.refused() if not named or it.target in query.target]
+        return Flushed([problem for it in folders for problem in it.problems], refused)
+
+    service = call.parts.service
+    named = [call.parts.tenants.named(it).target for it in query.target]
+    return await call.report(flush, kind="flush")
 
 
 async def _accept(

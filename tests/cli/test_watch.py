@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -45,6 +46,30 @@ def test_commands_for_a_running_folder(notes, remote):
         second = cli.run("sync", notes, *options)
         assert second.returncode == 1 and "in use" in second.stderr
     assert [commit.subject for commit in remote.log()] == ["Add a.md", "Say b"]
+
+
+def test_two_folders_of_one_name_share_a_deep_state_directory(notes, remote, tmp_path):
+    write(other := tmp_path / "other" / "notes", {"b.md": "b\n"})
+    state = ("--state-dir", tmp_path / ("deep" * 30))
+    options = (*state, "--remote", remote.url, "--window", "1m")
+    with (
+        cli.Running("watch", notes, *options, "--branch", "one") as one,
+        cli.Running("watch", other, *options, "--branch", "two") as two,
+    ):
+        one.wait_for("Watching")
+        two.wait_for("Watching")
+        assert "uvloop" not in Path(f"/proc/{one.process.pid}/maps").read_text()
+        again = cli.run("sync", other, *options, "--branch", "three")
+        assert again.returncode == 1 and "`branchworker flush`" in again.stderr
+        assert cli.run("flush", other, *state).returncode == 0
+        assert remote.branches() == ["two"]
+        reports = json.loads(cli.run("status", *state, "--json").stdout)
+        assert sorted(it["folder"] for it in reports) == [str(notes), str(other)]
+        two.stop(signal.SIGKILL)
+        assert "no `watch` is running" in cli.run("flush", other, *state).stderr
+        assert "Published" in cli.run("save", notes, *state, "-m", "Begin").stdout
+        assert cli.run("sync", other, *options, "--branch", "two").returncode == 0
+    assert (set(remote.files("one")), set(remote.files("two"))) == ({"a.md"}, {"b.md"})
 
 
 def test_an_outage_is_told_and_its_edits_wait_for_the_next_run(notes, http_server, http_remote):

@@ -98,18 +98,16 @@ def test_a_second_signal_cuts_the_flush_short(tmp_path, http_server, http_remote
     with cli.Running("serve", "--config", config) as running, client(url_of(running), ADMIN) as it:
         it.put("/targets/site/files/a")
         running.process.terminate()
-        wait_until(lambda: not (tmp_path / "state" / "control.sock").exists())
+        wait_until(lambda: not any((tmp_path / "state" / "sockets").iterdir()))
         assert running.stop() == 1
         assert "1 edit could not be published yet" in running.output
 
 
 def test_a_second_service_is_told_what_is_taken(serve, tmp_path):
     served = serve()
-    same_state = cli.run("serve", "--config", served.config)
     address = served.url.removeprefix("http://")
     same_port = cli.run("serve", "--listen", address, "--state-dir", tmp_path / "other")
-    assert (same_state.returncode, same_port.returncode) == (1, 1)
-    assert str(tmp_path / "state") in same_state.stderr
+    assert same_port.returncode == 1
     assert f"cannot listen on {address}" in same_port.stderr
     assert command("flush", "--config", served.config).exit_code == 0
 

@@ -2,6 +2,8 @@
 
 import json
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -185,7 +187,10 @@ def test_a_change_that_fails_leaves_the_target_as_it_was(serve, remote, tmp_path
         response = served.admin.put("/targets/blog", json=good | change)
         assert response.status_code == 400
         assert cause in response.text and "hunter22" not in response.text
-    (tmp_path / "state" / "targets.json.new").mkdir()
+    with closing(sqlite3.connect(tmp_path / "state" / "journal.sqlite3")) as db:
+        db.execute(
+            "CREATE TRIGGER no BEFORE INSERT ON definitions BEGIN SELECT RAISE(ABORT, 'full'); END"
+        )
     assert served.admin.put("/targets/blog", json=good | {"path": "b"}).status_code == 507
     assert served.admin.put("/targets/new", json=good | {"path": "n"}).status_code == 507
     assert served.admin.delete("/targets/blog").status_code == 507
@@ -260,7 +265,7 @@ def test_the_configuration_takes_over_a_stored_target_for_good(serve):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [('{"format": 2}', "upgrade branchworker"), ('{"form', "is damaged")]
+    ("content", "cause"), [('{"format": 2}', "is damaged"), ('{"form', "is damaged")]
 )
 def test_stored_targets_that_cannot_be_read_are_left_alone(serve, tmp_path, content, cause):
     (tmp_path / "state").mkdir()

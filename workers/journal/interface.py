@@ -19,6 +19,7 @@ from branchworker.workers.journal import (
     clones,
     copies,
     coverage,
+    definitions,
     erasures,
     expiry,
     feed,
@@ -92,6 +93,8 @@ class Journal(JournalReader):
     register_policy = command(catalog.register_policy)
     set_settings = command(catalog.set_settings, durable=False)
     forget_target = command(catalog.forget_target)
+    store_definition = command(definitions.store)
+    adopt_definitions = command(definitions.adopt)
 
     def set_suspended(self, branch: int, suspended: bool) -> Future[None]:
         return self._write(lambda db: catalog.set_suspended(db, branch, suspended), branch)

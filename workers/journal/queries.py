@@ -12,6 +12,7 @@ from branchworker.workers.journal import (
     baseline,
     catalog,
     copies,
+    definitions,
     erasures,
     overtaken,
     pending,
@@ -57,6 +58,8 @@ class Queries:
     targets = query(catalog.targets, whole=False)
     unfinished_targets = query(catalog.unfinished_targets)
     policies = query(catalog.policies)
+    definitions_revision = query(definitions.revision, whole=False)
+    definitions_after = query(definitions.changed_after)
     standing_of = query(standing.of_branch)
 
     # Calls

@@ -141,4 +141,5 @@ class JournalFile:
         return StateError(
             f"the journal {self.path} is damaged ({how}) and was left as it is; restore it, or"
             " move it and any -wal file beside it away, to start without its unpublished edits"
+            " and the targets that were added over HTTP"
         )

@@ -51,6 +51,13 @@ CREATE TABLE copies (
     UNIQUE (branch, path, copy)
 );
 
+CREATE TABLE definitions (
+    revision INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE,
+    settings TEXT,
+    token_sha256 TEXT
+);
+
 CREATE TABLE erasures (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     remote TEXT NOT NULL,

@@ -205,6 +205,14 @@ CREATE TABLE copies (
     UNIQUE (branch, path, copy)
 );
 
+-- The targets that were added over HTTP.
+CREATE TABLE definitions (
+    revision INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE,
+    settings TEXT,                         -- JSON; NULL once it has been deleted
+    token_sha256 TEXT                      -- of a generated token
+);
+
 -- Discarded content may still be in the journal's files, this remote's mirror and the LFS store.
 CREATE TABLE erasures (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
