@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     )
     from branchworker.events.outcomes import Commit, Conflict, Outcome, RefusedWrite
     from branchworker.events.signals import Signals
+    from branchworker.git_target import GitTarget
     from branchworker.reports.shapes import (
         ConflictCopy,
         Elsewhere,
@@ -48,7 +49,6 @@ if TYPE_CHECKING:
         TargetStatus,
     )
     from branchworker.service import Service
-    from branchworker.settings import GitTarget
     from branchworker.target import Target
     from branchworker.workers.publishing.remote import Remote
     from branchworker.workers.receipts import Receipt
@@ -110,7 +110,7 @@ _HOMES = (
     "events.signals",
     "reports.shapes",
     "admission",
-    "settings",
+    "git_target",
     "target",
     "service",
 )

@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self, Unpack
 
 from loguru import logger
 
@@ -23,20 +23,24 @@ from branchworker.events.errors import (
     NotFound,
     NotPublished,
 )
-from branchworker.events.messages import DEFAULT_TEMPLATE
 from branchworker.events.outcomes import CloseReason, OnConflict, RefusedWrite
 from branchworker.events.signals import Signals
 from branchworker.events.text import counted, listed, printable, to_bytes, to_text
 from branchworker.flushing import Flushing
 from branchworker.folders.folder import Folder
 from branchworker.folders.layout import existing
-from branchworker.folders.options import FolderOptions
+from branchworker.git_target import GitTarget, draft_policy
 from branchworker.locations import name_for
 from branchworker.member import Charter, Member
 from branchworker.reads.sources import CloneSource
 from branchworker.reports.shapes import ConflictCopy, TargetDiff, TargetLog, TargetStatus
 from branchworker.resolution import Choice
-from branchworker.settings import DEFAULT_WINDOW, GitTarget, check_on_conflict, draft_policy
+from branchworker.settings import (
+    FolderKeywords,
+    FolderOptions,
+    TargetOptions,
+    check_on_conflict,
+)
 from branchworker.target import Target, join
 from branchworker.workers.branch import Branch
 from branchworker.workers.clock import Clock
@@ -144,22 +148,19 @@ class Service:
         poll: Duration = 60,
         remote: str | None = None,
         verify: bool = True,
-        window: Duration = DEFAULT_WINDOW,
-        max_window: Duration | None = None,
-        on_conflict: OnConflict = "merge",
-        message: str = DEFAULT_TEMPLATE,
-        author: str | None = None,
-        exclude: Sequence[str] = (),
-        author_from: Literal["owner"] | None = None,
-        allow: Sequence[str] = (),
-        tracked_only: bool | None = None,
+        window: Duration = TargetOptions.window,
+        max_window: Duration | None = TargetOptions.max_window,
+        on_conflict: OnConflict = TargetOptions.on_conflict,
+        message: str = TargetOptions.message,
+        **folder_options: Unpack[FolderKeywords],
     ) -> Target:
         """Keep a clone, or a part of one, in sync both ways. Unless watched, at each flush."""
         watched = existing(folder)
-        draft = draft_policy(
-            name or name_for(watched), "", window, max_window, on_conflict, message
+        commits = TargetOptions(
+            window=window, max_window=max_window, on_conflict=on_conflict, message=message
         )
-        options = FolderOptions.checked(author, exclude, author_from, allow, tracked_only)
+        draft = draft_policy(name or name_for(watched), commits)
+        options = FolderOptions(**folder_options)
         interval = seconds(poll, "poll")
         member = self._open_member()
         registry, folders = member.registry, member.folders

@@ -1,82 +1,163 @@
-"""What a target is, checked when it is made."""
+"""Each option of a target and of its folder: its type, default, check and meaning.
 
-import os
-import re
-from dataclasses import KW_ONLY, dataclass
-from typing import get_args
+Python, the configuration file, the HTTP API and the command line all take theirs from here.
+`watch --help` imports this module, so it imports little.
+"""
 
+# `_option` makes a field.
+# ruff: noqa: RUF009
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, get_args
+
+from branchworker.events.authors import parse_author
 from branchworker.events.durations import Duration, seconds
 from branchworker.events.errors import InvalidInput
 from branchworker.events.messages import DEFAULT_TEMPLATE, check_template
 from branchworker.events.outcomes import OnConflict
 from branchworker.events.paths import parse_branch, parse_prefix
-from branchworker.workers.publishing.remote import Remote
-from branchworker.workers.submissions import Policy
 
-DEFAULT_WINDOW = 5.0
 DEFAULT_MAX_WINDOW = 60.0
 
-_NAME = re.compile(r"\w[\w.@+-]{0,127}")
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class GitTarget:
-    """A directory on a branch of a remote.
-
-    An absent branch starts from `parent_branch`, or else from the remote's HEAD.
-    `message` is the template of commit messages.
-    """
-
-    name: str
-    remote: str | os.PathLike[str] | Remote
-    branch: str = "main"
-    path: str = ""
-    _: KW_ONLY
-    window: Duration = DEFAULT_WINDOW
-    max_window: Duration | None = None
-    parent_branch: str | None = None
-    on_conflict: OnConflict = "merge"
-    message: str = DEFAULT_TEMPLATE
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.remote, Remote):
-            object.__setattr__(self, "remote", Remote(self.remote))  # whose repr hides passwords
-        parse_branch(self.branch)
-        if self.parent_branch is not None:
-            parse_branch(self.parent_branch)
-        self.policy()
-
-    def policy(self) -> Policy:
-        return draft_policy(
-            self.name, self.path, self.window, self.max_window, self.on_conflict, self.message
-        )
+class Option(NamedTuple):
+    check: Callable[[Any], object]  # raises InvalidInput; not asked about a default of None
+    meaning: str
+    metavar: str | None = None
+    unset: str | None = None  # what a default of None stands for
 
 
-def draft_policy(
-    name: str,
-    path: str,
-    window: Duration,
-    max_window: Duration | None,
-    on_conflict: OnConflict,
-    template: str,
-) -> Policy:
-    """The journal gives it its id."""
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
-        raise InvalidInput(
-            f"target name {name!r} must be 1 to 128 letters, digits or . _ - @ +,"
-            " and start with a letter or a digit"
-        )
-    check_on_conflict(on_conflict)
-    silence = seconds(window, "window")
-    # Only a limit that was asked for may cut a longer window short.
-    age = max(DEFAULT_MAX_WINDOW, silence) if max_window is None else max_window
-    return Policy(
-        0, name, parse_prefix(path), silence, seconds(age, "max_window"), on_conflict,
-        check_template(template),
-    )  # fmt: skip
+def _option(
+    default: T,
+    check: Callable[[Any], object],
+    meaning: str,
+    metavar: str | None = None,
+    unset: str | None = None,
+) -> T:
+    return field(default=default, metadata={Option: Option(check, meaning, metavar, unset)})
 
 
 def check_on_conflict(policy: OnConflict) -> OnConflict:
     if policy not in get_args(OnConflict):
         raise InvalidInput(f"on_conflict is merge, keep_both, overwrite or refuse, not {policy!r}")
     return policy
+
+
+def _check_author_from(source: object) -> object:
+    if source != "owner":
+        raise InvalidInput(f"authors can be taken from 'owner', not from {source!r}")
+    return source
+
+
+def _check_tracked_only(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidInput(f"tracked_only is True, False or None, not {value!r}")
+    return value
+
+
+def _patterns(purpose: str, patterns: object) -> list[str]:
+    listed: list[Any] = [patterns]
+    if isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes):
+        listed = list(patterns)
+    for it in listed:
+        if not isinstance(it, str) or not it.strip() or "\n" in it or "\0" in it:
+            raise InvalidInput(f"{it!r} is not a pattern to {purpose}")
+    return listed
+
+
+@dataclass(frozen=True)
+class TargetOptions:
+    """Where a target's edits go, and how they become commits."""
+
+    branch: str = _option("main", parse_branch, "The branch to publish to.", "NAME")
+    path: str = _option("", parse_prefix, "The directory on the branch.", "PREFIX")
+    _: KW_ONLY
+    window: Duration = _option(
+        5.0,
+        partial(seconds, what="window"),
+        "Commit once nothing has changed for this long.",
+        "TIME",
+    )
+    max_window: Duration | None = _option(
+        None,
+        partial(seconds, what="max_window"),
+        "Commit at least this often.",
+        "TIME",
+        unset=f"{DEFAULT_MAX_WINDOW:g}s, or the window if that is longer",
+    )
+    parent_branch: str | None = _option(
+        None, parse_branch, "Where an absent branch starts.", "NAME", unset="the remote's HEAD"
+    )
+    on_conflict: OnConflict = _option(
+        "merge",
+        check_on_conflict,
+        "When someone else changed the same file: merge, keep_both, overwrite or refuse.",
+        "POLICY",
+    )
+    message: str = _option(
+        DEFAULT_TEMPLATE,
+        check_template,
+        "The commit message. May use {summary}, {count}, {paths}, {author}, {host}, {date}.",
+        "TEMPLATE",
+    )
+
+    def __post_init__(self) -> None:
+        _checked(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderOptions:
+    """Which of a folder's files go out, and as whose."""
+
+    author: str | None = _option(
+        None, parse_author, "Who the commits are by.", '"NAME <EMAIL>"', unset="your Git identity"
+    )
+    author_from: Literal["owner"] | None = _option(
+        None, _check_author_from, "Attribute each edit to its file's owner.", "owner"
+    )
+    exclude: Sequence[str] = _option(
+        (), partial(_patterns, "exclude"), "Leave these files alone, as in .gitignore.", "GLOB"
+    )
+    allow: Sequence[str] = _option(
+        (),
+        partial(_patterns, "allow"),
+        "Publish these although they look secret or unfinished.",
+        "GLOB",
+    )
+    tracked_only: bool | None = _option(
+        None,
+        _check_tracked_only,
+        "Publish only files that the branch has, or that you `git add`.",
+        unset="on in a clone whose status.showUntrackedFiles is no",
+    )
+
+    def __post_init__(self) -> None:
+        vars(self).update(_checked(self))  # in their normal form
+
+
+class FolderKeywords(TypedDict, total=False):
+    """`FolderOptions`, as a type checker needs them for `**options`."""
+
+    author: str | None
+    author_from: Literal["owner"] | None
+    exclude: Sequence[str]
+    allow: Sequence[str]
+    tracked_only: bool | None
+
+
+def share_of(kind: type[TargetOptions | FolderOptions], values: Mapping[str, Any]) -> Any:
+    """Those of the values that are keywords of `kind`."""
+    return {it.name: values[it.name] for it in fields(kind) if it.name in values}
+
+
+def _checked(options: TargetOptions | FolderOptions) -> dict[str, object]:
+    values = [(it, getattr(options, it.name)) for it in fields(options) if Option in it.metadata]
+    return {
+        it.name: it.metadata[Option].check(value)
+        for it, value in values
+        if value is not None or it.default is not None
+    }

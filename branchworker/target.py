@@ -2,10 +2,10 @@
 
 import os
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Literal
+from typing import Unpack
 
 from branchworker.admission import WorkClass
 from branchworker.events.durations import Duration, seconds
@@ -13,13 +13,13 @@ from branchworker.events.errors import Closed, InvalidInput
 from branchworker.events.paths import parse_path
 from branchworker.flushing import Flushing
 from branchworker.folders.folder import Folder
-from branchworker.folders.options import FolderOptions
+from branchworker.git_target import GitTarget
 from branchworker.intake import Intake
 from branchworker.member import Member
 from branchworker.reads.inquiry import Inquiry
 from branchworker.reads.reader import Reader
 from branchworker.reads.view import Freshness, Stale
-from branchworker.settings import GitTarget
+from branchworker.settings import FolderKeywords, FolderOptions
 from branchworker.workers.branch import Branch
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.receipts import Receipt
@@ -97,18 +97,9 @@ class Target(Intake[Receipt]):
         self._check_is_open()
         self.worker.set_suspended(False)
 
-    def attach(
-        self,
-        folder: str | os.PathLike[str],
-        *,
-        author: str | None = None,
-        exclude: Sequence[str] = (),
-        author_from: Literal["owner"] | None = None,
-        allow: Sequence[str] = (),
-        tracked_only: bool | None = None,
-    ) -> Folder:
+    def attach(self, folder: str | os.PathLike[str], **options: Unpack[FolderKeywords]) -> Folder:
         """Take in a folder or a single file at each flush. It is never written to."""
-        options = FolderOptions.checked(author, exclude, author_from, allow, tracked_only)
+        checked = FolderOptions(**options)
         self._member()
         with self._lock:
             self._check_is_open()
@@ -117,28 +108,12 @@ class Target(Intake[Receipt]):
             member = self._member()
             lane = member.registry.lane_of(self.worker.backlog.id)
             assert lane is not None, "a clone has its folder from the start"
-            self.folder = member.folders.plain(folder, self.worker, lane, self.policy, options)
+            self.folder = member.folders.plain(folder, self.worker, lane, self.policy, checked)
             return self.folder
 
-    def watch(
-        self,
-        folder: str | os.PathLike[str],
-        *,
-        author: str | None = None,
-        exclude: Sequence[str] = (),
-        author_from: Literal["owner"] | None = None,
-        allow: Sequence[str] = (),
-        tracked_only: bool | None = None,
-    ) -> Folder:
+    def watch(self, folder: str | os.PathLike[str], **options: Unpack[FolderKeywords]) -> Folder:
         """Attach a folder, and take in its changes as they happen."""
-        attached = self.attach(
-            folder,
-            author=author,
-            exclude=exclude,
-            author_from=author_from,
-            allow=allow,
-            tracked_only=tracked_only,
-        )
+        attached = self.attach(folder, **options)
         self.follow(attached)
         return attached
 

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections.abc import Callable, Sequence
 from io import TextIOWrapper
 from typing import Annotated, NoReturn
 
@@ -12,17 +13,7 @@ from branchworker.cli.examples import examples_of
 from branchworker.events.errors import BranchworkerError, InvalidInput
 from branchworker.events.text import printable
 
-app = typer.Typer(
-    help="Turn file edits into clean Git history and get it to the remote.\n\n"
-    "A plain folder is one-way: its changes go out, and nothing comes down into it."
-    " A Git clone is kept in sync both ways.",
-    epilog=examples_of(""),
-    context_settings={"help_option_names": ["-h", "--help"]},
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,  # they would print local variables, tokens among them
-)
-for _command in (
+_COMMANDS: tuple[Callable[..., None], ...] = (
     publish.watch,
     publish.sync,
     serve.serve,
@@ -38,8 +29,33 @@ for _command in (
     pending.suspend,
     pending.resume,
     doctor.doctor,
-):
-    app.command(epilog=examples_of(_command.__name__))(_command)
+)
+
+
+def app_for(arguments: Sequence[str]) -> typer.Typer:
+    """Only the command that they name gets its options, which are slow to build."""
+    app = typer.Typer(
+        help="Turn file edits into clean Git history and get it to the remote.\n\n"
+        "A plain folder is one-way: its changes go out, and nothing comes down into it."
+        " A Git clone is kept in sync both ways.",
+        epilog=examples_of(""),
+        context_settings={"help_option_names": ["-h", "--help"]},
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,  # they would print local variables, tokens among them
+    )
+    app.callback(invoke_without_command=True)(_options)
+    chosen = next((it for it in arguments if not it.startswith("-")), None)
+    for command in _COMMANDS:
+        if (name := command.__name__) != chosen:
+            app.command(name, help=command.__doc__)(lambda: None)
+            continue
+        if command in (publish.watch, publish.sync):
+            from branchworker.cli.setting_flags import with_settings
+
+            command = with_settings(command)
+        app.command(epilog=examples_of(name))(command)
+    return app
 
 
 def _show_version(wanted: bool) -> None:
@@ -50,7 +66,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(invoke_without_command=True)
 def _options(
     context: typer.Context,
     version: Annotated[
@@ -68,7 +83,7 @@ def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # any file name, in any locale
     try:
-        sys.exit(app(prog_name="branchworker", standalone_mode=False))
+        sys.exit(app_for(sys.argv[1:])(prog_name="branchworker", standalone_mode=False))
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "branchworker"

@@ -22,10 +22,10 @@ from branchworker.events.outcomes import HOW_TO_END
 from branchworker.events.paths import parse_branch
 from branchworker.events.text import counted, listed, printable, to_text
 from branchworker.folders.layout import existing, layout_of
-from branchworker.folders.options import FolderOptions
+from branchworker.git_target import GitTarget, draft_policy
 from branchworker.locations import has_state, local_history, name_for, state_dir_for, state_home
 from branchworker.service import Service
-from branchworker.settings import GitTarget, draft_policy
+from branchworker.settings import FolderOptions, TargetOptions, share_of
 from branchworker.target import Target
 from branchworker.workers.locks import FileLock, is_held
 from branchworker.workers.publishing.remote import Remote
@@ -39,18 +39,9 @@ class Options:
     folder: str
     remote: str | None
     branch: str | None
-    path: str
-    author: str | None
-    author_from: Any
-    message: str
-    exclude: list[str] | None
-    allow: list[str] | None
-    tracked_only: bool | None
-    window: str
-    max_window: str | None
+    settings: dict[str, Any]  # of `TargetOptions` and `FolderOptions`
     cooldown: str
     poll: str
-    on_conflict: Any
     no_verify: bool
     state_dir: Path | None
     confirm_deletions: bool = False
@@ -128,7 +119,7 @@ def _sync(
             f"{cause.rstrip('.')}. Nothing is lost from the folder: run this again to retry."
         ) from None
     _tell_problems(target, narrator)
-    _tell_if_unused(options.message, narrator, is_held=bool(target.folder.problems))
+    _tell_if_unused(options.settings["message"], narrator, is_held=bool(target.folder.problems))
     refused = service.refused(target.name)
     for write in refused:
         warn(f"Refused write {write.id}, {listed(write.paths)}: {write.reason}")
@@ -191,13 +182,11 @@ class _Run:
         self.state_dir = Path(
             os.path.realpath(os.path.expanduser(options.state_dir or state_dir_for(self._watched)))
         )
-        policy = draft_policy(
-            self._name, options.path, options.window, options.max_window, options.on_conflict,
-            options.message,
-        )  # fmt: skip
-        FolderOptions.checked(
-            options.author, options.exclude or (), options.author_from, options.allow or ()
-        )
+        given = {name: it for name, it in options.settings.items() if it is not None}
+        self._of_target = share_of(TargetOptions, given)
+        self._of_folder = share_of(FolderOptions, given)
+        policy = draft_policy(self._name, TargetOptions(**self._of_target))
+        FolderOptions(**self._of_folder)
         seconds(options.cooldown, "cooldown")
         seconds(options.poll, "poll")
         if options.branch is not None:
@@ -256,23 +245,12 @@ class _Run:
 
     def _add_target(self, service: Service, *, watch: bool) -> Target:
         options = self._options
-        shared: dict[str, Any] = {
-            "window": options.window,
-            "max_window": options.max_window,
-            "on_conflict": options.on_conflict,
-            "message": options.message,
-        }
-        source: dict[str, Any] = {
-            "author": options.author,
-            "exclude": options.exclude or (),
-            "author_from": options.author_from,
-            "allow": options.allow or (),
-            "tracked_only": options.tracked_only,
-        }
         if self._clone is not None:
+            commits = {name: it for name, it in self._of_target.items() if name != "path"}
             return service.add_clone(
                 self._watched, name=self._name, watch=watch, poll=options.poll,
-                remote=self._clone_remote, verify=not options.no_verify, **shared, **source,
+                remote=self._clone_remote, verify=not options.no_verify,
+                **commits, **self._of_folder,
             )  # fmt: skip
         if former := self._former:
             folders = map(os.fsencode, (former.folder, self._watched))
@@ -280,8 +258,8 @@ class _Run:
         remote, branch = self._destination
         if options.remote is None and not local_history(self.state_dir).is_dir():
             remote = Remote(destination.embedded_remote(service.state_dir, branch))
-        target = service.add_target(GitTarget(self._name, remote, branch, options.path, **shared))
-        target.attach(self._watched, **source)
+        target = service.add_target(GitTarget(self._name, remote, branch, **self._of_target))
+        target.attach(self._watched, **self._of_folder)
         return target
 
     def announce(self, verb: str, service: Service, target: Target) -> None:
@@ -304,7 +282,7 @@ class _Run:
                 else "with no remote to push to"
             )
             say(printable(f"{verb} {self._watched}: committing to {branch}, {where}"))
-        if target.folder and target.folder.tracked_only and self._options.tracked_only is None:
+        if target.folder and target.folder.tracked_only and "tracked_only" not in self._of_folder:
             say(
                 "Only tracked files go out, as Git's status.showUntrackedFiles is no;"
                 " --no-tracked-only takes new ones too"
@@ -355,7 +333,7 @@ class _Run:
         clone.check_supported()
         check_is_part_of(clone, self._watched)
         branch = clone.own_branch()
-        if options.path:
+        if self._of_target["path"]:
             raise InvalidInput("--path does not apply to a clone, whose files stay where they are")
         if options.branch not in (None, branch):
             raise InvalidInput(

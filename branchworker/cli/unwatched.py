@@ -11,9 +11,9 @@ from branchworker.clones.copies import LAGGING_COPY
 from branchworker.clones.ledger import SUSPENDED
 from branchworker.events.errors import BranchworkerError
 from branchworker.folders.options import noted_selection
+from branchworker.git_target import GitTarget
 from branchworker.registry import stored_remote
 from branchworker.service import Service
-from branchworker.settings import GitTarget
 from branchworker.target import Target
 from branchworker.workers.backlog import BUSY
 from branchworker.workers.publishing.remote import Remote

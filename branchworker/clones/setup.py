@@ -17,9 +17,9 @@ from branchworker.clones.publisher import ClonePublisher
 from branchworker.clones.worktree import WorkTree
 from branchworker.events.errors import InvalidInput
 from branchworker.folders.folder import Folder
-from branchworker.folders.options import FolderOptions
 from branchworker.folders.setup import FolderSetup
 from branchworker.registry import Registry
+from branchworker.settings import FolderOptions
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.branch import Branch
 from branchworker.workers.journal.queries import JournalReader

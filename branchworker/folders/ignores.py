@@ -3,10 +3,8 @@
 import os
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from branchworker.admission import WorkClass
-from branchworker.events.errors import InvalidInput
 from branchworker.events.paths import parents_of
 from branchworker.events.text import to_bytes
 from branchworker.system.scratch import ScratchDirectory
@@ -79,16 +77,6 @@ class Ignores:
             config = {"core.excludesFile": str(file)}
             view = Repository(git_dir, self._scratch.cancel, work_tree=empty, config=config)
             return {asked[path] for path in _matching(view, asked, work)}
-
-
-def checked_patterns(patterns: object, purpose: str) -> list[str]:
-    listed: list[Any] = [patterns]
-    if isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes):
-        listed = list(patterns)
-    for it in listed:
-        if not isinstance(it, str) or not it.strip() or "\n" in it or "\0" in it:
-            raise InvalidInput(f"{it!r} is not a pattern to {purpose}")
-    return listed
 
 
 def _as_rule(pattern: bytes, top: bytes) -> bytes:

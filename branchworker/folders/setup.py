@@ -16,11 +16,12 @@ from branchworker.folders.folder import Folder
 from branchworker.folders.identities import UsersSettings, users_identity
 from branchworker.folders.ignores import Ignores
 from branchworker.folders.layout import Layout, existing, layout_of
-from branchworker.folders.options import FolderOptions, noted_selection
+from branchworker.folders.options import note_selection, noted_selection
 from branchworker.folders.retraction import retract
 from branchworker.folders.scanner import Scanner
 from branchworker.folders.scheduler import Scheduler
 from branchworker.locations import state_home
+from branchworker.settings import FolderOptions
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.branch import Branch
 from branchworker.workers.context import Context
@@ -83,8 +84,7 @@ class FolderSetup:
             layout = self.layout(existing(os.fsdecode(journal.folder(target.folder).root)), ())
         except InvalidInput:  # it is gone, and its rules with it
             return False
-        noted = {"exclude": (), **noted_selection(self._state_dir, target.folder)}
-        options = FolderOptions.checked(None, author_from=None, **noted)
+        options = FolderOptions(**noted_selection(self._state_dir, target.folder))
         source = self._plain_source(layout, backlog, policy, options)
         return retract(self._context, source, target.folder, backlog, writes)
 
@@ -143,7 +143,7 @@ class FolderSetup:
             ignores,
             prefix,
             author,
-            options.author_from_owner,
+            options.author_from == "owner",
             in_clone,
             tracked_only,
         )
@@ -154,7 +154,7 @@ class FolderSetup:
         root = os.fsencode(layout.watched)
         journal = self._context.journal
         record = journal.register_folder(root, branch, policy.prefix, policy.target).result()
-        options.note(self._state_dir, record.id)
+        note_selection(self._state_dir, record.id, options)
         return record
 
     def start(

@@ -1,21 +1,22 @@
 """The configuration file, and the definition of a target, which the API takes too."""
 
+import os
 import re
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, create_model
 
 from branchworker.events.authors import SERVICE_IDENTITY, parse_author
+from branchworker.events.durations import Duration
 from branchworker.events.errors import InvalidInput
-from branchworker.events.messages import DEFAULT_TEMPLATE, check_template
-from branchworker.events.outcomes import OnConflict
-from branchworker.events.paths import parse_branch, parse_prefix
 from branchworker.events.text import checked_text, listed, printable
+from branchworker.git_target import GitTarget
 from branchworker.server.validation import Model, Seconds, blaming, validated
-from branchworker.settings import DEFAULT_WINDOW, GitTarget
+from branchworker.settings import FolderOptions, Option, TargetOptions, share_of
 from branchworker.workers.publishing.remote import Remote
 
 DEFAULT_LISTEN = "127.0.0.1:8417"
@@ -33,8 +34,9 @@ def parse_listen(text: str) -> tuple[str, int]:
 def _passing(check: Any) -> AfterValidator:
     """Runs one of the library's own checks, so that its error gets the key's name."""
 
-    def validate(value: str) -> str:
-        check(value)
+    def validate(value: object) -> object:
+        if value is not None:
+            check(value)
         return value
 
     return AfterValidator(validate)
@@ -50,42 +52,45 @@ def _not_boolean(size: object) -> object:
 
 
 Author = Annotated[str, AfterValidator(parse_author)]
-_Branch = Annotated[str, _passing(parse_branch)]
 _Location = Annotated[str, _passing(_check_location)]
 _Size = Annotated[ByteSize, Field(gt=0), BeforeValidator(_not_boolean)]
 _Delay = Annotated[Seconds, Field(gt=0)]
 
 
-class RemoteSettings(Model):
-    url: str
-    token_env: str | None = None
-    token_file: _Location | None = None
-    username: str | None = None
-    ssh_key: _Location | None = None
-    signing_key: _Location | None = None
-    signing_format: Literal["ssh", "openpgp"] | None = None
-    max_refs_per_push: Annotated[int, Field(ge=1)] | None = None
+# Python's types, as TOML and JSON can write them.
+_WRITTEN: dict[object, object] = {
+    Duration: Seconds,
+    Duration | None: Seconds | None,
+    Sequence[str]: list[str],
+    str | os.PathLike[str]: str,
+    str | os.PathLike[str] | None: _Location | None,
+}
 
 
-class TargetSettings(Model):
+def _keys_of(*kinds: Any, without: str = "") -> Any:
+    """A model with the fields of the library's dataclasses."""
+    keys: dict[str, Any] = {}
+    for it in (it for kind in kinds for it in fields(kind) if it.name != without):
+        written = _WRITTEN.get(it.type, it.type)
+        if option := it.metadata.get(Option):
+            written = Annotated[written, _passing(option.check), Field(description=option.meaning)]
+        default = [] if it.default == () else it.default
+        keys[it.name] = written, ... if default is MISSING else default
+    return create_model("Keys", __base__=Model, **keys)
+
+
+class RemoteSettings(_keys_of(Remote, without="token")):  # type: ignore[misc]
+    pass
+
+
+class TargetSettings(_keys_of(TargetOptions, FolderOptions)):  # type: ignore[misc]
     remote: str
     """The name of a remote in the configuration, or a URL or path that holds no credential."""
-    branch: _Branch = "main"
-    path: Annotated[str, _passing(parse_prefix)] = ""
-    window: Seconds = DEFAULT_WINDOW
-    max_window: Seconds | None = None
-    parent_branch: _Branch | None = None
-    on_conflict: OnConflict = "merge"
-    message: Annotated[str, _passing(check_template)] = DEFAULT_TEMPLATE
     token_env: str | None = None
     token_file: _Location | None = None
     author: Author | None = None
     """The only author that the target's token may write as, and the author of its folder."""
     folder: _Location | None = None
-    exclude: list[str] = Field(default_factory=list)
-    author_from: Literal["owner"] | None = None
-    allow: list[str] = Field(default_factory=list)
-    tracked_only: bool | None = None
 
 
 class Settings(Model):
@@ -136,23 +141,12 @@ class Config:
         return remotes
 
     def git_target(self, name: str, settings: TargetSettings) -> GitTarget:
-        if settings.folder is None and (settings.exclude or settings.author_from):
-            raise InvalidInput("exclude and author_from apply to a folder; give one")
-        if settings.folder is None and (settings.allow or settings.tracked_only is not None):
-            raise InvalidInput("allow and tracked_only apply to a folder; give one")
+        given = settings.model_dump(exclude_defaults=True, exclude={"author"})
+        if settings.folder is None and (stray := list(share_of(FolderOptions, given))):
+            raise InvalidInput(f"{stray[0]} applies to a folder; give one")
         with blaming("remote"):
             remote = self._remote_of(settings.remote)
-        return GitTarget(
-            name,
-            remote,
-            settings.branch,
-            settings.path,
-            window=settings.window,
-            max_window=settings.max_window,
-            parent_branch=settings.parent_branch,
-            on_conflict=settings.on_conflict,
-            message=settings.message,
-        )
+        return GitTarget(name, remote, **share_of(TargetOptions, given))
 
     def _remote_of(self, reference: str) -> Remote:
         named = self.settings.remotes

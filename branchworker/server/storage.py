@@ -1,7 +1,7 @@
 """How a target that was added over HTTP is stored, in the journal and by 0.1.0 in a file."""
 
 import json
-from typing import Literal
+from typing import Any, Literal
 
 from branchworker.events.errors import StateError
 from branchworker.server.config import TargetSettings
@@ -13,7 +13,7 @@ FILE_NAME = "targets.json"
 
 
 class _StoredTarget(Model):
-    settings: TargetSettings
+    settings: dict[str, Any]  # checked at its start, so that a bad one stops no other
     token_sha256: str | None = None
 
 
@@ -22,13 +22,17 @@ class _File(Model):
     targets: dict[str, _StoredTarget]
 
 
-def definition(name: str, settings: TargetSettings, token_sha256: str | None) -> Definition:
+def definition(name: str, given: dict[str, Any], token_sha256: str | None) -> Definition:
     # Unlike pydantic's encoder, this one can write a path that is not UTF-8.
-    return Definition(name, json.dumps(settings.model_dump(exclude_unset=True)), token_sha256)
+    return Definition(name, json.dumps(given), token_sha256)
+
+
+def given_in(stored: Definition) -> dict[str, Any]:
+    return dict(json.loads(stored.settings or "{}"))
 
 
 def settings_of(stored: Definition) -> TargetSettings:
-    return validated(TargetSettings, json.loads(stored.settings or "null"))
+    return validated(TargetSettings, given_in(stored))
 
 
 def migrate(journal: Journal) -> None:

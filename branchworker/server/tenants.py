@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from loguru import logger
 
@@ -16,11 +17,12 @@ from branchworker.events.errors import (
 )
 from branchworker.events.text import printable
 from branchworker.folders.layout import existing
+from branchworker.git_target import GitTarget
 from branchworker.server import storage, tokens
 from branchworker.server.config import Config, Settings, TargetSettings
 from branchworker.server.validation import blaming
 from branchworker.service import Service
-from branchworker.settings import GitTarget
+from branchworker.settings import FolderOptions, share_of
 from branchworker.target import Target
 from branchworker.workers.journal.definitions import Definition
 from branchworker.workers.locks import FileLock
@@ -128,7 +130,7 @@ class Tenants(Roster):
             self._follow()
             before = self._stored.get(name)
             if before is not None:
-                _check_reach_is_stated(storage.settings_of(before), settings)
+                _check_reach_is_stated(storage.given_in(before), settings)
             token = kept = None
             if settings.token_env is None and settings.token_file is None:
                 kept = before.token_sha256 if before and not rotate else None
@@ -137,7 +139,7 @@ class Tenants(Roster):
             previous = self._by_name.get(name)
             self._start(name, settings, kept)
             try:
-                self._store(storage.definition(name, settings, kept))
+                self._store(storage.definition(name, settings.model_dump(exclude_unset=True), kept))
             except BranchworkerError:
                 self._restore(name, previous)
                 raise
@@ -262,14 +264,7 @@ class Tenants(Roster):
             return
         try:
             with blaming("folder"):
-                target.watch(
-                    folder,
-                    author=settings.author,
-                    exclude=settings.exclude,
-                    author_from=settings.author_from,
-                    allow=settings.allow,
-                    tracked_only=settings.tracked_only,
-                )
+                target.watch(folder, **share_of(FolderOptions, dict(settings)))
         except FolderInUse:
             self._watched_by_peer.add(target.name)
 
@@ -331,10 +326,10 @@ def _without_token(target: Target) -> Tenant:
     return Tenant(target, Remote(url), TargetSettings(remote=url), None, None, [])
 
 
-def _check_reach_is_stated(before: TargetSettings, after: TargetSettings) -> None:
+def _check_reach_is_stated(before: dict[str, Any], after: TargetSettings) -> None:
     """The token is kept, so a key that is merely left out must not take it somewhere else."""
     for key, how_to_lift in _REACH.items():
-        present = getattr(before, key)
+        present = before.get(key, TargetSettings.model_fields[key].default)
         if key not in after.model_fields_set and present != getattr(after, key):
             raise InvalidInput(
                 f"{key}: is missing, and the target has '{printable(present)}'; give that to keep"

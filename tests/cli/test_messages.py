@@ -12,7 +12,7 @@ import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from branchworker.cli import app
+from branchworker.cli import app_for
 from branchworker.events.errors import NotPublished
 from branchworker.events.notices import Published
 from branchworker.events.outcomes import Commit
@@ -21,7 +21,7 @@ from fixtures.clones import User
 from fixtures.folders import ADA, PRIVATE_KEY, write
 from fixtures.git import BareRemote, git
 
-COMMANDS = get_command(app).commands
+COMMANDS = {it: get_command(app_for([it])).commands[it] for it in get_command(app_for([])).commands}
 
 
 def said(*args, exits=0):
@@ -36,7 +36,7 @@ def local_history(output):
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])
 def test_help_is_in_plain_words_and_its_examples_parse(command):
-    shown = CliRunner().invoke(app, [*command.split(), "-h"])
+    shown = CliRunner().invoke(app_for(command.split()), [*command.split(), "-h"])
     assert shown.exit_code == 0
     assert not re.search("(?i)journal|accepted|(?<!--)target", shown.output)
     assert "one-way" in shown.output or command not in ("", "watch", "sync")

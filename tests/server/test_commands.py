@@ -11,7 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 from branchworker import BranchworkerError
-from branchworker.cli import app
+from branchworker.cli import app_for
 from fixtures import cli
 from fixtures.git import BareRemote
 from fixtures.programs import require, wait_until
@@ -25,7 +25,8 @@ def url_of(running):
 
 def command(*args):
     """In this process, which is quicker; errors arrive as exceptions."""
-    return CliRunner().invoke(app, [str(it) for it in args], catch_exceptions=False)
+    words = [str(it) for it in args]
+    return CliRunner().invoke(app_for(words), words, catch_exceptions=False)
 
 
 def test_with_no_configuration_the_printed_curl_line_works(home):

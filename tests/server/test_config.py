@@ -1,12 +1,17 @@
 """The configuration file, as `serve --check` reads it."""
 
+import inspect
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 from branchworker import InvalidInput
+from branchworker.cli.publish import watch
 from branchworker.cli.service_run import check
-from branchworker.server.config import load, state_dir_of, surroundings_of
+from branchworker.cli.setting_flags import with_settings
+from branchworker.server.config import TargetSettings, load, state_dir_of, surroundings_of
+from branchworker.settings import FolderKeywords, FolderOptions, TargetOptions
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "service.toml"
 ORIGIN = '[remotes.origin]\nurl = "http://127.0.0.1:1/site.git"\n'
@@ -80,7 +85,7 @@ def test_service_settings_take_units(tmp_path):
         (SITE + 'path = "../up"', "targets.site.path: path '../up' has"),
         (SITE + 'on_conflict = "ours"', "targets.site.on_conflict: must be 'merge', 'keep_both'"),
         (SITE + 'message = "{nope}"', "targets.site.message: message template"),
-        (SITE + 'exclude = ["a"]', "targets.site: exclude and author_from apply to a folder"),
+        (SITE + 'exclude = ["a"]', "targets.site: exclude applies to a folder"),
         (SITE + 'folder = "absent"', "targets.site: folder: cannot watch"),
         (SITE.replace("//", f"//me:{SECRET}@") + 'folder = "."', "would publish the secret in"),
         (SITE + '[targets.b]\nremote = "origin"\npath = "b"', "targets.b: target b (path 'b/') ov"),
@@ -94,3 +99,11 @@ def test_an_error_names_the_file_and_the_key(tmp_path, text, message):
     assert str(raised.value).startswith(f"{file}: ")
     assert message in str(raised.value)
     assert SECRET not in str(raised.value) and "\n" not in str(raised.value)
+
+
+def test_each_option_is_the_same_in_python_toml_and_the_command_line():
+    flags = inspect.signature(with_settings(watch)).parameters
+    for option in (*fields(TargetOptions), *fields(FolderOptions)):
+        assert TargetSettings.model_fields[option.name].default in (option.default, [])
+        assert option.name in (*flags, "parent_branch")
+    assert FolderKeywords.__annotations__ == FolderOptions.__annotations__

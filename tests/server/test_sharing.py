@@ -1,5 +1,6 @@
 """Several services on one state directory, and the state of a service of 0.1.0."""
 
+import json
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -132,3 +133,14 @@ def test_the_state_of_release_one_opens_whole(serve, remote, tmp_path, monkeypat
     shutil.copy(STORED / "targets.json", file)  # as a power cut may bring it back
     later = serve({})
     assert [later.client(it).get("/status").status_code for it in OLD_TOKENS.values()] == [200, 403]
+
+
+def test_an_old_target_that_is_no_longer_valid_stops_no_other(serve, tmp_path):
+    stored = json.loads((STORED / "targets.json").read_text())
+    stored["targets"]["blog"]["settings"]["path"] = "long" * 100
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state" / "targets.json").write_text(json.dumps(stored))
+    served = serve({})
+    assert list(served.admin.get("/overview").json()["dormant"]) == ["blog"]
+    served.admin.put("/targets/blog", json=BLOG | {"author": ADA}).raise_for_status()
+    assert all(served.client(it).get("/status").is_success for it in OLD_TOKENS.values())
