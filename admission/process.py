@@ -23,6 +23,7 @@ from branchworker.admission import groups
 from branchworker.admission.cancellation import AdmissionCancelled, Cancellation
 from branchworker.admission.exit_status import ExitStatus
 from branchworker.admission.failures import Failure, GitError
+from branchworker.admission.lfs_logs import redact_lfs_logs
 from branchworker.admission.result import GitResult
 from branchworker.admission.stderr import StderrLog
 from branchworker.admission.work import Budget
@@ -237,6 +238,7 @@ class _GitProcess:
                 groups.reap(group, patience=0 if self._succeeded else _GRACE)
         finally:
             _live_groups.discard(group)
+            redact_lfs_logs(self._stderr.unmasked())  # however the command ended
 
 
 def _batches(chunks: Iterable[bytes]) -> Iterator[bytes]:

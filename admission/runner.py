@@ -13,7 +13,6 @@ from branchworker.admission.connections import SshConnections, adopt, retire
 from branchworker.admission.endpoint import Endpoint
 from branchworker.admission.environment import git_environment
 from branchworker.admission.failures import Failure, GitError
-from branchworker.admission.lfs_logs import redact_lfs_logs
 from branchworker.admission.process import run_process
 from branchworker.admission.redirects import is_unfollowed_redirect, with_new_url
 from branchworker.admission.result import GitResult
@@ -84,7 +83,6 @@ def run_git(
         finally:
             if ssh.socket:
                 adopt(ssh.socket)
-        redact_lfs_logs(result.stderr)
         if endpoint and is_unfollowed_redirect(result):
             result = with_new_url(result, endpoint, environment, run)
     if endpoint and result.returncode != 0:

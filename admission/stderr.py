@@ -39,11 +39,14 @@ class StderrLog:
             self._keep(line[:_LONGEST_RAW_LINE])
 
     def finish(self) -> str:
+        return "\n".join(line[:_LONGEST_LINE] for line in redact(self.unmasked()).split("\n"))
+
+    def unmasked(self) -> str:
+        """Once the stream has ended. Never to be shown."""
         self.feed(b"\n")
         omitted = self._count - len(self._first) - len(self._last)
         gap = [f"[{omitted} lines omitted]"] if omitted else []
-        text = redact("\n".join([*self._first, *gap, *self._last]))
-        return "\n".join(line[:_LONGEST_LINE] for line in text.split("\n"))
+        return "\n".join([*self._first, *gap, *self._last])
 
     def _keep(self, raw: bytes) -> None:
         line = _TERMINAL_CONTROLS.sub("", raw.decode(errors="replace")).rstrip()

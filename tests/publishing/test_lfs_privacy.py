@@ -2,10 +2,12 @@
 
 import base64
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from branchworker import GitTarget, NotPublished, Remote, Service
+from branchworker.admission import AdmissionCancelled, Cancellation, WorkClass, run_git
 from branchworker.testing import ManualClock
 from fixtures import http_server as http
 from fixtures.clones import User
@@ -88,6 +90,22 @@ def test_a_clones_log_has_no_token(service, http_remote, make_remote, broken_sto
     service.close(flush=False)
     log = stored_in(clone / ".git/lfs/logs")
     assert b"Server error" in log and TOKEN.encode() not in log and HEADER not in log
+
+
+def test_nor_has_that_of_a_command_that_is_cut_short(service, http_remote, tmp_path):
+    git("init", clone := tmp_path / "clone")
+    url, cancel = http_remote.url.replace("://", f"://ada:{TOKEN}@"), Cancellation()
+    config = {"alias.stall": f"!git lfs logs boomtown {url}; touch done; sleep 600"}  # logs a panic
+    with ThreadPoolExecutor() as pool:
+        options = {"work": WorkClass.INTERACTIVE, "cwd": clone, "config": config, "cancel": cancel}
+        running = pool.submit(run_git, ["stall"], **options)
+        try:
+            wait_until((clone / "done").exists)
+        finally:
+            cancel.cancel()
+    assert isinstance(running.exception(), AdmissionCancelled)
+    log = stored_in(clone / ".git/lfs/logs")
+    assert b"127.0.0.1" in log and TOKEN.encode() not in log
 
 
 def test_old_logs_are_removed(tmp_path):
