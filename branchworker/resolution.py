@@ -4,7 +4,6 @@ import os
 import posixpath
 import shutil
 from collections.abc import Collection
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,13 +12,16 @@ from branchworker.clones.disk import Disk
 from branchworker.clones.swap import NOTHING, UNKNOWN
 from branchworker.events.edits import ABSENT, DELETED, FILTERED, Edit, Expectation
 from branchworker.events.errors import InvalidInput, NotFound
-from branchworker.events.paths import ATTRIBUTES, parents_of
 from branchworker.events.text import listed, printable, to_bytes, to_text
 from branchworker.reads.sources import WORK
 from branchworker.reads.view import View
 from branchworker.reports.shapes import ConflictCopy
-from branchworker.workers.commits.attributes import Attributes, Scope, attributes_of, filter_name
-from branchworker.workers.commits.blobs import Blobs
+from branchworker.workers.commits.attributes import (
+    attributes_in,
+    attributes_of,
+    files_for,
+    filter_name,
+)
 from branchworker.workers.commits.tree import Entry, Tree
 from branchworker.workers.journal.queries import Queries
 
@@ -196,15 +198,9 @@ def edits_for(view: View, choice: Choice, author: str) -> list[Edit] | InvalidIn
 
 def _filters(view: View, paths: list[bytes]) -> dict[bytes, str | None]:
     repository, tree = view.source.repository, view.tree
-    files = {ATTRIBUTES, *(it + b"/" + ATTRIBUTES for path in paths for it in parents_of(path))}
-    view.source.get_blobs([it.oid for it in map(tree.file, files) if it])
-    with closing(Blobs(repository, view.objects, view.snapshot)) as blobs:
-        attributes = Attributes(repository, blobs, WORK)
-        scopes = {path: Scope(attributes.rules_for(tree.entry, path)) for path in paths}
-        for path, scope in scopes.items():
-            attributes.ask(scope, [path])
-        attributes.answer()
-        return {path: filter_name(attributes.of(it, path)[0]) for path, it in scopes.items()}
+    view.source.get_blobs([it.oid for it in map(tree.file, files_for(paths)) if it])
+    found = attributes_in(tree, paths, repository, view.objects, view.snapshot, WORK)
+    return {path: filter_name(it) for path, it in found.items()}
 
 
 def _other_filter(source: bytes, place: bytes, name: str | None) -> InvalidInput:

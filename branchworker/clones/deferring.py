@@ -7,11 +7,13 @@ go out like any others once the remote relents.
 
 from collections.abc import Set
 from dataclasses import replace
+from typing import NamedTuple
 
 import pygit2
 
 from branchworker.admission import GitError, WorkClass
 from branchworker.clones import replay, undoing
+from branchworker.clones.inseparable import with_companions
 from branchworker.clones.ledger import Ledger
 from branchworker.clones.recorder import build_on, builder_for
 from branchworker.events.edits import REGULAR
@@ -28,6 +30,11 @@ _LARGEST_POINTER = 1024
 
 class FilesHeld(GitError):
     pass
+
+
+class Deferred(NamedTuple):
+    free: list[str]  # the commits that can go out
+    paths: set[bytes]  # whose changes wait: the refused files, and what is inseparable from them
 
 
 def held(refusal: GitError, paths: Set[bytes]) -> FilesHeld:
@@ -51,25 +58,27 @@ def blamed(
 
 
 def defer(
-    ledger: Ledger, unpublished: list[str], paths: Set[bytes], policy: Policy, work: WorkClass
-) -> list[str] | None:
-    """Return the commits that are then free of `paths`, or None if that is the user's to do.
+    ledger: Ledger, unpublished: list[str], named: Set[bytes], policy: Policy, work: WorkClass
+) -> Deferred | None:
+    """None if that is the user's to do.
 
     Needs the ledger's exclusive hold.
     """
     clone = ledger.clone
     with clone.objects() as objects:
         writes = replay.as_writes(objects, unpublished, policy)
-    holding = [it for it, write in writes.items() if any(e.path in paths for e in write.edits)]
-    generated = _has_generated_message(ledger)
-    if not holding or not generated.keys() >= set(holding):
+    start = next((n for n, it in enumerate(unpublished) if _changes(writes.get(it), named)), None)
+    if start is None:
         return None
-    start = unpublished.index(holding[0])
     free, tail = unpublished[:start], unpublished[start:]
     signs = builder_for(ledger, work).signing is not None
     with clone.objects() as objects:
         if replay.needs_merge(objects, tail, signs=signs) or undoing.has_restoration(objects, tail):
             return None
+    paths = with_companions(ledger, named, [writes[it] for it in tail], tail[-1], work)
+    generated = _has_generated_message(ledger)
+    if any(it not in generated and _changes(writes[it], paths) for it in tail):
+        return None
     ahead: dict[str, PendingWrite] = {}
     behind: dict[str, PendingWrite] = {}
     for commit in tail:
@@ -83,7 +92,7 @@ def defer(
         if refused:
             behind[commit] = replace(write, edits=refused, origin=None)
     if not ahead:
-        return free
+        return Deferred(free, paths)
     parent = writes[tail[0]].origin
     built = build_on(ledger, parent, [*ahead.values(), *behind.values()], work).attempt
     with clone.objects() as objects:  # as when a file has taken a directory's place
@@ -101,7 +110,11 @@ def defer(
         part = {"commit": first.commit, "subject": first.subject, "only": only}
         successors[was].insert(0, {**part, "conflicts": [], "refused": {}, "spared": []})
     ledger.move(Attempt(built.head, tail[-1], []), "hold", work, replayed=successors)
-    return [*free, *filter(None, (it.commit for it in early.values()))]
+    return Deferred([*free, *filter(None, (it.commit for it in early.values()))], paths)
+
+
+def _changes(write: PendingWrite | None, paths: Set[bytes]) -> bool:
+    return write is not None and any(edit.path in paths for edit in write.edits)
 
 
 def _has_generated_message(ledger: Ledger) -> dict[str | None, bool]:

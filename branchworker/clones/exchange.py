@@ -247,10 +247,11 @@ class Exchange:
                 ahead, withdrawn, behind = self._standing(self._ledger.head)
                 if withdrawn or behind:  # the lease would let us push that over the upstream
                     break
-                free = deferring.defer(self._ledger, ahead, paths, self._policy, self._work)
-            if free is None:
+                deferred = deferring.defer(self._ledger, ahead, paths, self._policy, self._work)
+            if deferred is None:
                 break
-            self.held, self.covered_through = deferring.held(rejection, paths), 0
+            free, waiting = deferred
+            self.held, self.covered_through = deferring.held(rejection, waiting), 0
             commits = free if self.tip or not free else self._on_no_other_branch(free[-1])
             if not free or (another := self._push(free[-1], free)) is None:
                 return commits

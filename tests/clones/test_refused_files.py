@@ -4,7 +4,7 @@ import pytest
 
 from branchworker import NotPublished
 from branchworker.clones.ledger import Ledger
-from fixtures.clones import changed
+from fixtures.clones import LINES, changed
 
 # It names one file at a time, as most hosts do.
 NO_VIDEOS = """read old new ref
@@ -49,23 +49,69 @@ def test_the_rest_goes_both_ways_and_the_file_follows_when_it_may(user, remote):
     user.assert_level(remote)
 
 
-def test_held_commits_are_still_ours_after_a_crash_just_after_the_move(user, remote, monkeypatch):
-    conclude = Ledger._conclude
+@pytest.mark.parametrize("step", ["move", "check_alone", "_conclude"])
+def test_a_crash_while_deferring_loses_nothing(user, remote, monkeypatch, step):
+    """Before the journal knows of it, before the branch moves, and just after."""
+    move = Ledger.move
 
-    def die_after_the_hold(ledger, attempt, **options):
-        assert attempt.verdicts
-        conclude(ledger, attempt, **options)
+    def die(*arguments, **options):
+        raise RuntimeError("killed")
+
+    def doomed(ledger, attempt, why, *arguments, **options):
+        if why == "hold":
+            patch.setattr(Ledger, step, die)
+        (die if why == "hold" and step == "move" else move)(
+            ledger, attempt, why, *arguments, **options
+        )
 
     user.write("x.mp4", "1")
     user.write("a.md", changed(1))
     with monkeypatch.context() as patch:
-        patch.setattr(Ledger, "_conclude", die_after_the_hold)
-        held(user, None)
+        patch.setattr(Ledger, "move", doomed)
+        held(user, "killed")
         user.stop()
-    assert user.subjects()[-2:] == ["Update a.md", "Add x.mp4"]
     user.write("c.md", "c")
     held(user)
     assert subjects(remote) == ["Start", "Update a.md", "Add c.md"]
+    assert user.running.status()[0].unpublished_edits
+    remote.hook("pre-receive", None)
+    user.sync()
+    assert subjects(remote)[3:] == ["Add x.mp4"] and not user.running.status()[0].unpublished_edits
+    user.assert_level(remote)
+
+
+@pytest.mark.parametrize("content", [LINES, changed(1)], ids=["as it was", "edited"])
+def test_a_rename_waits_as_a_whole(user, remote, content):
+    for path in ("a.md", "docs/b.md"):
+        (user.folder / path).unlink()
+    user.write("x.mp4", content)
+    held(user, r"a\.md.*x\.mp4 wait")
+    assert remote.files() == {"a.md": LINES.encode()}
+    user.write("c.md", "c")
+    held(user)
+    assert remote.files().keys() == {"a.md", "c.md"}
+    remote.hook("pre-receive", None)
+    user.sync()
+    assert remote.files().keys() == {"x.mp4", "c.md"}
+
+
+@pytest.mark.parametrize("refused", ["old.dat", ".gitattributes", "new.dat"])
+def test_files_stay_readable_by_the_attributes_that_the_remote_has(user, remote, refused):
+    user.git("config", "filter.rot.clean", "tr a-z n-za-m")
+    user.git("config", "filter.rot.smudge", "tr a-z n-za-m")
+    user.write("old.dat", "old")
+    user.sync()
+    remote.hook("pre-receive", NO_VIDEOS.replace("mp4", refused))
+    user.write(".gitattributes", "*.dat filter=rot\n")
+    for path in ("old.dat", "new.dat", "c.md"):
+        user.write(path, "abc")
+    held(user)
+    gone_out = {it: data for it, data in remote.files().items() if not it.endswith(".md")}
+    if refused == "new.dat":  # no version of it is there to be misread
+        assert gone_out == {".gitattributes": b"*.dat filter=rot\n", "old.dat": b"nop"}
+    else:
+        assert gone_out == {"old.dat": b"old"}
+    assert "c.md" in remote.files()
 
 
 def test_later_windows_do_not_wait_for_the_retry(user, remote):

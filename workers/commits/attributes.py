@@ -2,16 +2,20 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable
+from contextlib import closing
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple
+
+import pygit2
 
 from branchworker.admission import WorkClass
 from branchworker.events.edits import REGULAR
 from branchworker.events.paths import ATTRIBUTES, parents_of
 from branchworker.events.text import to_text
 from branchworker.workers.commits.blobs import Blobs, Later
-from branchworker.workers.commits.tree import Entry
+from branchworker.workers.commits.tree import Entry, Tree
+from branchworker.workers.journal.queries import Queries
 from branchworker.workers.repository import WITHOUT_USERS_CONFIG, Repository, nul_separated
 
 Rules = tuple[tuple[bytes, str], ...]
@@ -133,6 +137,29 @@ class Attributes:
                 env=None if scope.is_users else WITHOUT_USERS_CONFIG,
             )
         return self._checkouts[scope]
+
+
+def files_for(paths: Iterable[bytes]) -> set[bytes]:
+    """Where attribute files would bear on these paths."""
+    return {ATTRIBUTES, *(it + b"/" + ATTRIBUTES for path in paths for it in parents_of(path))}
+
+
+def attributes_in(
+    tree: Tree,
+    paths: Iterable[bytes],
+    repository: Repository,
+    objects: pygit2.Repository,
+    snapshot: Queries,
+    work: WorkClass,
+) -> dict[bytes, dict[bytes, bytes]]:
+    """By the tree's own rules. The repository must have the blobs of their `files_for`."""
+    with closing(Blobs(repository, objects, snapshot)) as blobs:
+        attributes = Attributes(repository, blobs, work)
+        scopes = {path: Scope(attributes.rules_for(tree.entry, path)) for path in paths}
+        for path, scope in scopes.items():
+            attributes.ask(scope, [path])
+        attributes.answer()
+        return {path: attributes.of(scope, path)[0] for path, scope in scopes.items()}
 
 
 def attributes_of(
