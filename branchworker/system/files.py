@@ -1,4 +1,4 @@
-"""Who is using a file, when it was made, and renames that lose nothing."""
+"""Who is using a file, when it was made, and syncs and renames that lose nothing."""
 
 import ctypes
 import errno
@@ -135,3 +135,12 @@ def _written_by(process: int) -> Iterator[Identity]:
             with suppress(OSError):
                 if getattr(file, "mode", None) != "r":
                     yield _identity(file.path)
+
+
+def sync_data(descriptor: int) -> None:
+    if system.LINUX:
+        os.fdatasync(descriptor)
+    elif (full := getattr(fcntl, "F_FULLFSYNC", None)) is not None:  # on macOS, fsync is less
+        fcntl.fcntl(descriptor, full)
+    else:
+        os.fsync(descriptor)

@@ -1,6 +1,8 @@
 """Neither a failing operation nor the hourly upkeep holds up the journal's other writes."""
 
+import errno
 import itertools
+import os
 import threading
 from collections import Counter
 from contextlib import contextmanager
@@ -9,8 +11,9 @@ from functools import partial
 
 import pytest
 
-from branchworker import GitTarget, KeyReused, NotFound
+from branchworker import GitTarget, KeyReused, NotFound, StateError
 from branchworker.workers.journal import expiry
+from branchworker.workers.journal.sqlite import database
 
 
 @contextmanager
@@ -46,6 +49,27 @@ def pass_hours(service, hours):
     for _ in range(hours):
         service.context.clock.advance("1h")
         service._present().housekeeping._expiring.result(60)
+
+
+def test_no_call_is_acknowledged_unless_the_log_was_synced(
+    start, remote, monkeypatch, either_system
+):
+    service = start()
+    site = service.add_target(GitTarget("site", remote.url, window="1h"))
+    synced = []
+
+    def fail(descriptor):
+        synced.append(os.fstat(descriptor).st_ino)
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(database, "sync_data", fail)
+        for _ in ("stored", "found by its key"):
+            with pytest.raises(StateError, match="Input/output error; the change may take effect"):
+                site.write("a.md", "1", key="once")
+    assert synced == [(service.state_dir / "journal.sqlite3-wal").stat().st_ino] * 2
+    site.write("a.md", "1", key="once")
+    assert service.status()[0].unpublished_edits == 1
 
 
 def test_reused_keys_break_no_group(start, remote, monkeypatch):

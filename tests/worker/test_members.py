@@ -172,9 +172,11 @@ def test_the_budget_and_the_pause_are_shared(join, remote):
 
 def test_a_writer_waits_for_room_that_the_holder_makes(join, remote):
     group = join(2, backlog_budget=5000)
-    for number in range(12):
-        group.sites[min(number, 1)].write(str(number), "x" * 3000)
-        group[0].context.clock.advance(5)
+    sites = [group.sites[0], *[group.sites[1]] * 11]
+    with ThreadPoolExecutor(1) as pool:
+        writes = [pool.submit(it.write, str(n), "x" * 3000) for n, it in enumerate(sites)]
+        while not writes[-1].done():
+            group.advance(5)
     group[1].flush()
     assert len(remote.files()) == 12
 

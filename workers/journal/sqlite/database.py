@@ -1,5 +1,6 @@
 """One member's connections to the journal, from joining to leaving."""
 
+import os
 import sqlite3
 import time
 import warnings
@@ -10,6 +11,7 @@ from pathlib import Path
 from loguru import logger
 
 from branchworker.events.errors import StateError
+from branchworker.system.files import sync_data
 from branchworker.workers.journal import budgets, feed, hidden
 from branchworker.workers.journal.sqlite import forks, members, migration, witness
 from branchworker.workers.journal.sqlite.file import PATIENCE_MS, JournalFile
@@ -26,7 +28,7 @@ _NO_RECEIPTS = (
 
 
 class Database:
-    """`write` is for one thread. `reading` is for any."""
+    """`write` and `sync` are for one thread. `reading` is for any."""
 
     def __init__(self, state_dir: Path) -> None:
         self.file = JournalFile(state_dir)
@@ -35,6 +37,8 @@ class Database:
         self._usage = forks.Usage()
         self._idle: list[sqlite3.Connection] = []
         self._in_place = True
+        self._log = -1  # its descriptor
+        self._unsynced: witness.Progress | None = None
         with ExitStack() as held:
             try:
                 members.make_private(state_dir)
@@ -86,12 +90,26 @@ class Database:
         with self._usage, self._turns as last:
             self._follow(last)
             try:
-                self._set_durable(any(operation.durable for operation in group))
                 if group[0].alone:
                     return Committed({0: group[0].run(self._db)}, set())
                 return self._commit(group, failures)
             finally:
                 self._note_turn()
+
+    def sync(self) -> None:
+        """Make all that any member has committed durable. Others may take their turn meanwhile."""
+        with self._usage:
+            try:
+                sync_data(self._log)
+            except OSError as error:
+                raise StateError(
+                    f"cannot sync the journal {self.file.path}: {error.strerror}; the change may"
+                    " take effect all the same"
+                ) from None
+        progress, self._unsynced = self._unsynced, None
+        if progress is not None:
+            with suppress(OSError):  # the commit stands, and a witness may be behind
+                self._witness.record(progress)
 
     def explained(self, error: Exception) -> Exception:
         if not isinstance(error, sqlite3.Error):
@@ -136,7 +154,6 @@ class Database:
 
     def _connect(self) -> None:
         self._db = self.file.connect("rw")
-        self._durable = True
         self._db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
             "PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 16777216;"
@@ -145,6 +162,8 @@ class Database:
     def _open_readers(self) -> None:
         """Opened now, they can still read what has to be published if the files are deleted."""
         self._placement = Placement(self.file.path, self.file.log)
+        self._log = os.open(self.file.log, os.O_RDWR)
+        self._db.execute("PRAGMA synchronous = NORMAL")  # from here on, `sync` does the rest
         self._note_turn()
         self._idle += [self._new_reader() for _ in range(_IDLE_READERS)]
 
@@ -152,6 +171,9 @@ class Database:
         while self._idle:
             self._idle.pop().close()
         self._db.close()
+        if self._log >= 0:
+            os.close(self._log)
+            self._log = -1
 
     def _new_reader(self) -> sqlite3.Connection:
         if not self.closed and not self._placement.holds():  # it would open other files
@@ -195,17 +217,10 @@ class Database:
                 if self.members.peers:
                     branches = {it for number in done.changed for it in group[number].branches}
                     feed.post_changes(db, self.members.own, sorted(branches))
-                if self._durable and done.changed:
+                if done.changed and any(operation.durable for operation in group):
                     progress = witness.count_commit(db)
-        if progress is not None:
-            with suppress(OSError):  # the commit stands, and a witness may be behind
-                self._witness.record(progress)
+        self._unsynced = progress or self._unsynced
         return done
-
-    def _set_durable(self, durable: bool) -> None:
-        if durable != self._durable:
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self._durable = durable
 
     def _follow(self, last: LastTurn | None) -> None:
         """Out of place, it issues no receipt but still serves the publication of earlier ones."""

@@ -17,7 +17,7 @@ from branchworker.workers.journal.sqlite.writer import Committed, Operation, Wri
 
 
 class Follower(Protocol):
-    """Called on the writer's thread, after the commit and in its order. It must not block."""
+    """Called on the writer's thread, in the order of commits and before their sync. No blocking."""
 
     def appended(self, branch: int, appended: Appended) -> None:
         """By this member."""
@@ -55,6 +55,9 @@ class Engine:
 
     def write(self, group: Sequence[Operation], failures: dict[int, Exception]) -> Committed:
         return self.database.write(group, failures)
+
+    def sync(self) -> None:
+        self.database.sync()
 
     def explained(self, error: Exception) -> Exception:
         return self.database.explained(error)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from loguru import logger
 
-from branchworker.events.errors import Closed
+from branchworker.events.errors import Closed, StateError
 from branchworker.workers.clock import monotonic
 
 _LARGEST_GROUP = 512
@@ -36,6 +36,8 @@ class Store(Protocol):
     def write(self, group: Sequence[Operation], failures: dict[int, Exception]) -> Committed: ...
 
     def announce(self, changes: list[tuple[Operation, Any]]) -> None: ...
+
+    def sync(self) -> None: ...
 
     def poll(self) -> bool:
         """Look for other members' changes. Return whether there were any."""
@@ -123,7 +125,12 @@ class Writer:
                     then(result)
         if changes := [(group[it], results[it]) for it in sorted(changed) if group[it].branches]:
             self._busy_at = monotonic()
-            self._store.announce(changes)
+            self._store.announce(changes)  # first, so that actors work while the disk does
+        if durable := [number for number in results if group[number].durable]:
+            try:
+                self._store.sync()
+            except StateError as error:
+                failures |= dict.fromkeys(durable, error)
         for number, operation in enumerate(group):
             if number in failures:
                 operation.done.set_exception(self._store.explained(failures[number]))
