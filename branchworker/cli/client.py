@@ -11,7 +11,7 @@ from urllib.error import HTTPError
 from urllib.parse import quote, urlencode
 from urllib.request import HTTPHandler, ProxyHandler, Request, build_opener
 
-from branchworker import control
+from branchworker import command_sockets
 from branchworker.events.errors import BranchworkerError, InvalidInput
 
 _TOKEN_VARIABLE = "BRANCHWORKER_TOKEN"
@@ -73,6 +73,6 @@ class _OverSocket(HTTPHandler):
         class Connection(HTTPConnection):
             def connect(self) -> None:
                 self.sock = socket.socket(socket.AF_UNIX)
-                control.connect(self.sock, path)
+                command_sockets.connect(self.sock, path)
 
         return self.do_open(Connection, req)

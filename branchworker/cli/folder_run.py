@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from branchworker.admission import require_git
-from branchworker.cli import absence, destination, dry_run, renamed
+from branchworker.cli import absence, dry_run, remote_choice, renamed
 from branchworker.cli.console import Narrator, say, warn
 from branchworker.cli.locate import folders_in
 from branchworker.cli.stopping import StopSignals
 from branchworker.clones.clone import Clone
 from branchworker.clones.setup import check_is_part_of, own_remote
-from branchworker.control import member_socket
+from branchworker.command_sockets import member_socket
 from branchworker.events.durations import seconds
 from branchworker.events.errors import FolderInUse, InvalidInput, NotPublished
 from branchworker.events.outcomes import HOW_TO_END
@@ -216,7 +216,7 @@ class _Run:
         layout_of(self._watched, [state_home(), *(remote.local_files if remote else ())])
         if options.state_dir is None and not has_state(self.state_dir):
             self._find_former_state()
-        self._destination = destination.choose(
+        self._destination = remote_choice.choose(
             self._watched, self._name, policy.prefix, self.state_dir, remote, options.branch,
             patient=patient,
         )  # fmt: skip
@@ -257,7 +257,7 @@ class _Run:
             service.context.journal.move_folder(*folders).result()
         remote, branch = self._destination
         if options.remote is None and not local_history(self.state_dir).is_dir():
-            remote = Remote(destination.embedded_remote(service.state_dir, branch))
+            remote = Remote(remote_choice.embedded_remote(service.state_dir, branch))
         target = service.add_target(GitTarget(self._name, remote, branch, **self._of_target))
         target.attach(self._watched, **self._of_folder)
         return target

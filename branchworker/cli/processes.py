@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from branchworker import control
+from branchworker import command_sockets
 from branchworker.cli.client import Client, Unreachable
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import listed
@@ -19,7 +19,7 @@ class Processes:
         self.clients: list[Client] = []
         self.owners: dict[str, Client] = {}
         self.folders: set[str] = set()  # the targets whose folders are watched
-        for client in map(Client, control.sockets_in(state_dir)):
+        for client in map(Client, command_sockets.sockets_in(state_dir)):
             with suppress(Unreachable):  # it was killed, or is stopping
                 for target in client.ask("GET", "targets"):
                     self.owners.setdefault(name := target["name"], client)
@@ -67,6 +67,6 @@ class Processes:
             held.callback(service.close, flush=False)
             # Not among the state directory's sockets, where other commands would count on it.
             path = Path(held.enter_context(TemporaryDirectory(prefix="branchworker-")), "socket")
-            listener = held.enter_context(control.listening(path))
+            listener = held.enter_context(command_sockets.listening(path))
             held.enter_context(closing(answering(service, listener)))
             yield Client(path)

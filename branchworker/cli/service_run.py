@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from loguru import logger
 
-from branchworker.cli import destination
+from branchworker.cli import remote_choice
 from branchworker.cli.console import say
 from branchworker.cli.stopping import StopSignals
 from branchworker.events.errors import InvalidInput
@@ -66,7 +66,7 @@ def check(config: Config) -> None:
 
 def _check_reachable(remote: Remote) -> None:
     """As far as can be told offline. A running service takes these for an outage, and waits."""
-    destination.check_local(remote)
+    remote_choice.check_local(remote)
     endpoint = remote.endpoint
     if endpoint.token_env is not None:
         with blaming("token_env"):
@@ -82,7 +82,7 @@ def serve(config: Config, *, as_json: bool, verbose: bool) -> int:
     sys.setswitchinterval(_SWITCH_INTERVAL)
     if config.source == _BUILT_IN:
         config.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        destination.embedded_remote(config.state_dir)
+        remote_choice.embedded_remote(config.state_dir)
     with StopSignals() as stop:
         with Server(config) as server:
             if as_json:

@@ -1,4 +1,4 @@
-"""Request bodies: read within their limit and their room."""
+"""Request bodies: read within their limit and their budget."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -9,8 +9,8 @@ from starlette.requests import Request
 
 from branchworker.events.edits import MAX_REQUEST_BYTES
 from branchworker.events.errors import InvalidInput, TooLarge
+from branchworker.server.body_budget import BodyBudget, Owner
 from branchworker.server.replies import Rejected
-from branchworker.server.room import Owner, Room
 
 SMALL = 256 << 10
 """About what the HTTP server buffers for a connection before anybody reads from it."""
@@ -18,12 +18,12 @@ SMALL = 256 << 10
 _STALL = 60.0  # seconds in which a body that holds room must grow by SMALL
 
 
-class Rooms:
+class BodyBudgets:
     """Small bodies have their own, so that they never wait for an upload."""
 
     def __init__(self) -> None:
-        self.small = Room(32 << 20)
-        self.large = Room(MAX_REQUEST_BYTES)
+        self.small = BodyBudget(32 << 20)
+        self.large = BodyBudget(MAX_REQUEST_BYTES)
 
 
 class Body:
@@ -33,13 +33,13 @@ class Body:
     sender holds none.
     """
 
-    __slots__ = ("_held", "_owner", "_request", "_room", "_rooms")
+    __slots__ = ("_budget", "_budgets", "_held", "_owner", "_request")
 
-    def __init__(self, request: Request, rooms: Rooms, owner: Owner) -> None:
+    def __init__(self, request: Request, budgets: BodyBudgets, owner: Owner) -> None:
         self._request = request
-        self._rooms = rooms
+        self._budgets = budgets
         self._owner = owner
-        self._room = rooms.small
+        self._budget = budgets.small
         self._held = 0
 
     def __enter__(self) -> Self:
@@ -53,22 +53,22 @@ class Body:
             raise _too_large(limit, what)
         stream, buffer = self._request.stream(), BytesIO()
         if declared <= SMALL and await _read_within(stream, buffer, min(SMALL, limit)):
-            await self._take(self._rooms.small, buffer.tell())
+            await self._take(self._budgets.small, buffer.tell())
         else:
-            await self._take(self._rooms.large, declared or limit)
+            await self._take(self._budgets.large, declared or limit)
             if not await _read_steadily(stream, buffer, limit):
                 raise _too_large(limit, what)
             self._keep(buffer.tell())
         return buffer.getvalue()  # unlike a join of the chunks, this makes no copy
 
-    async def _take(self, room: Room, size: int) -> None:
+    async def _take(self, budget: BodyBudget, size: int) -> None:
         if size:
-            await room.take(self._owner, size)
-            self._room, self._held = room, size
+            await budget.take(self._owner, size)
+            self._budget, self._held = budget, size
 
     def _keep(self, size: int) -> None:
         if size < self._held:
-            self._room.give_back(self._owner, self._held - size)
+            self._budget.give_back(self._owner, self._held - size)
             self._held = size
 
 

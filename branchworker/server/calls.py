@@ -16,7 +16,8 @@ from branchworker.events.authors import parse_author
 from branchworker.events.errors import InvalidInput
 from branchworker.events.text import printable
 from branchworker.server import tokens
-from branchworker.server.bodies import SMALL, Body, Rooms, small_body
+from branchworker.server.bodies import SMALL, Body, BodyBudgets, small_body
+from branchworker.server.body_budget import Owner
 from branchworker.server.connections import Connections
 from branchworker.server.feed import Feed
 from branchworker.server.metrics import Metrics
@@ -25,7 +26,6 @@ from branchworker.server.parsing import parsed
 from branchworker.server.privacy import TenantView
 from branchworker.server.protocol import Http
 from branchworker.server.replies import Rejected, busy, forbidden, reply
-from branchworker.server.room import Owner
 from branchworker.server.spool import Spool
 from branchworker.server.tenants import Configured, Roster, Tenant, Tenants
 from branchworker.server.validation import M, blaming, validated
@@ -52,7 +52,7 @@ class Parts:
     metrics: Metrics
     body_threads: Executor  # apart from the others, which may be waiting for a remote
     connections: Connections
-    rooms: Rooms = field(default_factory=Rooms)
+    body_budgets: BodyBudgets = field(default_factory=BodyBudgets)
     spools: WeakKeyDictionary[Target, Spool] = field(default_factory=WeakKeyDictionary)
     turns: WeakValueDictionary[Any, asyncio.Semaphore] = field(default_factory=WeakValueDictionary)
 
@@ -197,7 +197,7 @@ class Call:
         `send` checks and hashes the edits, which for a large body would hold up every request.
         """
         owner = Owner(target.name, target.worker.backlog.id)
-        with Body(self.request, self.parts.rooms, owner) as body:
+        with Body(self.request, self.parts.body_budgets, owner) as body:
             content = await body.read(limit, what)
             return await (await self.digested(content, send, raw=self.request.method == "PUT"))
 

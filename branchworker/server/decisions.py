@@ -9,7 +9,7 @@ from branchworker.events.paths import parse_path
 from branchworker.events.text import to_text
 from branchworker.server.calls import Call
 from branchworker.server.replies import reply
-from branchworker.server.shapes import Done, Query, ResolveBody, Resolved
+from branchworker.server.schemas import Done, Query, ResolveBody, Resolved
 
 
 async def get_conflicts(call: Call, _: Query) -> Response:

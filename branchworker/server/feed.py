@@ -16,7 +16,7 @@ from branchworker.events.notices import Notice, Published
 from branchworker.events.signals import Signals
 from branchworker.server.privacy import TenantView
 from branchworker.server.replies import to_json
-from branchworker.server.shapes import fields_of
+from branchworker.server.schemas import fields_of
 from branchworker.server.tenants import Roster, Tenant
 
 MOST_UNSENT = 10_000

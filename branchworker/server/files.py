@@ -15,11 +15,11 @@ from branchworker.reads.files import File
 from branchworker.reads.inquiry import unmet
 from branchworker.reads.view import Freshness
 from branchworker.server import conditions
-from branchworker.server.answers import answer, outcome_of
 from branchworker.server.bodies import SMALL
 from branchworker.server.calls import Call
+from branchworker.server.receipt_replies import answer, outcome_of
 from branchworker.server.replies import INERT
-from branchworker.server.shapes import DeleteQuery, Query, WriteQuery
+from branchworker.server.schemas import DeleteQuery, Query, WriteQuery
 from branchworker.server.spool import Spool
 from branchworker.workers.receipts import Receipt
 

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from branchworker.server.routes import OPERATIONS, Operation
-from branchworker.server.shapes import Problem
+from branchworker.server.schemas import Problem
 
 _Json = dict[str, Any]
 

@@ -11,7 +11,7 @@ from branchworker.events.text import counted
 from branchworker.reports.shapes import State, TargetStatus
 from branchworker.server.activity import Activity, Pushed, Sample
 from branchworker.server.privacy import TenantView
-from branchworker.server.shapes import OverviewQuery
+from branchworker.server.schemas import OverviewQuery
 from branchworker.server.tenants import Roster, Tenant
 from branchworker.service import Service
 

@@ -25,7 +25,7 @@ from branchworker.events.notices import (
 from branchworker.events.outcomes import Commit, Conflict, Outcome, RefusedWrite
 from branchworker.events.text import to_text
 from branchworker.reports.shapes import ConflictCopy, TargetDiff, TargetLog, TargetStatus
-from branchworker.server.shapes import fields_of
+from branchworker.server.schemas import fields_of
 from branchworker.server.tenants import Tenant
 from branchworker.server.verdicts import Masking
 from branchworker.withdrawal import InDoubt

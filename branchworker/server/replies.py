@@ -10,7 +10,7 @@ from branchworker.admission import AdmissionCancelled, GitError, redact
 from branchworker.events import errors
 from branchworker.events.text import printable
 from branchworker.server import privacy
-from branchworker.server.shapes import Problem, fields_of
+from branchworker.server.schemas import Problem, fields_of
 from branchworker.server.tenants import Configured
 
 INERT = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}

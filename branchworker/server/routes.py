@@ -9,12 +9,21 @@ from starlette.responses import Response
 from branchworker.admission import Snapshot
 from branchworker.events.outcomes import RefusedWrite
 from branchworker.reports.shapes import ConflictCopy, TargetDiff, TargetLog, TargetStatus
-from branchworker.server import answers, decisions, files, reading, shapes, unpublished, writing
+from branchworker.server import (
+    decisions,
+    files,
+    receipt_replies,
+    reporting,
+    schemas,
+    targets,
+    unpublished,
+    writing,
+)
 from branchworker.server.calls import Call
 from branchworker.server.config import TargetSettings
 from branchworker.server.files import BYTES
 from branchworker.server.overview import Overview
-from branchworker.server.shapes import Done, Query, ReceiptReply, TargetReply, WaitQuery
+from branchworker.server.schemas import Done, Query, ReceiptReply, TargetReply, WaitQuery
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,38 +49,38 @@ _KEY = ("Idempotency-Key",)
 _CONDITIONS = ("If-Match", "If-None-Match", *_KEY)
 _RECEIPTS = {
     **dict.fromkeys((200, 202, 422), ReceiptReply),
-    **dict.fromkeys((409, 412), ReceiptReply | shapes.Problem),  # after a wait, or at once
+    **dict.fromkeys((409, 412), ReceiptReply | schemas.Problem),  # after a wait, or at once
 }
 
 # Routes are tried in this order, so the busiest comes first.
 OPERATIONS = (
     Operation("PUT", _FILE, files.put_file, "Write a file", _RECEIPTS,
-              query=shapes.WriteQuery, body=BYTES, headers=_CONDITIONS),
+              query=schemas.WriteQuery, body=BYTES, headers=_CONDITIONS),
     Operation("DELETE", _FILE, files.delete_file, "Delete a file", _RECEIPTS,
-              query=shapes.DeleteQuery, headers=_CONDITIONS),
+              query=schemas.DeleteQuery, headers=_CONDITIONS),
     Operation("GET", _FILE, files.get_file, "Read a file's newest accepted version",
               {200: BYTES, 304: None}, headers=("If-Match", "If-None-Match", "Cache-Control")),
     Operation("POST", _TARGET + "/edits", writing.post_edits, "Send many edits", _RECEIPTS,
-              query=WaitQuery, body=shapes.EditsBody, headers=_KEY),
+              query=WaitQuery, body=schemas.EditsBody, headers=_KEY),
     Operation("POST", _TARGET + "/resync", writing.post_resync, "Match a snapshot", _RECEIPTS,
-              query=WaitQuery, body=shapes.ResyncBody, headers=_KEY),
+              query=WaitQuery, body=schemas.ResyncBody, headers=_KEY),
     Operation("POST", _TARGET + "/save", writing.post_save, "Close an author's window", _RECEIPTS,
-              query=WaitQuery, body=shapes.SaveBody, headers=_KEY),
+              query=WaitQuery, body=schemas.SaveBody, headers=_KEY),
     Operation("POST", _TARGET + "/flush", writing.post_flush, "Publish the branch now",
-              {200: Done}, query=shapes.FlushQuery, body=shapes.FlushQuery),
+              {200: Done}, query=schemas.FlushQuery, body=schemas.FlushQuery),
     Operation("GET", _TARGET + "/refused", unpublished.get_refused,
               "List writes that were set aside", {200: list[RefusedWrite]},
-              query=shapes.RefusedQuery),
+              query=schemas.RefusedQuery),
     Operation("POST", _TARGET + "/refused/{id}/retry", unpublished.retry_refused,
-              "Submit a refused write again", _RECEIPTS, query=shapes.RetryQuery),
+              "Submit a refused write again", _RECEIPTS, query=schemas.RetryQuery),
     Operation("DELETE", _TARGET + "/refused/{id}", unpublished.discard_refused,
               "Discard a refused write", {200: Done}),
     Operation("DELETE", _TARGET + "/pending", unpublished.discard_pending,
-              "Discard the edits that are not published yet", {200: shapes.Withdrawn},
-              query=shapes.PendingQuery),
+              "Discard the edits that are not published yet", {200: schemas.Withdrawn},
+              query=schemas.PendingQuery),
     Operation("POST", _TARGET + "/pending/move", unpublished.move_pending,
               "Move edits that wait for an earlier remote or branch",
-              {200: shapes.Withdrawn}, query=shapes.PendingQuery),
+              {200: schemas.Withdrawn}, query=schemas.PendingQuery),
     Operation("POST", _TARGET + "/suspend", unpublished.suspend,
               "Stop publishing the branch, and keep accepting edits", {200: Done}),
     Operation("POST", _TARGET + "/resume", unpublished.resume, "Publish the branch again",
@@ -79,35 +88,35 @@ OPERATIONS = (
     Operation("GET", _TARGET + "/conflicts", decisions.get_conflicts,
               "List files that are kept twice", {200: list[ConflictCopy]}),
     Operation("POST", _TARGET + "/conflicts/resolve", decisions.resolve_conflict,
-              "Keep one version of a file, and remove its copies", {200: shapes.Resolved},
-              body=shapes.ResolveBody),
+              "Keep one version of a file, and remove its copies", {200: schemas.Resolved},
+              body=schemas.ResolveBody),
     Operation("POST", _TARGET + "/deletions/confirm", decisions.confirm_deletions,
               "Let a folder's held deletions go out", {200: Done}, access="admin"),
     Operation("POST", _API + "/flush", writing.flush_all, "Publish every branch now",
-              {200: shapes.Flushed}, access="admin", query=shapes.FlushAllQuery),
-    Operation("GET", _API + "/targets", reading.get_targets, "List this process's targets",
-              {200: list[shapes.RunningTarget]}, access="admin"),
-    Operation("GET", _API + "/receipts/{id}", answers.get_receipt, "Look up a receipt",
+              {200: schemas.Flushed}, access="admin", query=schemas.FlushAllQuery),
+    Operation("GET", _API + "/targets", targets.get_targets, "List this process's targets",
+              {200: list[schemas.RunningTarget]}, access="admin"),
+    Operation("GET", _API + "/receipts/{id}", receipt_replies.get_receipt, "Look up a receipt",
               {200: ReceiptReply}, query=WaitQuery),
-    Operation("GET", _API + "/status", reading.get_status, "Show the state of targets",
-              {200: list[TargetStatus]}, query=shapes.StatusQuery),
-    Operation("GET", _API + "/log", reading.get_log, "List recent commits",
-              {200: list[TargetLog]}, query=shapes.LogQuery),
-    Operation("GET", _API + "/diff", reading.get_diff, "Show what is not published yet",
-              {200: list[TargetDiff]}, query=shapes.DiffQuery),
-    Operation("GET", _API + "/events", reading.get_events, "Follow what happens",
-              {200: "text/event-stream"}, query=shapes.TargetsQuery),
-    Operation("GET", _API + "/overview", reading.get_overview, "Get what the status page shows",
-              {200: Overview}, query=shapes.OverviewQuery),
-    Operation("PUT", _TARGET, reading.put_target, "Add or replace a target",
-              {200: TargetReply, 201: TargetReply}, access="admin", query=shapes.PutTargetQuery,
+    Operation("GET", _API + "/status", reporting.get_status, "Show the state of targets",
+              {200: list[TargetStatus]}, query=schemas.StatusQuery),
+    Operation("GET", _API + "/log", reporting.get_log, "List recent commits",
+              {200: list[TargetLog]}, query=schemas.LogQuery),
+    Operation("GET", _API + "/diff", reporting.get_diff, "Show what is not published yet",
+              {200: list[TargetDiff]}, query=schemas.DiffQuery),
+    Operation("GET", _API + "/events", reporting.get_events, "Follow what happens",
+              {200: "text/event-stream"}, query=schemas.TargetsQuery),
+    Operation("GET", _API + "/overview", reporting.get_overview, "Get what the status page shows",
+              {200: Overview}, query=schemas.OverviewQuery),
+    Operation("PUT", _TARGET, targets.put_target, "Add or replace a target",
+              {200: TargetReply, 201: TargetReply}, access="admin", query=schemas.PutTargetQuery,
               body=TargetSettings),
-    Operation("DELETE", _TARGET, reading.delete_target, "Remove a target", {200: Done},
+    Operation("DELETE", _TARGET, targets.delete_target, "Remove a target", {200: Done},
               access="admin"),
-    Operation("GET", _API + "/debug/subprocess-admission", reading.get_admission,
+    Operation("GET", _API + "/debug/subprocess-admission", reporting.get_admission,
               "Show the Git processes that run and wait", {200: Snapshot}, access="admin"),
-    Operation("GET", "/metrics", reading.get_metrics, "Get Prometheus metrics",
+    Operation("GET", "/metrics", reporting.get_metrics, "Get Prometheus metrics",
               {200: "text/plain"}, access="admin"),
-    Operation("GET", "/healthz", reading.get_health, "See that the service can accept edits",
-              {200: Done, 503: shapes.Problem}, access="public", query=None),
+    Operation("GET", "/healthz", reporting.get_health, "See that the service can accept edits",
+              {200: Done, 503: schemas.Problem}, access="public", query=None),
 )  # fmt: skip

@@ -12,7 +12,7 @@ from typing import Any, Self
 import uvicorn
 import uvloop
 
-from branchworker.control import member_socket
+from branchworker.command_sockets import member_socket
 from branchworker.events.errors import BranchworkerError
 from branchworker.server.activity import Activity
 from branchworker.server.app import application

@@ -18,7 +18,7 @@ from branchworker.events.errors import (
 from branchworker.events.text import printable
 from branchworker.folders.layout import existing
 from branchworker.git_target import GitTarget
-from branchworker.server import storage, tokens
+from branchworker.server import stored_targets, tokens
 from branchworker.server.config import Config, Settings, TargetSettings
 from branchworker.server.validation import blaming
 from branchworker.service import Service
@@ -101,7 +101,7 @@ class Tenants(Roster):
         with self._turn():
             token = token or tokens.generated_for_admin(service.state_dir)
             self.admin_digest = tokens.digest(token)
-            storage.migrate(self._journal)
+            stored_targets.migrate(self._journal)
             self._start_all()
 
     @property
@@ -130,7 +130,7 @@ class Tenants(Roster):
             self._follow()
             before = self._stored.get(name)
             if before is not None:
-                _check_reach_is_stated(storage.given_in(before), settings)
+                _check_reach_is_stated(stored_targets.given_in(before), settings)
             token = kept = None
             if settings.token_env is None and settings.token_file is None:
                 kept = before.token_sha256 if before and not rotate else None
@@ -139,7 +139,9 @@ class Tenants(Roster):
             previous = self._by_name.get(name)
             self._start(name, settings, kept)
             try:
-                self._store(storage.definition(name, settings.model_dump(exclude_unset=True), kept))
+                self._store(
+                    stored_targets.definition(name, settings.model_dump(exclude_unset=True), kept)
+                )
             except BranchworkerError:
                 self._restore(name, previous)
                 raise
@@ -199,7 +201,9 @@ class Tenants(Roster):
         for stored in changed:
             if stored.settings is not None:
                 with self._or_dormant(stored.name):
-                    self._start(stored.name, storage.settings_of(stored), stored.token_sha256)
+                    self._start(
+                        stored.name, stored_targets.settings_of(stored), stored.token_sha256
+                    )
         self._revision = revision  # last, so that requests wait until here
 
     def _inherit(self) -> None:

@@ -7,10 +7,10 @@ from starlette.responses import Response
 from branchworker.events.errors import NotFound
 from branchworker.events.outcomes import RefusedWrite
 from branchworker.events.text import printable
-from branchworker.server.answers import answer, outcome_of
 from branchworker.server.calls import Call
+from branchworker.server.receipt_replies import answer, outcome_of
 from branchworker.server.replies import forbidden, reply
-from branchworker.server.shapes import (
+from branchworker.server.schemas import (
     Done,
     PendingQuery,
     Query,

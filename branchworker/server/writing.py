@@ -6,11 +6,11 @@ from functools import partial
 from starlette.responses import Response
 
 from branchworker.events.edits import MAX_REQUEST_BYTES
-from branchworker.server.answers import answer, outcome_of
 from branchworker.server.calls import Call
 from branchworker.server.parsing import parsed
+from branchworker.server.receipt_replies import answer, outcome_of
 from branchworker.server.replies import reply
-from branchworker.server.shapes import (
+from branchworker.server.schemas import (
     Done,
     EditsBody,
     FlushAllQuery,

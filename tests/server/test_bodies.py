@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import pytest
 
 from branchworker.server import bodies, files, writing
+from branchworker.server.body_budget import BodyBudget, Owner
 from branchworker.server.replies import Rejected
-from branchworker.server.room import Owner, Room
 from fixtures.service import raw_request
 
 SHARE = 1 << 20
@@ -94,13 +94,13 @@ def test_a_stalled_upload_loses_its_room(serve, monkeypatch):
 
 def test_a_target_and_a_branch_each_leave_a_share():
     async def scenario():
-        room = Room(10)
+        budget = BodyBudget(10)
         owners = [Owner(*it) for it in zip("aabcde", (1, 1, 1, 1, 2, 3), strict=True)]
-        takers = [asyncio.create_task(room.take(it, 10)) for it in owners]
+        takers = [asyncio.create_task(budget.take(it, 10)) for it in owners]
         await asyncio.sleep(0)
         assert [it.done() for it in takers] == [True, False, True, False, True, False]
         for leaves, enters in ((4, 5), (0, 1), (2, 3)):
-            room.give_back(owners[leaves], 10)
+            budget.give_back(owners[leaves], 10)
             await asyncio.wait_for(takers[enters], 20)
 
     asyncio.run(scenario())
@@ -108,18 +108,18 @@ def test_a_target_and_a_branch_each_leave_a_share():
 
 def test_those_who_cannot_wait_are_refused_and_take_nothing():
     async def scenario():
-        room, site = Room(10, waiters=1, patience=0), Owner("site", 1)
-        await room.take(site, 6)
+        budget, site = BodyBudget(10, waiters=1, patience=0), Owner("site", 1)
+        await budget.take(site, 6)
         # The second would fit, but may not overtake, and the line is full.
-        both = room.take(site, 10), room.take(site, 1)
+        both = budget.take(site, 10), budget.take(site, 1)
         for refusal in await asyncio.gather(*both, return_exceptions=True):
             assert isinstance(refusal, Rejected)
             assert (refusal.status, "Retry-After" in refusal.headers) == (503, True)
-        leaving = asyncio.create_task(room.take(site, 10))
+        leaving = asyncio.create_task(budget.take(site, 10))
         await asyncio.sleep(0)
-        room.give_back(site, 6)
+        budget.give_back(site, 6)
         leaving.cancel()  # just as it is given room
         await asyncio.wait([leaving])
-        await room.take(site, 10)
+        await budget.take(site, 10)
 
     asyncio.run(scenario())

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from branchworker import InvalidInput, TooLarge, Write
-from branchworker.server import json_reader, parsing, running, shapes, writing
+from branchworker.server import json_reader, parsing, running, schemas, writing
 from branchworker.server.parsing import parsed
-from branchworker.server.shapes import EditsBody, ResyncBody
+from branchworker.server.schemas import EditsBody, ResyncBody
 
 AWKWARD = ["\\", "\\" * 7, '"', "u", "d83d", "\n", "é", "😀", "\udce9", "\ud83d", "a" * 9, " "]
 
@@ -39,7 +39,7 @@ def test_any_window_gives_what_json_loads_gives(monkeypatch):
 
 
 def test_base64_is_decoded_in_pieces(monkeypatch):
-    monkeypatch.setattr(shapes, "_BASE64_PIECE", 7)
+    monkeypatch.setattr(schemas, "_BASE64_PIECE", 7)
 
     def decoded(text):
         return parsed(json.dumps({"files_base64": {"a": text}}).encode(), ResyncBody).snapshot()

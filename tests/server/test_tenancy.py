@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from branchworker import StateError
-from branchworker.server import storage
+from branchworker.server import stored_targets
 from branchworker.server.routes import OPERATIONS
 from fixtures.programs import wait_until
 from fixtures.service import ADA, ADMIN, BO, events
@@ -269,7 +269,7 @@ def test_the_configuration_takes_over_a_stored_target_for_good(serve):
 )
 def test_stored_targets_that_cannot_be_read_are_left_alone(serve, tmp_path, content, cause):
     (tmp_path / "state").mkdir()
-    (file := tmp_path / "state" / storage.FILE_NAME).write_text(content)
+    (file := tmp_path / "state" / stored_targets.FILE_NAME).write_text(content)
     with pytest.raises(StateError, match=re.escape(cause)):
         serve()
     assert file.read_text() == content

@@ -44,7 +44,7 @@ class _Waiter:
     granted: asyncio.Event
 
 
-class Room:
+class BodyBudget:
     """Used on the event loop only. A target's requests get room in the order that they asked.
 
     The line is bounded too, by the same shares, since a waiting connection has buffers of its own.

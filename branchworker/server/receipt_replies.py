@@ -10,7 +10,7 @@ from branchworker.events.errors import NotFound, NotPublished
 from branchworker.events.outcomes import Outcome
 from branchworker.server.calls import Call
 from branchworker.server.replies import reply
-from branchworker.server.shapes import ReceiptReply, WaitQuery
+from branchworker.server.schemas import ReceiptReply, WaitQuery
 from branchworker.workers.receipts import Receipt
 
 _FEW_CONFLICTS = 100

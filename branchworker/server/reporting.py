@@ -1,4 +1,4 @@
-"""Handlers that report, and the admin's own."""
+"""Handlers that report: status, log, diff, events, health and metrics."""
 
 import asyncio
 from functools import partial
@@ -10,18 +10,14 @@ from branchworker import admission
 from branchworker.events.errors import InvalidInput, StateError
 from branchworker.reports.shapes import TargetStatus
 from branchworker.server.calls import Call
-from branchworker.server.config import TargetSettings
 from branchworker.server.replies import INERT, Rejected, reply
-from branchworker.server.shapes import (
+from branchworker.server.schemas import (
     DiffQuery,
     Done,
     LogQuery,
     OverviewQuery,
-    PutTargetQuery,
     Query,
-    RunningTarget,
     StatusQuery,
-    TargetReply,
     TargetsQuery,
 )
 
@@ -85,23 +81,3 @@ async def get_admission(_: Call, __: Query) -> Response:
 async def get_metrics(call: Call, _: Query) -> Response:
     text = await asyncio.to_thread(call.parts.metrics.exposition)
     return Response(text, headers=INERT, media_type=CONTENT_TYPE_LATEST)
-
-
-async def get_targets(call: Call, _: Query) -> Response:
-    targets = call.parts.service.targets
-    return await call.report(lambda: [RunningTarget(it.name, bool(it.folder)) for it in targets])
-
-
-async def put_target(call: Call, query: PutTargetQuery) -> Response:
-    name = call.request.path_params["name"]
-    settings = await call.small_json(TargetSettings)
-    put = partial(call.parts.changeable.put, name, settings, rotate=query.rotate_token)
-    is_new, token = await asyncio.to_thread(put)
-    call.parts.feed.targets_changed()
-    return reply(TargetReply(name, token), 201 if is_new else 200)
-
-
-async def delete_target(call: Call, _: Query) -> Response:
-    await asyncio.to_thread(call.parts.changeable.delete, call.request.path_params["name"])
-    call.parts.feed.targets_changed()
-    return reply(Done("deleted"))
