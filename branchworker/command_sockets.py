@@ -29,6 +29,7 @@ def member_socket(service: "Service") -> Iterator[socket.socket]:
     for path in found:
         if path.name not in map(str, journal.members.peers):
             path.unlink(missing_ok=True)
+    (service.state_dir / "control.sock").unlink(missing_ok=True)  # left by a killed 0.1.0
     (folder := service.state_dir / _FOLDER).mkdir(mode=0o700, exist_ok=True)
     with listening(folder / str(journal.members.own)) as listener:
         yield listener

@@ -70,7 +70,7 @@ def resolve(
     source = _locate(None if state_dir or config else place, state_dir, config)
     if isinstance(source, Path):
         with suppress(InvalidInput):  # it may be a path on the branch
-            targets = narrowed(place.parent, state_dir, targets)
+            targets = narrowed(place.parent, source if config else state_dir, targets)
         lines = _resolved(source, config, targets, file, place, mine=side, keep=keep)
     else:
         from branchworker import resolution

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from branchworker.cli import rendering
-from branchworker.cli.locate import reach
+from branchworker.cli.locate import folders_in, reach
 from branchworker.cli.options import AsJson, Config, ServiceUrl, StateDir, Targets, Where
 from branchworker.events.errors import InvalidInput
 
@@ -67,7 +67,13 @@ def _report(
     **arguments: Any,
 ) -> None:
     if url is None:
-        reports = gather(name, *reach(*where, targets), **arguments)
+        running, names = reach(*where, targets)
+        reports = gather(name, running, names, **arguments)
+        # A process tells only of its own folders, and a configuration may have dropped one.
+        if running.clients and not names and where[2] is None:
+            told = {it["target"] for it in reports}
+            if others := [it for it in folders_in(running.state_dir) if it not in told]:
+                reports += gather(name, running, others, **arguments)
     elif any(where):
         raise InvalidInput("give --url, or a folder, --state-dir or --config, but not both")
     else:
@@ -84,19 +90,21 @@ def _report(
 def gather(name: str, running: "Processes", targets: list[str], **arguments: Any) -> Any:
     """With nothing running, the journal is only read: a look must not publish or migrate it."""
     if running.clients:
-        return [
+        reports = [
             report
             for client, names in running.shares(targets).items()
             for report in client.ask("GET", name, target=names, **arguments)
             if running.client_for(report["target"]) is client
         ]
-    from branchworker.reports.inspector import Inspector
-    from branchworker.workers.journal.queries import JournalReader
+    else:
+        from branchworker.reports.inspector import Inspector
+        from branchworker.workers.journal.queries import JournalReader
 
-    inspect = getattr(Inspector(JournalReader(running.state_dir)), name)
-    reports = [asdict(report) for report in inspect(targets or None, **arguments)]
-    if arguments.get("fresh"):
+        inspect = getattr(Inspector(JournalReader(running.state_dir)), name)
+        reports = [asdict(report) for report in inspect(targets or None, **arguments)]
+    unwatched = [it for it in reports if it["target"] not in running.owners]
+    if arguments.get("fresh") and unwatched:
         from branchworker.cli.unwatched import add_changes
 
-        add_changes(running.state_dir, reports)
+        add_changes(running.state_dir, unwatched)
     return reports

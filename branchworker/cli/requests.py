@@ -10,6 +10,7 @@ import typer
 
 from branchworker.cli.locate import locate, narrowed, reach
 from branchworker.cli.options import AsJson, Config, StateDir, Targets, Where
+from branchworker.events.durations import seconds
 from branchworker.events.errors import BranchworkerError, InvalidInput
 from branchworker.events.text import listed, printable
 
@@ -42,7 +43,7 @@ def save(
 ) -> None:
     """Commit a watched folder's latest edits now, with a message."""
     running, names = reach(folder, state_dir, config, targets)
-    if idle := _idle(folder, running, [] if targets else names):
+    if idle := _idle(folder, running, names, by_name=bool(targets)):
         raise BranchworkerError(
             f"{idle}, so nothing was saved; `branchworker sync FOLDER -m MESSAGE`"
             " commits a folder that is not watched"
@@ -73,8 +74,10 @@ def flush(
     targets: Targets = None,
 ) -> None:
     """Publish a watched folder now, and wait for the remote."""
+    if timeout is not None:
+        seconds(timeout, "timeout")
     running, names = reach(folder, state_dir, config, targets)
-    if idle := _idle(folder, running, [] if targets else names):
+    if idle := _idle(folder, running, names, by_name=bool(targets)):
         option = " --confirm-deletions" * confirm_deletions
         raise BranchworkerError(
             f"{idle}; `branchworker sync{option}` publishes a folder, and"
@@ -130,9 +133,17 @@ def refused(
         _show(_outcome(client, receipt, wait=False), as_json)
 
 
-def _idle(folder: Path | None, running: "Processes", its_targets: list[str]) -> str | None:
-    if running.clients and (not its_targets or running.owners.keys() & its_targets):
-        return None
+def _idle(
+    folder: Path | None, running: "Processes", names: list[str], *, by_name: bool
+) -> str | None:
+    if running.clients:
+        if not (absent := [it for it in names if it not in running.owners]):
+            return None
+        if by_name:
+            running.clients[0].ask("GET", "status", target=absent)  # which rejects unknown names
+            return f"no `watch` or `serve` is running {listed(absent)}"
+        if absent != names:
+            return None
     if folder is None:
         return f"no `watch` or `serve` is running on {running.state_dir}"
     return f"no `watch` is running for {folder}"

@@ -1,4 +1,4 @@
-"""`status --fresh` while nothing runs: a rehearsal finds what has changed in each folder since."""
+"""`status --fresh` for folders that nothing watches: a rehearsal finds what has changed since."""
 
 import os
 import time

@@ -67,6 +67,10 @@ def test_two_folders_of_one_name_share_a_deep_state_directory(notes, remote, tmp
         assert sorted(it["folder"] for it in reports) == [str(notes), str(other)]
         two.stop(signal.SIGKILL)
         assert "no `watch` is running" in cli.run("flush", other, *state).stderr
+        write(other, {"b.md": "changed\n"})
+        _, stopped = json.loads(cli.run("status", *state, "--fresh", "--json").stdout)
+        assert (stopped["running"], stopped["changed"][0]["path"]) == (False, "b.md")
+        assert "is running" in cli.run("flush", *state, "--target", stopped["target"]).stderr
         assert "Published" in cli.run("save", notes, *state, "-m", "Begin").stdout
         assert cli.run("sync", other, *options, "--branch", "two").returncode == 0
     assert (set(remote.files("one")), set(remote.files("two"))) == ({"a.md"}, {"b.md"})
