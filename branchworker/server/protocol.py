@@ -41,7 +41,8 @@ class Http(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.app_state = {"connection": self}
-        self.is_private = transport.get_extra_info("socket").family == socket.AF_UNIX
+        family = getattr(transport.get_extra_info("socket"), "family", None)
+        self.is_private = family == socket.AF_UNIX
         # It runs until a head is complete, so one that trickles in does not last either.
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self.timeout_keep_alive_handler
