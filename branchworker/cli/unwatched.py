@@ -8,7 +8,7 @@ from typing import Any
 
 from branchworker.cli.dry_run import rehearsal
 from branchworker.clones.copies import LAGGING_COPY
-from branchworker.clones.ledger import SUSPENDED
+from branchworker.clones.users_git import SUSPENDED
 from branchworker.events.errors import BranchworkerError
 from branchworker.folders.options import noted_selection
 from branchworker.git_target import GitTarget

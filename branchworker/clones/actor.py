@@ -11,8 +11,8 @@ from typing import Any
 from branchworker.admission import WorkClass
 from branchworker.clones.deferring import FilesHeld
 from branchworker.clones.hooks import HookRefused
-from branchworker.clones.ledger import Suspended
 from branchworker.clones.publisher import ClonePublisher
+from branchworker.clones.users_git import Suspended
 from branchworker.folders.scheduler import Scheduler
 from branchworker.workers.backlog import Job
 from branchworker.workers.branch import Branch

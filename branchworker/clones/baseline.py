@@ -86,7 +86,7 @@ class CloneBaseline:
         ledger = self._ledger
         with suppress(*READ_ERRORS):
             if ledger.clone.suspension(ledger.backlog.name) is None:
-                return False, *ledger.stirrings()
+                return False, *ledger.changed_by_user()
         return True, False, False
 
     def _holds_changed(self) -> bool:

@@ -8,25 +8,19 @@ committing a file that lagged behind, they have undone a change unawares, and it
 
 import json
 import os
-import re
 import threading
-import time
 from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 
-import pygit2
-
 from branchworker.admission import WorkClass
-from branchworker.clones import laggards, stashes
+from branchworker.clones import laggards, stashes, users_moves
 from branchworker.clones.clone import OUR_MOVE, Clone, IndexFacts
 from branchworker.clones.swap import NOTHING
-from branchworker.clones.undoing import undone_by
-from branchworker.events.edits import ABSENT, DELETED, FILE, REGULAR
+from branchworker.clones.users_git import Overtaken, UsersGit
+from branchworker.events.edits import ABSENT, DELETED, FILE
 from branchworker.events.notices import Attention
 from branchworker.events.text import listed, to_text
-from branchworker.folders.baselines import NotNow
-from branchworker.folders.descriptors import excerpt
-from branchworker.workers.backlog import Backlog, Postponed
+from branchworker.workers.backlog import Backlog
 from branchworker.workers.commits.tree import Tree, differences
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.baseline import BaselineChange, Seen
@@ -34,19 +28,6 @@ from branchworker.workers.journal.clones import Origins, Successors
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.journal.queries import Queries
 from branchworker.workers.repository import contains
-
-SUSPENDED = "publishing is suspended while"
-_LOCK_PATIENCE = 3.0
-_LOCK_WORTH_A_MESSAGE = 10.0
-_MARKERS = re.compile(rb"^<{7} .*?^={7}\r?$.*?^>{7} ", re.MULTILINE | re.DOTALL)
-
-
-class Suspended(NotNow, Postponed):
-    pass
-
-
-class Overtaken(Suspended):
-    """The user moved the branch while we worked on it. Starting again is all that it takes."""
 
 
 class Ledger:
@@ -58,7 +39,7 @@ class Ledger:
         self.ref = f"refs/heads/{backlog.name}"
         self.suggestions: set[bytes] = set()  # paths for the folder to look at again
         self.user_moved = False  # since the last heartbeat
-        self.was_suspended = False  # since the last commit
+        self.users_git = UsersGit(clone, backlog.name)
         self._undone_file = self.journal.state_dir / f"undone-{folder}.json"
         self.undone = laggards.read(self._undone_file)
         self.small_commits: set[str | None] = set()  # ours, in which a delta would save little
@@ -77,26 +58,20 @@ class Ledger:
             self.head = snapshot.clone_head(folder)
             newest = snapshot.open_attempts(backlog.id, newest=1)
             self.recorded_through = snapshot.recorded_through(backlog.id)
-            self.has_leftovers = bool(
-                self.unrecorded(snapshot)
-            )  # read under an earlier run's rules
+            self.has_leftovers = bool(self.unrecorded(snapshot))  # read under earlier rules
         self._doubtful = next((attempt for attempt in newest if not attempt.in_clone), None)
 
     @contextmanager
     def exclusive(self, work: WorkClass, *, patient: bool = True) -> Iterator[IndexFacts]:
         """Hold the clone against our other threads, with `head` brought up to date.
 
-        Raises Suspended while the user is busy in it. Their locks are waited for, never removed.
+        Raises Suspended while the user is busy in it.
         """
         with self._lock:
-            give_up_at = time.monotonic() + (_LOCK_PATIENCE if patient else 0)
-            while (facts := self._facts(work)) is None:
-                if time.monotonic() >= give_up_at:
-                    raise self._kept_waiting()
-                time.sleep(0.02)
+            facts = self.users_git.await_index(work, patient=patient)
             self._catch_up(facts)
             if facts.stamp != self._stamp_checked:
-                self._check_for_markers(facts)
+                self.users_git.check_for_markers(facts, self.head)
                 self._stamp_checked = facts.stamp
                 self.suggestions |= facts.dropped - self.dropped
                 self.dropped = facts.dropped
@@ -106,7 +81,7 @@ class Ledger:
                 self._await_absent_files()
             yield facts
 
-    def stirrings(self) -> tuple[bool, bool]:
+    def changed_by_user(self) -> tuple[bool, bool]:
         """Whether the user has moved the branch, and written the index, since we last looked."""
         if not self._lock.acquire(blocking=False):
             return False, False
@@ -116,20 +91,17 @@ class Ledger:
             self._lock.release()
 
     def check_unmoved(self) -> None:
-        self._check_not_suspended()
+        self.users_git.check_not_suspended()
         if self.clone.tip(self.ref) != self.head:
             raise Overtaken("a Git command is changing the clone", passing=True)
 
     def note_stashes(self, *, patient: bool = False) -> bool:
         """Before the rows change that say what a stashed file derives from. True if any is new."""
-        give_up_at = time.monotonic() + _LOCK_PATIENCE
-        while patient and time.monotonic() < give_up_at:
-            if (command := self.clone.commands.search()) is None or command.name != "stash":
-                break
-            time.sleep(0.02)
+        if patient:
+            self.users_git.await_stash()
         is_new = self._stashes.note_new(self.head, self.lagging)
         # Were we to commit what it took away, a pop would find nothing left to put back.
-        self.was_suspended |= is_new
+        self.users_git.was_suspended |= is_new
         return is_new
 
     def check_alone(self) -> None:
@@ -230,13 +202,6 @@ class Ledger:
                 raise moved.error()
         self._conclude(attempt, taken=True)
 
-    def _facts(self, work: WorkClass) -> IndexFacts | None:
-        self._check_not_suspended()
-        facts = self.clone.index(work)
-        if facts is not None and facts.unmerged:
-            raise self._suspended("the index has unmerged files")
-        return facts
-
     def _await_absent_files(self) -> None:
         """With no index, nothing shows that they were ever checked out."""
         root = os.fsencode(self.clone.work_tree) + b"/"
@@ -249,45 +214,8 @@ class Ledger:
             }
         self.journal.change_baseline(BaselineChange(self.folder, absent)).result()
 
-    def _kept_waiting(self) -> Suspended:
-        if (command := self.clone.commands.known()) is not None:
-            self.was_suspended = True
-            return Suspended(
-                f"waiting for your `git {command.name}` (process {command.process}) to finish",
-                passing=time.monotonic() - command.seen_at < _LOCK_WORTH_A_MESSAGE,
-            )
-        return Suspended(
-            f"waiting for {self.clone.git_dir / 'index.lock'}; if no Git command is running"
-            " there, delete it",
-            passing=self.clone.lock_age() < _LOCK_WORTH_A_MESSAGE,
-        )
-
-    def _check_for_markers(self, facts: IndexFacts) -> None:
-        """`git reset` and `git add` end a conflict in the index, whatever the file still holds."""
-        for path in sorted(facts.resolved):
-            file = self.clone.work_tree / os.fsdecode(path)
-            if file.is_file() and _MARKERS.search(excerpt(file, file.stat().st_size)):
-                with self.clone.objects() as objects:
-                    mode, oid = Tree(objects, self.head).file(path) or NOTHING
-                    committed = objects[oid].peel(pygit2.Blob).data if mode in REGULAR else b""
-                if not _MARKERS.search(committed):
-                    raise self._suspended(f"{to_text(path)} has conflict markers")
-
     def _origins(self, released: Set[bytes], rows: Mapping[bytes, Seen]) -> Origins:
         return Origins(self.backlog.id, self.folder, released, self.recorded_through, rows)
-
-    def _check_not_suspended(self) -> None:
-        name = self.backlog.name
-        if (reason := self.clone.suspension(name)) is None:
-            return
-        if reason.startswith("branch "):
-            other = f"To sync that branch instead, restart branchworker once {name} is published"
-            raise self._suspended(reason, f"after `git switch {name}`. {other}")
-        raise self._suspended(reason)
-
-    def _suspended(self, reason: str, until: str = "when that is over") -> Suspended:
-        self.was_suspended = True
-        return Suspended(f"{SUSPENDED} {reason}, and resumes {until}")
 
     def _catch_up(self, facts: IndexFacts) -> None:
         head = self.clone.tip(self.ref)
@@ -338,39 +266,16 @@ class Ledger:
         self.untracked = {
             it for it, _, after in changes if not after and os.path.lexists(root + it)
         }
-        if moved and known and (undone := self._undone_since(self.head)):
-            self.set_undone(undone | self.undone)  # before the rows go that show it
-        left_behind = self._left_behind(head, known, rows.keys() - moved)
+        left_behind = users_moves.left_behind(self.clone, self.head, head, rows.keys() - moved)
         if moved and known:
+            if undone := users_moves.undone_since(self.clone, self.ref, self.head, self.lagging):
+                self.set_undone(undone | self.undone)  # before the rows go that show it
             lagging = {path: oid for path, oid in self.lagging().items() if path in moved}
             left_behind |= _rows(stashes.autostashed(self.clone, self.head, head, lagging))
         self.journal.follow_head(head, self._origins(moved, left_behind)).result()
         self.head = head
         self.suggestions |= moved
         self.user_moved = True
-
-    def _left_behind(self, head: str | None, known: bool, listed: Set[bytes]) -> dict[bytes, Seen]:
-        """Rows for the files that lag because the move was a pull by another run."""
-        if not (notes := laggards.read_all(self.clone.git_dir)):
-            return {}
-        with self.clone.objects() as objects:
-            before, after = Tree(objects, self.head if known else None), Tree(objects, head)
-            return {
-                path: Seen(*origin, b"")
-                for note in notes
-                for path, (origin, wanted) in note.items()
-                if path not in listed
-                and wanted == (after.file(path) or NOTHING)
-                and (self.head is None or before.file(path) != after.file(path))
-            }
-
-    def _undone_since(self, head: str | None) -> laggards.Laggards:
-        moves = self.clone.recent_moves(self.ref, far=True)
-        starts = [position for position, move in enumerate(moves) if move.old == head]
-        if not starts or not (lagging := self.lagging()):
-            return {}
-        with self.clone.objects() as objects:
-            return undone_by(objects, moves[starts[-1] :], lagging)
 
 
 def _rows(origins: Mapping[bytes, str]) -> dict[bytes, Seen]:

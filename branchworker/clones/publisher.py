@@ -9,11 +9,13 @@ from branchworker.clones.copies import Copies
 from branchworker.clones.destination import Destination
 from branchworker.clones.exchange import Exchange
 from branchworker.clones.hooks import HookRefused, Hooks
-from branchworker.clones.ledger import Ledger, Overtaken, Suspended
+from branchworker.clones.ledger import Ledger
 from branchworker.clones.local_secrets import LocalSecrets
 from branchworker.clones.recorder import Recorder
 from branchworker.clones.routing import Upstream
 from branchworker.clones.upkeep import Upkeep
+from branchworker.clones.upstream_branch import UpstreamBranch
+from branchworker.clones.users_git import Overtaken, Suspended
 from branchworker.clones.worktree import WorkTree
 from branchworker.events.errors import BranchworkerError, InvalidInput
 from branchworker.events.outcomes import Commit
@@ -141,15 +143,14 @@ class ClonePublisher:
             place = self._destination.settings(upstream)  # for the notices
             ledger.backlog.remote, ledger.backlog.remote_branch = place["url"], place["branch"]
             if upstream is not None:
-                exchange = Exchange(
-                    ledger, self._work_tree, upstream, self._destination, self._secrets,
-                    self._policy, work, verify=self._verify,
-                )  # fmt: skip
-                commits = exchange.run(
+                remote = UpstreamBranch(
+                    ledger, upstream, self._destination, self._secrets, work, verify=self._verify
+                )
+                exchange = Exchange(ledger, self._work_tree, remote, self._policy, work)
+                commits, recorded, refused = exchange.run(
                     head, recorded, built_on=built_on, made=made, fetch_first=job.failures > 0
                 )
-                head, recorded = exchange.tip, exchange.covered_through
-                held = held or exchange.held
+                head, held = remote.tip, held or refused
                 self._secrets.review(head, head, work)
                 if head is not None and not upstream.configured:
                     self._remember(upstream, work)

@@ -73,12 +73,13 @@ class Recorder:
         if ledger.undone:
             self._restore(work)
         writes = self._closed(through)
-        if ledger.was_suspended:  # what the user has stashed or taken to another branch stays there
+        # What the user has stashed or taken to another branch stays there.
+        if ledger.users_git.was_suspended:
             outdated = {path for it in writes for path in self._work_tree.outdated(it.edits, work)}
             if outdated:
                 ledger.reread(outdated)
                 writes = self._closed(through)
-            ledger.was_suspended = False
+            ledger.users_git.was_suspended = False
         if let_go := self._work_tree.let_go((edit for it in writes for edit in it.edits), work):
             ledger.reread(let_go)
             writes = self._closed(through)

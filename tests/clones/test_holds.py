@@ -3,7 +3,7 @@
 import pytest
 
 from branchworker import NotPublished
-from branchworker.clones.exchange import Exchange
+from branchworker.clones.workarounds import Workarounds
 from fixtures.clones import changed
 
 STAGED = "if git diff --cached | grep -q '^+.*SECRET'; then echo found a secret; exit 1; fi"
@@ -115,9 +115,9 @@ def test_a_fold_that_landed_before_a_crash_is_recognised(user, remote, monkeypat
     user.write("a.md", "SECRET")
     held(user, "nope")
     user.write("a.md", "fixed")
-    fold = Exchange._fold
+    fold = Workarounds.fold
     with monkeypatch.context() as patch:
-        patch.setattr(Exchange, "_fold", lambda *args: not fold(*args))
+        patch.setattr(Workarounds, "fold", lambda *args: not fold(*args))
         held(user, "nope")
         user.stop()
     user.write("a.md", "later")

@@ -142,7 +142,7 @@ def test_what_a_full_disk_left_of_an_import_does_not_fail_the_next(user, remote,
 @pytest.mark.skipif(not os.path.exists("/proc/self/cwd"), reason="it needs /proc")
 @pytest.mark.parametrize("slow", ["editor", "pre-commit"])
 def test_a_window_waits_for_the_users_commit(user, remote, tmp_path, monkeypatch, slow):
-    monkeypatch.setattr("branchworker.clones.ledger._LOCK_PATIENCE", 0.3)
+    monkeypatch.setattr("branchworker.clones.users_git._LOCK_PATIENCE", 0.3)
     opened, closed = tmp_path / "opened", tmp_path / "closed"
     wait = f"touch {opened}; until [ -e {closed} ]; do sleep 0.02; done"
     write_script(editor := tmp_path / "editor", f'{wait}; echo Mine > "$1"')

@@ -1,0 +1,134 @@
+"""Takes a fetched tip into a clone: its commits are replayed, and its files updated."""
+
+import time
+from typing import NamedTuple
+
+from branchworker.admission import WorkClass
+from branchworker.clones import folding, replay
+from branchworker.clones.conflicts import note_pulled, report_conflicts
+from branchworker.clones.ledger import Ledger
+from branchworker.clones.rebasing import rebase
+from branchworker.clones.remaking import Remaking
+from branchworker.clones.replay import Standing
+from branchworker.clones.upstream_branch import UpstreamBranch
+from branchworker.clones.users_git import Overtaken
+from branchworker.clones.worktree import WorkTree
+from branchworker.events.notices import Pulled
+from branchworker.events.text import listed, to_text
+from branchworker.workers.journal.attempts import Attempt
+from branchworker.workers.submissions import Policy
+
+
+class Integrated(NamedTuple):
+    head: str | None
+    state: Standing
+    recorded_through: int  # the pending writes whose commits `head` has
+
+
+class Integration:
+    def __init__(
+        self,
+        ledger: Ledger,
+        work_tree: WorkTree,
+        remote: UpstreamBranch,
+        policy: Policy,
+        work: WorkClass,
+    ) -> None:
+        self._ledger = ledger
+        self._clone = ledger.clone
+        self._work_tree = work_tree
+        self._remote = remote
+        self._policy = policy
+        self._work = work
+
+    def run(self, remaking: Remaking | None) -> Integrated:
+        """Put the unpublished commits on top of the upstream, and update the files."""
+        ledger, work, tip = self._ledger, self._work, self._remote.tip
+        with ledger.exclusive(work):
+            if ledger.undone:  # the commit that restores it must go out with theirs
+                raise Overtaken("a Git command is changing the clone", passing=True)
+            through = ledger.recorded_through
+            old, state = ledger.head, self._remote.standing(ledger.head)
+            remakes = remaking is not None and remaking.is_due(state.unpublished)
+            retracted = self.to_retract(state)
+            rewrites = remakes or bool(retracted)
+            if not rewrites and (tip is None or not (state.behind or state.withdrawn)):
+                return Integrated(old, state, through)
+            if state.withdrawn:
+                self._remote.check_rewind(old)
+            renamed = self._folded_away(tip, state.unpublished) if tip else {}
+            state = self._remote.standing(old) if renamed else state
+            head, verdicts = rebase(
+                ledger,
+                tip,
+                state,
+                self._policy,
+                work,
+                retracted=retracted,
+                remade=remaking,
+                rewrites=rewrites,
+            )
+            pull = self._work_tree.prepare_pull(head, retracted, work)
+            ledger.check_alone()
+            # Before the move, after which a crash would leave a copy that nobody was told of.
+            report_conflicts(ledger, self._policy, verdicts.values())
+            if state.withdrawn and old is not None:
+                self._back_up(old)
+            attempt = Attempt(head, old, [])
+            renamed |= {was: verdict.commit for was, verdict in verdicts.items() if was}
+            successors = {was: [{"commit": commit}] for was, commit in renamed.items()}
+            ledger.move(
+                attempt,
+                "pull",
+                work,
+                behind=pull.behind,
+                released=pull.untracked,
+                replayed=successors,
+            )
+            if retracted:
+                ledger.suggestions |= retracted
+                ledger.tell(
+                    f"Taken out of the unpushed commits, and kept here: {_names(retracted)}"
+                )
+            if names := _names(pull.untracked - retracted):
+                ledger.tell(f"The remote now ignores {names}: kept here, and no longer synced")
+            note_pulled(ledger, old, head, pull.behind)
+            self._work_tree.update(work)
+            if remaking is not None:
+                remaking.finish(ledger)
+            if pull.changed and tip:
+                pulled = Pulled(*self._remote.origin, tip, pull.changed, pull.deleted)
+                ledger.backlog.context.notifier.send(pulled)
+            return Integrated(head, self._remote.standing(head), through)
+
+    def to_retract(self, state: Standing) -> set[bytes]:
+        if not state.unpublished:
+            return set()
+        return self._work_tree.to_retract(state.unpublished, self._remote.tip, self._work)
+
+    def _folded_away(self, tip: str, unpublished: list[str]) -> dict[str, str | None]:
+        """The local commits that an earlier fold stands for, each with the folded commit."""
+        with self._clone.objects() as objects:
+            if unpublished:
+                self._remote.folds |= folding.landed(objects, tip, unpublished)
+            return {
+                commit: fold
+                for last, fold in self._remote.folds.items()
+                for commit in replay.history(objects, last, [tip])
+            }
+
+    def _back_up(self, head: str) -> None:
+        moment = time.gmtime(self._ledger.backlog.context.clock.wall())
+        ref = f"refs/branchworker/backup/{time.strftime('%Y%m%d-%H%M%S', moment)}-{head[:7]}"
+        self._clone.git(["update-ref", ref, head], self._work)
+        what = (
+            "Commits that were refused are folded together, without the versions since replaced"
+            if self._remote.folds
+            else f"The remote's {self._remote.name} was rewound. The commits that it dropped"
+            " are not published again"
+        )
+        self._ledger.tell(f"{what}; the old tip is kept as {ref}")
+
+
+def _names(paths: set[bytes]) -> str:
+    return listed([to_text(path) for path in sorted(paths)])
