@@ -4,10 +4,11 @@ import time
 from typing import NamedTuple
 
 from branchworker.admission import WorkClass
-from branchworker.clones import folding, replay
+from branchworker.clones import folding, replay, unanswered
 from branchworker.clones.conflicts import note_pulled, report_conflicts
 from branchworker.clones.ledger import Ledger
 from branchworker.clones.rebasing import rebase
+from branchworker.clones.recorder import builder_for
 from branchworker.clones.remaking import Remaking
 from branchworker.clones.replay import Standing
 from branchworker.clones.upstream_branch import UpstreamBranch
@@ -15,6 +16,7 @@ from branchworker.clones.users_git import Overtaken
 from branchworker.clones.worktree import WorkTree
 from branchworker.events.notices import Pulled
 from branchworker.events.text import listed, to_text
+from branchworker.folders.retraction import MAY_LAND
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.submissions import Policy
 
@@ -49,9 +51,11 @@ class Integration:
                 raise Overtaken("a Git command is changing the clone", passing=True)
             through = ledger.recorded_through
             old, state = ledger.head, self._remote.standing(ledger.head)
+            landed = self._landed_late(state)
+            state = state._replace(unpublished=state.unpublished[len(landed) :])
             remakes = remaking is not None and remaking.is_due(state.unpublished)
             retracted = self.to_retract(state)
-            rewrites = remakes or bool(retracted)
+            rewrites = remakes or bool(retracted or landed)
             if not rewrites and (tip is None or not (state.behind or state.withdrawn)):
                 return Integrated(old, state, through)
             if state.withdrawn:
@@ -75,7 +79,7 @@ class Integration:
             if state.withdrawn and old is not None:
                 self._back_up(old)
             attempt = Attempt(head, old, [])
-            renamed |= {was: verdict.commit for was, verdict in verdicts.items() if was}
+            renamed |= landed | {was: verdict.commit for was, verdict in verdicts.items() if was}
             successors = {was: [{"commit": commit}] for was, commit in renamed.items()}
             ledger.move(
                 attempt,
@@ -87,9 +91,8 @@ class Integration:
             )
             if retracted:
                 ledger.suggestions |= retracted
-                ledger.tell(
-                    f"Taken out of the unpushed commits, and kept here: {_names(retracted)}"
-                )
+                said = f"Taken out of the unpushed commits, and kept here: {_names(retracted)}"
+                ledger.tell(said + MAY_LAND if self._remote.unanswered.may_land_on(tip) else said)
             if names := _names(pull.untracked - retracted):
                 ledger.tell(f"The remote now ignores {names}: kept here, and no longer synced")
             note_pulled(ledger, old, head, pull.behind)
@@ -105,6 +108,17 @@ class Integration:
         if not state.unpublished:
             return set()
         return self._work_tree.to_retract(state.unpublished, self._remote.tip, self._work)
+
+    def _landed_late(self, state: Standing) -> dict[str, str]:
+        """Rewritten commits whose originals an unanswered push has brought after all."""
+        tip, unpublished = self._remote.tip, state.unpublished
+        if not (tip and unpublished and state.behind and self._remote.unanswered.exists()):
+            return {}
+        signs = builder_for(self._ledger, self._work).signing is not None
+        with self._clone.objects() as objects:
+            if state.withdrawn or replay.needs_merge(objects, unpublished, signs=signs):
+                return {}
+            return unanswered.originals(objects, tip, unpublished)
 
     def _folded_away(self, tip: str, unpublished: list[str]) -> dict[str, str | None]:
         """The local commits that an earlier fold stands for, each with the folded commit."""

@@ -10,6 +10,7 @@ from branchworker.clones.local_secrets import LocalSecrets
 from branchworker.clones.replay import Standing
 from branchworker.clones.routing import Upstream
 from branchworker.clones.sending import send
+from branchworker.clones.unanswered import UnansweredPush
 from branchworker.clones.users_git import Overtaken
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Fetched
@@ -43,6 +44,7 @@ class UpstreamBranch:
         self.tip = self._clone.tip(upstream.tracking_ref)
         self.is_redirected = destination.has_changed(upstream)  # nothing is known of its past
         self.folds: dict[str, str | None] = {}  # by local tip; None if nothing was left of it
+        self.unanswered = UnansweredPush(ledger.journal.state_dir / f"unanswered-{ledger.folder}")
         self._once_seen = {*filter(None, [ledger.backlog.confirmed_tip])}
         self._seen_before_fetch: set[str] = set()
 
@@ -87,9 +89,10 @@ class UpstreamBranch:
         self._secrets.check(head, self.tip, self._work)
         update = Update(upstream.branch, self.tip, head)
         is_small = self._ledger.small_commits.issuperset(commits)
-        rejection = send(
-            clone, upstream, update, self._work, verify=self._verify, is_small=is_small
-        )
+        with self.unanswered.pushing(self.tip):
+            rejection = send(
+                clone, upstream, update, self._work, verify=self._verify, is_small=is_small
+            )
         if rejection is None:
             self.tip = head
             self._ledger.small_commits.difference_update(commits)

@@ -14,6 +14,8 @@ from branchworker.workers.backlog import Backlog
 from branchworker.workers.context import Context
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 
+MAY_LAND = ". A push that got no answer may land all the same; look at the branch"
+
 
 def unwanted(
     source: Source, paths: set[bytes], work: WorkClass, *, forced: Collection[bytes] = ()
@@ -45,6 +47,6 @@ def retract(
     context.journal.retract_files(backlog.id, folder, source.prefix, paths).result()
     said = f"Ignored or excluded since, so not published: {listed(sorted(map(to_text, paths)))}"
     if any(not it.answered for it in context.journal.open_attempts(backlog.id)):
-        said += ". A push that got no answer may land all the same; look at the branch"
+        said += MAY_LAND
     context.notifier.send(Attention(backlog.remote, backlog.name, writes[0].policy.target, said))
     return True

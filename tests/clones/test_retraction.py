@@ -5,6 +5,8 @@ from contextlib import contextmanager
 import pytest
 
 from branchworker import NotPublished
+from branchworker.admission import Failure, GitError
+from branchworker.clones import sending
 from branchworker.testing import ManualClock, advance, settle
 from fixtures.clones import User
 from fixtures.folders import Site
@@ -54,6 +56,40 @@ def test_a_clone_keeps_back_what_is_ignored_before_its_push(user, remote, how):
     assert user.subjects()[1:5] == ["Add note-1.md", "Mine 1", "Add note-2.md", "Mine 2"]
     assert user.read("tax.txt") == "private 2" and user.said("kept here: tax.txt")
     assert user.head == remote.tip() and not user.git("ls-files", "tax.txt")
+    assert not user.said("may land")
+
+
+@pytest.mark.parametrize("lands", [False, True])
+def test_an_unanswered_push_is_told_of_and_publishes_nothing_twice(
+    user, remote, monkeypatch, lands
+):
+    def time_out(*arguments, **options):
+        raise GitError(Failure.TIMEOUT, "no progress")
+
+    def overtaken(*arguments, push=sending.push, **options):
+        remote.git("update-ref", "refs/heads/main", late, remote.log()[0].id, check=False)
+        return push(*arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sending, "push", time_out)
+        for version in "12":
+            user.write("tax.txt", "private")
+            user.write("n.md", version)
+            fail(user.sync)
+    late = user.head
+    if lands:
+        user.git("push", remote.url, "HEAD:refs/waiting/objects")
+        monkeypatch.setattr(sending, "push", overtaken)
+    else:
+        user.stop()
+    user.write(".gitignore", "tax.txt\n")
+    user.write("n.md", "3")
+    user.sync()
+    assert user.said("tax.txt. A push that got no answer may land")
+    assert len(remote.log()) == 4 and ("tax.txt" in remote.files()) is lands
+    assert remote.files()["n.md"] == b"3" and user.read("tax.txt") == "private"
+    assert user.running.status()[0].unpublished_edits == 0
+    user.assert_level(remote)
 
 
 def test_also_if_that_leaves_no_commit(remote, tmp_path, adopt):
