@@ -100,7 +100,7 @@ def open_clone(
         claim = undo.enter_context(folders.claim(f"clone-{key}", clone.work_tree))
         branch, policy = registry.register(clone.work_tree, name, settings, draft)
         backlog = Backlog(registry.context, branch, settings["url"])
-        record = folders.register(layout, backlog.id, policy, options)
+        record = folders.register(layout, backlog.id, policy)
         ledger = Ledger(clone, backlog, record.id, policy.target)
         work_tree, secrets = WorkTree(ledger, source), LocalSecrets(clone, source)
         publisher = ClonePublisher(
@@ -110,6 +110,6 @@ def open_clone(
         worker = actor.branch = Branch(backlog, actor)
         registry.add_clone(clone.work_tree, worker, policy)
         base = CloneBaseline(ledger, actor, worker, source)
-        folder = folders.start(source, base, record, worker, policy, claim)
+        folder = folders.start(source, base, record, worker, policy, claim, options)
         undo.pop_all()
     return CloneWorker(worker, policy, folder)

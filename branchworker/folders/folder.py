@@ -100,6 +100,10 @@ class Folder:
         return self._scanner.branch_was_lost or bool(self._scanner.baseline.has_suggestions())
 
     @property
+    def has_ended(self) -> bool:
+        return self._ended.done()
+
+    @property
     def baseline_id(self) -> int:
         return self._scanner.record.id
 

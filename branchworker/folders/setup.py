@@ -55,16 +55,21 @@ class FolderSetup:
     ) -> Folder:
         layout = self.layout(existing(folder), lane.remote.local_files)
         source = self._plain_source(layout, worker.backlog, policy, options)
-        record = self.register(layout, worker.backlog.id, policy, options)
+        backlog, journal = worker.backlog, self._context.journal
+        record = self.register(layout, backlog.id, policy)
         claim = self.claim(f"folder-{record.id}", layout.watched)
-        worker.backlog.add_screen(
-            policy.target, partial(retract, self._context, source, record.id, worker.backlog)
-        )
-        journal = self._context.journal
         stored = StoredBaseline(
             journal, record.id, BranchFiles(journal, worker, lane, policy.prefix)
         )
-        return self.start(source, stored, record, worker, policy, claim)
+        started = self.start(source, stored, record, worker, policy, claim, options)
+
+        def screen(writes: Sequence[PendingWrite]) -> bool:
+            if started.has_ended:  # another member may have it now, with other options
+                return self._retract_as_noted(backlog, writes)
+            return retract(self._context, source, record.id, backlog, writes)
+
+        backlog.add_screen(policy.target, screen)
+        return started
 
     def serve(self, backlog: Backlog) -> None:
         """Whichever member publishes a folder's edits needs its owner's settings and its rules."""
@@ -76,17 +81,27 @@ class FolderSetup:
 
     def _retract_as_noted(self, backlog: Backlog, writes: Sequence[PendingWrite]) -> bool:
         policy, journal = writes[0].policy, self._context.journal
-        place = (backlog.id, policy.prefix)
-        target = next(iter(journal.targets(policy.target)), None)
-        if not target or not target.folder or (target.branch, target.policy.prefix) != place:
+        if (folder := self._sender_of(backlog.id, writes)) is None:
             return False
         try:
-            layout = self.layout(existing(os.fsdecode(journal.folder(target.folder).root)), ())
+            layout = self.layout(existing(os.fsdecode(journal.folder(folder).root)), ())
         except InvalidInput:  # it is gone, and its rules with it
             return False
-        options = FolderOptions(**noted_selection(self._state_dir, target.folder))
+        options = FolderOptions(**noted_selection(self._state_dir, folder))
         source = self._plain_source(layout, backlog, policy, options)
-        return retract(self._context, source, target.folder, backlog, writes)
+        return retract(self._context, source, folder, backlog, writes)
+
+    def _sender_of(self, branch: int, writes: Sequence[PendingWrite]) -> int | None:
+        """Their target's folder, or if that target is gone, the newest that has sent such files."""
+        policy = writes[0].policy
+        paths = {it.path.removeprefix(policy.prefix) for write in writes for it in write.edits}
+        with self._context.journal.snapshot() as snapshot:
+            for it in snapshot.targets(policy.target):
+                if it.folder and (it.branch, it.policy.prefix) == (branch, policy.prefix):
+                    return it.folder
+            folders = snapshot.folders_of(branch, policy.prefix)
+            senders = (it for it in folders if any(snapshot.baseline_at(it, p) for p in paths))
+            return max(senders, default=None)
 
     def _plain_source(
         self, layout: Layout, backlog: Backlog, policy: Policy, options: FolderOptions
@@ -148,14 +163,9 @@ class FolderSetup:
             tracked_only,
         )
 
-    def register(
-        self, layout: Layout, branch: int, policy: Policy, options: FolderOptions
-    ) -> FolderRecord:
-        root = os.fsencode(layout.watched)
-        journal = self._context.journal
-        record = journal.register_folder(root, branch, policy.prefix, policy.target).result()
-        note_selection(self._state_dir, record.id, options)
-        return record
+    def register(self, layout: Layout, branch: int, policy: Policy) -> FolderRecord:
+        root, journal = os.fsencode(layout.watched), self._context.journal
+        return journal.register_folder(root, branch, policy.prefix, policy.target).result()
 
     def start(
         self,
@@ -165,7 +175,9 @@ class FolderSetup:
         worker: Branch,
         policy: Policy,
         claim: FileLock,
+        options: FolderOptions,
     ) -> Folder:
+        note_selection(self._state_dir, record.id, options)  # only whoever has the claim may
         scanner = Scanner(source, base, record, worker, policy)
         return Folder(scanner, self.scheduler, self._context.clock, policy.max_window, claim)
 

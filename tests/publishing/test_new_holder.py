@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from branchworker import GitTarget, NotPublished
+from branchworker import GitTarget, NotPublished, StateError
 from branchworker.admission import Failure, GitError
 from branchworker.testing import ManualClock, advance
 from branchworker.workers import backlog
@@ -70,21 +70,44 @@ def test_the_push_of_a_killed_holder_is_not_discarded_while_it_may_land(start, r
     wait_until(lambda: "a" in remote.files())
 
 
-@pytest.mark.parametrize("is_running", [True, False])
+@pytest.mark.parametrize("then", ["runs", "ends", "is removed"])
 def test_the_rules_of_another_members_folder_keep_a_new_file_back(
-    start, remote, tmp_path, monkeypatch, is_running
+    start, remote, tmp_path, monkeypatch, then
 ):
     monkeypatch.setattr(backlog, "_ATTACHING", 0)
     (folder := tmp_path / "notes").mkdir()
     publisher, watcher = start(), start(resume=False)
-    site = publisher.add_target(GitTarget("site", remote.url))
+    site = publisher.add_target(GitTarget("site", remote.url, path="site"))
     site.write("first", "1")
     fail_pushes(publisher, monkeypatch, Failure.NETWORK)  # so it holds the lease
     for name in ("tax.txt", "a.md"):
         (folder / name).write_text("1")
-    watcher.add_target(GitTarget("site", remote.url)).attach(folder).scan()
+    watcher.add_target(GitTarget("notes", remote.url, path="notes")).attach(folder).scan()
     (folder / ".gitignore").write_text("tax.txt\n")
-    if not is_running:
+    if then == "ends":
         watcher.close(flush=False)
+    elif then == "is removed":
+        watcher.remove_target("notes")
     publisher.flush()
-    assert set(remote.files()) == {"first", "a.md"}
+    assert set(remote.files()) == {"site/first", "notes/a.md"}
+
+
+def test_a_folders_options_are_those_of_the_member_that_has_it(
+    start, remote, tmp_path, monkeypatch
+):
+    (folder := tmp_path / "notes").mkdir()
+    for name in ("tax.txt", "a.md"):
+        (folder / name).write_text("1")
+    publisher, watcher = start(), start(resume=False)
+    notes = GitTarget("notes", remote.url, path="notes")
+    site = publisher.add_target(GitTarget("site", remote.url, path="site"))
+    publisher.add_target(notes).attach(folder).scan()
+    fail_pushes(publisher, monkeypatch, Failure.NETWORK)
+    site.suspend()
+    publisher.remove_target("notes", forget=False)
+    watcher.add_target(notes).attach(folder, exclude=["tax.txt"])
+    with pytest.raises(StateError, match="in use"):
+        publisher.add_target(notes).attach(folder)
+    site.resume()
+    publisher.flush()
+    assert set(remote.files()) == {"notes/a.md"}

@@ -109,6 +109,7 @@ class Queries:
     may_have_copies = query(copies.may_exist)
 
     # Folders
+    folders_of = query(baseline.folders_of)
     folder = query(baseline.folder)
     folders_feeding = query(baseline.sources)
     has_folder = query(baseline.has_folder)
