@@ -13,7 +13,7 @@ from loguru import logger
 
 from branchworker import resolution
 from branchworker.admission import WorkClass, require_git
-from branchworker.clones.setup import open_clone
+from branchworker.clones.opening import open_clone
 from branchworker.events.authors import SERVICE_IDENTITY, parse_author
 from branchworker.events.durations import Duration, seconds
 from branchworker.events.errors import (

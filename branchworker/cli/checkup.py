@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from branchworker.admission import Budget, Endpoint, GitError, WorkClass, require_git
 from branchworker.clones.clone import Clone
-from branchworker.clones.setup import check_is_part_of, own_remote
+from branchworker.clones.opening import check_is_part_of, own_remote
 from branchworker.events.errors import BranchworkerError
 from branchworker.folders.layout import existing
 from branchworker.folders.walking import walk

@@ -14,7 +14,7 @@ from branchworker.cli.console import Narrator, say, warn
 from branchworker.cli.locate import folders_in
 from branchworker.cli.stopping import StopSignals
 from branchworker.clones.clone import Clone
-from branchworker.clones.setup import check_is_part_of, own_remote
+from branchworker.clones.opening import check_is_part_of, own_remote
 from branchworker.command_sockets import member_socket
 from branchworker.events.durations import seconds
 from branchworker.events.errors import FolderInUse, InvalidInput, NotPublished

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from branchworker.cli.dry_run import rehearsal
-from branchworker.clones.copies import LAGGING_COPY
+from branchworker.clones.push_urls import LAGGING_COPY
 from branchworker.clones.users_git import SUSPENDED
 from branchworker.events.errors import BranchworkerError
-from branchworker.folders.options import noted_selection
+from branchworker.folders.noted_options import noted_selection
 from branchworker.git_target import GitTarget
 from branchworker.registry import stored_remote
 from branchworker.service import Service

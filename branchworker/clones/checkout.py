@@ -7,7 +7,7 @@ from itertools import count
 from branchworker.admission import Budget, WorkClass
 from branchworker.clones import index
 from branchworker.clones.clone import Clone
-from branchworker.clones.staging import Staging
+from branchworker.clones.staging_dir import Staging
 from branchworker.events.edits import REGULAR
 from branchworker.events.paths import ATTRIBUTES
 from branchworker.events.text import to_bytes

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pygit2
 
 from branchworker.admission import Cancellation, Endpoint, WorkClass, run_git
-from branchworker.clones import shields
+from branchworker.clones import skip_marks
 from branchworker.clones.commands import Commands
 from branchworker.clones.libgit2 import allow_extensions, is_foreign, vouched_for
 from branchworker.clones.routing import RemoteUrls, Settings, Upstream, Url, pushes_to_url, route
@@ -20,8 +20,8 @@ from branchworker.events.edits import REGULAR
 from branchworker.events.errors import InvalidInput
 from branchworker.events.paths import parents_of, path_problem
 from branchworker.events.text import to_text
+from branchworker.folders.file_reader import stamp_of
 from branchworker.folders.git_files import outer_attribute_files, user_config_files
-from branchworker.folders.reading import stamp_of
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.repository import READ_ERRORS, Repository, has_object, is_true, resolve
 
@@ -317,7 +317,7 @@ class Clone(Repository):
             command += ["--name-status", "--no-renames", "-z"]
             fields = self.git(command, work).stdout.split(b"\0") if stamp else []
             staged = list(zip(fields[::2], fields[1::2], strict=False))
-            ours = shields.read(self.git_dir)
+            ours = skip_marks.read(self.git_dir)
             self._index = IndexFacts(
                 stamp,
                 {path: _MARKS[tag] for tag, path in marked if tag in _MARKS and path not in ours},

@@ -14,7 +14,7 @@ import pygit2
 from branchworker.admission import GitError, WorkClass
 from branchworker.clones import replay, undoing
 from branchworker.clones.inseparable import with_companions
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.local_branch import LocalBranch
 from branchworker.clones.recorder import build_on, builder_for
 from branchworker.events.edits import REGULAR
 from branchworker.events.text import listed, to_text
@@ -58,25 +58,25 @@ def blamed(
 
 
 def defer(
-    ledger: Ledger, unpublished: list[str], named: Set[bytes], policy: Policy, work: WorkClass
+    local: LocalBranch, unpublished: list[str], named: Set[bytes], policy: Policy, work: WorkClass
 ) -> Deferred | None:
     """None if that is the user's to do.
 
-    Needs the ledger's exclusive hold.
+    Needs the local branch's exclusive hold.
     """
-    clone = ledger.clone
+    clone = local.clone
     with clone.objects() as objects:
         writes = replay.as_writes(objects, unpublished, policy)
     start = next((n for n, it in enumerate(unpublished) if _changes(writes.get(it), named)), None)
     if start is None:
         return None
     free, tail = unpublished[:start], unpublished[start:]
-    signs = builder_for(ledger, work).signing is not None
+    signs = builder_for(local, work).signing is not None
     with clone.objects() as objects:
         if replay.needs_merge(objects, tail, signs=signs) or undoing.has_restoration(objects, tail):
             return None
-    paths = with_companions(ledger, named, [writes[it] for it in tail], tail[-1], work)
-    generated = _has_generated_message(ledger)
+    paths = with_companions(local, named, [writes[it] for it in tail], tail[-1], work)
+    generated = _has_generated_message(local)
     if any(it not in generated and _changes(writes[it], paths) for it in tail):
         return None
     ahead: dict[str, PendingWrite] = {}
@@ -94,7 +94,7 @@ def defer(
     if not ahead:
         return Deferred(free, paths)
     parent = writes[tail[0]].origin
-    built = build_on(ledger, parent, [*ahead.values(), *behind.values()], work).attempt
+    built = build_on(local, parent, [*ahead.values(), *behind.values()], work).attempt
     with clone.objects() as objects:  # as when a file has taken a directory's place
         if len({commit_at(objects, it or tail[-1]).tree_id for it in (built.head, tail[-1])}) > 1:
             return None
@@ -109,7 +109,7 @@ def defer(
         first, only = early[was], [to_text(it.path) for it in ahead[was].edits]
         part = {"commit": first.commit, "subject": first.subject, "only": only}
         successors[was].insert(0, {**part, "conflicts": [], "refused": {}, "spared": []})
-    ledger.move(Attempt(built.head, tail[-1], []), "hold", work, replayed=successors)
+    local.move(Attempt(built.head, tail[-1], []), "hold", work, replayed=successors)
     return Deferred([*free, *filter(None, (it.commit for it in early.values()))], paths)
 
 
@@ -117,13 +117,13 @@ def _changes(write: PendingWrite | None, paths: Set[bytes]) -> bool:
     return write is not None and any(edit.path in paths for edit in write.edits)
 
 
-def _has_generated_message(ledger: Ledger) -> dict[str | None, bool]:
+def _has_generated_message(local: LocalBranch) -> dict[str | None, bool]:
     """For each commit of ours. Such a message is made again, to name the right files."""
-    branch = ledger.backlog.id
-    is_edited = any(map(ledger.clone.has_hook, ("prepare-commit-msg", "commit-msg")))
-    with ledger.journal.snapshot() as snapshot:
+    branch = local.backlog.id
+    is_edited = any(map(local.clone.has_hook, ("prepare-commit-msg", "commit-msg")))
+    with local.journal.snapshot() as snapshot:
         saves = {
-            it.last for it in snapshot.pending_writes(branch, ledger.recorded_through) if it.message
+            it.last for it in snapshot.pending_writes(branch, local.recorded_through) if it.message
         }
         return {
             verdict.commit: not is_edited and verdict.last not in saves

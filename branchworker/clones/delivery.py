@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from branchworker.admission import Threads, WorkClass
 from branchworker.clones.checkout import check_out, unconverted
 from branchworker.clones.disk import Disk
-from branchworker.clones.ledger import Ledger
-from branchworker.clones.staging import Staging
+from branchworker.clones.local_branch import LocalBranch
+from branchworker.clones.staging_dir import Staging
 from branchworker.clones.swap import NOTHING
 from branchworker.events.edits import REGULAR, SUBMODULE
 from branchworker.events.paths import ATTRIBUTES
@@ -45,7 +45,7 @@ def left_out(
 class Delivery:
     """`behind` is what each file derives from, and `wanted` what HEAD has."""
 
-    ledger: Ledger
+    local: LocalBranch
     source: Source
     disk: Disk
     staging: Staging
@@ -61,7 +61,7 @@ class Delivery:
         removals, writes = {}, {}
         for path, old in behind.items():
             wanted = self.wanted[path]
-            if problem := self.ledger.clone.unfit(path):
+            if problem := self.local.clone.unfit(path):
                 if wanted == NOTHING:
                     self.arrived.add(path)
                 else:
@@ -115,9 +115,9 @@ class Delivery:
         """An edit is committed and merged, or else held. Return those that were moved away."""
         untracked = [path for path in edited if old[path] == NOTHING]
         reasons = left_out(self.source, edited, untracked, self.work)
-        for path in edited & self.ledger.frozen.keys():
-            reasons[path] = f"marked {self.ledger.frozen[path]}"
-        self.ledger.suggestions |= edited - reasons.keys()
+        for path in edited & self.local.frozen.keys():
+            reasons[path] = f"marked {self.local.frozen[path]}"
+        self.local.suggestions |= edited - reasons.keys()
         gone = {path for path in reasons if prints[path] == NOTHING}
         for path in reasons.keys() - gone:
             self.held[path] = f"it is {reasons[path]}, and has changes here. {_MOVE_IT}"
@@ -130,12 +130,12 @@ class Delivery:
         if databases.is_side_file(self.disk.root + path):
             return True
         mode, oid = self.wanted.get(databases.database_of(path), NOTHING)
-        with self.ledger.clone.objects() as objects:
+        with self.local.clone.objects() as objects:
             return mode in REGULAR and objects[oid].read_raw().startswith(DATABASE_MAGIC)
 
     def _has_vacated(self, path: bytes) -> bool:
         """A submodule's checkout is the user's to update or remove; an empty directory is not."""
-        clone, wanted, directory = self.ledger.clone, self.wanted[path], self.disk.root + path
+        clone, wanted, directory = self.local.clone, self.wanted[path], self.disk.root + path
         if wanted.mode == SUBMODULE:
             nested = Nested(clone.work_tree, path, clone.cancel)
             if not os.path.lexists(nested.git_dir) or nested.head(self.work) == wanted.oid:
@@ -160,7 +160,7 @@ class Delivery:
     def _write(self, old: Mapping[bytes, Entry]) -> None:
         if not old:
             return
-        clone = self.ledger.clone
+        clone = self.local.clone
 
         def stage(paths: Collection[bytes]) -> dict[bytes, str]:
             return check_out(clone, self.staging, {it: self.wanted[it] for it in paths}, self.work)
@@ -180,7 +180,7 @@ class Delivery:
 
     def _swap(self, expected: Mapping[bytes, Entry], known: Mapping[bytes, Entry]) -> None:
         self.staging.plan(expected, known)
-        self.ledger.check_unmoved()
+        self.local.check_unmoved()
         entered = None
         for path, old in expected.items():
             directory = path.rpartition(b"/")[0]
@@ -192,7 +192,7 @@ class Delivery:
                 elif self.staging.replace(path):
                     self.arrived.add(path)
                 else:
-                    self.ledger.suggestions.add(path)
+                    self.local.suggestions.add(path)
                     self.held[path] = IN_USE  # or it was a moment ago
             except OSError as error:
                 self.held[path] = f"{error.strerror or error}; it is tried again at the next pull"

@@ -12,7 +12,7 @@ from branchworker.clones.swap import A_DIRECTORY, NOTHING, UNKNOWN
 from branchworker.events.edits import REGULAR, SYMLINK
 from branchworker.events.paths import parents_of
 from branchworker.folders.databases import has_live_side_file
-from branchworker.folders.reading import Reader, Version
+from branchworker.folders.file_reader import Reader, Version
 from branchworker.folders.survey import is_directory
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.repository import is_true

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from branchworker.admission import Failure, GitError, WorkClass
 from branchworker.clones import replay
 from branchworker.clones.integration import Integration
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.local_branch import LocalBranch
 from branchworker.clones.replay import Standing
 from branchworker.clones.upstream_branch import UpstreamBranch
 from branchworker.clones.workarounds import Workarounds
@@ -26,17 +26,17 @@ class Exchange:
 
     def __init__(
         self,
-        ledger: Ledger,
+        local: LocalBranch,
         work_tree: WorkTree,
         remote: UpstreamBranch,
         policy: Policy,
         work: WorkClass,
     ) -> None:
-        self._ledger = ledger
+        self._local = local
         self._remote = remote
         self._policy = policy._replace(prefix=b"")
-        self._integration = Integration(ledger, work_tree, remote, self._policy, work)
-        self._workarounds = Workarounds(ledger, remote, self._policy, work)
+        self._integration = Integration(local, work_tree, remote, self._policy, work)
+        self._workarounds = Workarounds(local, remote, self._policy, work)
 
     def run(
         self,
@@ -55,7 +55,7 @@ class Exchange:
             state = remote.standing(head)
         unknown = remote.is_unknown()
         doubtful = unknown or fetch_first or remote.is_redirected or state.behind or state.withdrawn
-        if not doubtful and (state.unpublished != made or self._ledger.has_leftovers):
+        if not doubtful and (state.unpublished != made or self._local.has_leftovers):
             # Only a fetch shows that no push took them.
             doubtful = bool(self._integration.to_retract(state))
         pushed: list[str] = []
@@ -84,6 +84,6 @@ class Exchange:
             ):
                 pushed += workarounds.push_the_rest(new, rejection)
                 break
-        with self._ledger.clone.objects() as objects:
+        with self._local.clone.objects() as objects:
             commits = replay.described(objects, pushed, self._policy.target)
         return Exchanged(commits, 0 if workarounds.held else recorded_through, workarounds.held)

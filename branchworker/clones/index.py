@@ -5,9 +5,9 @@ import time
 from collections.abc import Collection, Mapping
 
 from branchworker.admission import GitError, WorkClass
-from branchworker.clones import shields
+from branchworker.clones import skip_marks
 from branchworker.clones.clone import Clone
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.local_branch import LocalBranch
 from branchworker.events.edits import DELETED
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.repository import nul_separated
@@ -33,16 +33,16 @@ def index_info(entries: Mapping[bytes, Entry]) -> bytes:
 
 
 def set_entries(
-    ledger: Ledger,
+    local: LocalBranch,
     entries: Mapping[bytes, Entry],
     work: WorkClass,
     shielded: Collection[bytes] = (),
 ) -> None:
     """An entry that the user has marked, as skip-worktree for one, stays so."""
-    marked = {**dict.fromkeys(shielded, shields.MARK), **ledger.frozen}
+    marked = {**dict.fromkeys(shielded, skip_marks.MARK), **local.frozen}
     marks = {p: mark for p, mark in marked.items() if p in entries and entries[p].mode}
     if plain := {path: entry for path, entry in entries.items() if path not in marks}:
-        _write(ledger, SET_ENTRIES, plain, index_info(plain), work)
+        _write(local, SET_ENTRIES, plain, index_info(plain), work)
     for mark in set(marks.values()):
         paths = [path for path in marks if marks[path] == mark]
         for start in range(0, len(paths), _MARKED_AT_ONCE):
@@ -52,22 +52,22 @@ def set_entries(
             ]
             # One command, so that no crash can leave an entry without its mark.
             command = [*_ADD, *(word for info in infos for word in info), f"--{mark}", "--", *some]
-            _write(ledger, command, (), b"", work)
+            _write(local, command, (), b"", work)
 
 
-def add_files(ledger: Ledger, entries: Mapping[bytes, Entry], work: WorkClass) -> None:
+def add_files(local: LocalBranch, entries: Mapping[bytes, Entry], work: WorkClass) -> None:
     """This gives the index their stamps too, so `git status` need not read them."""
     if entries:
         try:
-            _write(ledger, [*_ADD, "-z", "--stdin"], entries, nul_separated(sorted(entries)), work)
+            _write(local, [*_ADD, "-z", "--stdin"], entries, nul_separated(sorted(entries)), work)
         except GitError:  # one is away, if only for the moment of a save
-            set_entries(ledger, entries, work)
+            set_entries(local, entries, work)
 
 
-def restore_if_missing(ledger: Ledger, work: WorkClass) -> None:
+def restore_if_missing(local: LocalBranch, work: WorkClass) -> None:
     """Or the first entry that we wrote would leave all other files staged as deleted."""
-    if ledger.head is not None and not ledger.clone.index_stamp():
-        _write(ledger, ["read-tree", ledger.head], (), b"", work)
+    if local.head is not None and not local.clone.index_stamp():
+        _write(local, ["read-tree", local.head], (), b"", work)
 
 
 def unlike_head(clone: Clone, work: WorkClass) -> dict[bytes, Entry]:
@@ -79,11 +79,11 @@ def unlike_head(clone: Clone, work: WorkClass) -> dict[bytes, Entry]:
 
 
 def _write(
-    ledger: Ledger, command: list[str], paths: Collection[bytes], stdin: bytes, work: WorkClass
+    local: LocalBranch, command: list[str], paths: Collection[bytes], stdin: bytes, work: WorkClass
 ) -> None:
-    clone = ledger.clone
+    clone = local.clone
     for _ in range(_LOCK_TRIES):
-        ledger.check_unmoved()  # whoever held the lock may have switched branches
+        local.check_unmoved()  # whoever held the lock may have switched branches
         before = clone.index_stamp()
         result = clone.git(command, work, stdin=stdin, config=_SETTINGS, check=False)
         if result.returncode == 0:

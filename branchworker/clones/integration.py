@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from branchworker.admission import WorkClass
 from branchworker.clones import folding, replay, unanswered
-from branchworker.clones.conflicts import note_pulled, report_conflicts
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.conflict_notices import note_pulled, report_conflicts
+from branchworker.clones.local_branch import LocalBranch
 from branchworker.clones.rebasing import rebase
 from branchworker.clones.recorder import builder_for
 from branchworker.clones.remaking import Remaking
@@ -16,7 +16,7 @@ from branchworker.clones.users_git import Overtaken
 from branchworker.clones.worktree import WorkTree
 from branchworker.events.notices import Pulled
 from branchworker.events.text import listed, to_text
-from branchworker.folders.retraction import MAY_LAND
+from branchworker.folders.ignored_later import MAY_LAND
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.submissions import Policy
 
@@ -30,14 +30,14 @@ class Integrated(NamedTuple):
 class Integration:
     def __init__(
         self,
-        ledger: Ledger,
+        local: LocalBranch,
         work_tree: WorkTree,
         remote: UpstreamBranch,
         policy: Policy,
         work: WorkClass,
     ) -> None:
-        self._ledger = ledger
-        self._clone = ledger.clone
+        self._local = local
+        self._clone = local.clone
         self._work_tree = work_tree
         self._remote = remote
         self._policy = policy
@@ -45,12 +45,12 @@ class Integration:
 
     def run(self, remaking: Remaking | None) -> Integrated:
         """Put the unpublished commits on top of the upstream, and update the files."""
-        ledger, work, tip = self._ledger, self._work, self._remote.tip
-        with ledger.exclusive(work):
-            if ledger.undone:  # the commit that restores it must go out with theirs
+        local, work, tip = self._local, self._work, self._remote.tip
+        with local.exclusive(work):
+            if local.undone:  # the commit that restores it must go out with theirs
                 raise Overtaken("a Git command is changing the clone", passing=True)
-            through = ledger.recorded_through
-            old, state = ledger.head, self._remote.standing(ledger.head)
+            through = local.recorded_through
+            old, state = local.head, self._remote.standing(local.head)
             landed = self._landed_late(state)
             state = state._replace(unpublished=state.unpublished[len(landed) :])
             remakes = remaking is not None and remaking.is_due(state.unpublished)
@@ -63,7 +63,7 @@ class Integration:
             renamed = self._folded_away(tip, state.unpublished) if tip else {}
             state = self._remote.standing(old) if renamed else state
             head, verdicts = rebase(
-                ledger,
+                local,
                 tip,
                 state,
                 self._policy,
@@ -73,15 +73,15 @@ class Integration:
                 rewrites=rewrites,
             )
             pull = self._work_tree.prepare_pull(head, retracted, work)
-            ledger.check_alone()
+            local.check_alone()
             # Before the move, after which a crash would leave a copy that nobody was told of.
-            report_conflicts(ledger, self._policy, verdicts.values())
+            report_conflicts(local, self._policy, verdicts.values())
             if state.withdrawn and old is not None:
                 self._back_up(old)
             attempt = Attempt(head, old, [])
             renamed |= landed | {was: verdict.commit for was, verdict in verdicts.items() if was}
             successors = {was: [{"commit": commit}] for was, commit in renamed.items()}
-            ledger.move(
+            local.move(
                 attempt,
                 "pull",
                 work,
@@ -90,18 +90,18 @@ class Integration:
                 replayed=successors,
             )
             if retracted:
-                ledger.suggestions |= retracted
+                local.suggestions |= retracted
                 said = f"Taken out of the unpushed commits, and kept here: {_names(retracted)}"
-                ledger.tell(said + MAY_LAND if self._remote.unanswered.may_land_on(tip) else said)
+                local.tell(said + MAY_LAND if self._remote.unanswered.may_land_on(tip) else said)
             if names := _names(pull.untracked - retracted):
-                ledger.tell(f"The remote now ignores {names}: kept here, and no longer synced")
-            note_pulled(ledger, old, head, pull.behind)
+                local.tell(f"The remote now ignores {names}: kept here, and no longer synced")
+            note_pulled(local, old, head, pull.behind)
             self._work_tree.update(work)
             if remaking is not None:
-                remaking.finish(ledger)
+                remaking.finish(local)
             if pull.changed and tip:
                 pulled = Pulled(*self._remote.origin, tip, pull.changed, pull.deleted)
-                ledger.backlog.context.notifier.send(pulled)
+                local.backlog.context.notifier.send(pulled)
             return Integrated(head, self._remote.standing(head), through)
 
     def to_retract(self, state: Standing) -> set[bytes]:
@@ -114,7 +114,7 @@ class Integration:
         tip, unpublished = self._remote.tip, state.unpublished
         if not (tip and unpublished and state.behind and self._remote.unanswered.exists()):
             return {}
-        signs = builder_for(self._ledger, self._work).signing is not None
+        signs = builder_for(self._local, self._work).signing is not None
         with self._clone.objects() as objects:
             if state.withdrawn or replay.needs_merge(objects, unpublished, signs=signs):
                 return {}
@@ -132,7 +132,7 @@ class Integration:
             }
 
     def _back_up(self, head: str) -> None:
-        moment = time.gmtime(self._ledger.backlog.context.clock.wall())
+        moment = time.gmtime(self._local.backlog.context.clock.wall())
         ref = f"refs/branchworker/backup/{time.strftime('%Y%m%d-%H%M%S', moment)}-{head[:7]}"
         self._clone.git(["update-ref", ref, head], self._work)
         what = (
@@ -141,7 +141,7 @@ class Integration:
             else f"The remote's {self._remote.name} was rewound. The commits that it dropped"
             " are not published again"
         )
-        self._ledger.tell(f"{what}; the old tip is kept as {ref}")
+        self._local.tell(f"{what}; the old tip is kept as {ref}")
 
 
 def _names(paths: set[bytes]) -> str:

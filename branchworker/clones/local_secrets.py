@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable
 
 from branchworker.admission import WorkClass
-from branchworker.clones import laggards, replay
+from branchworker.clones import lagging_notes, replay
 from branchworker.clones.clone import Clone
 from branchworker.clones.swap import NOTHING
 from branchworker.events.edits import ABSENT, FILTERED, IN_LFS, REGULAR, blob_id
@@ -35,7 +35,7 @@ def note(clone: Clone, edits: Iterable[StoredEdit]) -> None:
     new = [it for it in edits if it.base in _NO_CONTENT and it.mode in REGULAR and not it.is_void]
     if not new or not clone.is_local_only():
         return
-    found: laggards.Laggards = {}
+    found: lagging_notes.Laggards = {}
     with clone.objects() as objects:
         for edit in (it for it in new if it.oid in objects):
             file = os.fsencode(clone.work_tree) + b"/" + edit.path
@@ -49,7 +49,9 @@ def note(clone: Clone, edits: Iterable[StoredEdit]) -> None:
             ):
                 found[edit.path] = NOTHING, Entry(edit.mode, edit.oid)
     if found:
-        laggards.write(clone.git_dir / _NOTE, laggards.read(clone.git_dir / _NOTE) | found)
+        lagging_notes.write(
+            clone.git_dir / _NOTE, lagging_notes.read(clone.git_dir / _NOTE) | found
+        )
 
 
 class LocalSecrets:
@@ -81,7 +83,7 @@ class LocalSecrets:
 
     def _added(self, head: str | None, tip: str | None) -> dict[bytes, str]:
         """Each with the commit that brings it in. A squash may have left only a later version."""
-        noted, added = laggards.read(self._clone.git_dir / _NOTE), dict[bytes, str]()
+        noted, added = lagging_notes.read(self._clone.git_dir / _NOTE), dict[bytes, str]()
         with self._clone.objects() as objects:
             for commit in replay.history(objects, head, [tip] if tip else []):
                 tree = Tree(objects, commit)

@@ -5,15 +5,15 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
 from branchworker.admission import Threads, WorkClass
-from branchworker.clones.copies import Copies
-from branchworker.clones.destination import Destination
 from branchworker.clones.exchange import Exchange
 from branchworker.clones.hooks import HookRefused, Hooks
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.known_upstream import Destination
+from branchworker.clones.local_branch import LocalBranch
 from branchworker.clones.local_secrets import LocalSecrets
+from branchworker.clones.packs import Upkeep
+from branchworker.clones.push_urls import OtherPushUrls
 from branchworker.clones.recorder import Recorder
 from branchworker.clones.routing import Upstream
-from branchworker.clones.upkeep import Upkeep
 from branchworker.clones.upstream_branch import UpstreamBranch
 from branchworker.clones.users_git import Overtaken, Suspended
 from branchworker.clones.worktree import WorkTree
@@ -37,7 +37,7 @@ class ClonePublisher:
 
     def __init__(
         self,
-        ledger: Ledger,
+        local: LocalBranch,
         work_tree: WorkTree,
         destination: Destination,
         secrets: LocalSecrets,
@@ -46,17 +46,17 @@ class ClonePublisher:
         remote: str | None,
         verify: bool,
     ) -> None:
-        self._ledger = ledger
+        self._local = local
         self._work_tree = work_tree
         self._policy = policy
         self._remote = remote
         self._verify = verify
         self._destination = destination
         self._secrets = secrets
-        self._recorder = Recorder(ledger, work_tree, Hooks(ledger.clone, verify=verify), policy)
+        self._recorder = Recorder(local, work_tree, Hooks(local.clone, verify=verify), policy)
         self._interrupted = False  # by the user's Git
-        self.upkeep = Upkeep(ledger.clone)
-        self._copies = Copies(ledger, verify=verify)
+        self.upkeep = Upkeep(local.clone)
+        self._other_urls = OtherPushUrls(local, verify=verify)
         self._ignores_stat = False
 
     def publish(self, job: Job, threads: Threads) -> bool:
@@ -86,30 +86,28 @@ class ClonePublisher:
         if submission.kind is not Kind.SAVE:
             raise InvalidInput(f"target {self._policy.target} is a clone; edit its files instead")
         # The files are not read meanwhile, so the open window holds earlier edits.
-        if reason := self._ledger.clone.suspension(self._ledger.backlog.name):
+        if reason := self._local.clone.suspension(self._local.backlog.name):
             raise InvalidInput(
                 f"nothing is saved while {reason}; use `git commit`, or save again afterwards"
             )
 
     def may_resume(self) -> bool:
         """Whether local work has had to wait. It needs neither a poll nor the remote."""
-        return bool(
-            self._interrupted or self._ledger.undone or self._work_tree.has_released_files()
-        )
+        return bool(self._interrupted or self._local.undone or self._work_tree.has_released_files())
 
     def look_ahead(self, work: WorkClass) -> None:
-        """Find what will hold the push, for a dry run too. Needs the ledger's exclusive hold."""
-        ledger = self._ledger
+        """Find what will hold the push, for a dry run too. Needs the exclusive hold."""
+        local = self._local
         if self._secrets.exist():
             with suppress(InvalidInput):  # the publication reports it
-                upstream = ledger.clone.upstream(ledger.backlog.name, self._remote)
-                tip = ledger.clone.tip(upstream.tracking_ref) if upstream else ledger.head
-                self._secrets.review(ledger.head, tip, work)
+                upstream = local.clone.upstream(local.backlog.name, self._remote)
+                tip = local.clone.tip(upstream.tracking_ref) if upstream else local.head
+                self._secrets.review(local.head, tip, work)
 
     def holds(self) -> list[str]:
         troubles = [
             *self._work_tree.holds(),
-            *self._copies.troubles.values(),
+            *self._other_urls.troubles.values(),
             *self._secrets.troubles,
         ]
         return [*troubles, _IGNORE_STAT] if self._ignores_stat else troubles
@@ -117,36 +115,36 @@ class ClonePublisher:
     @contextmanager
     def _holding(self, work: WorkClass) -> Iterator[None]:
         try:
-            with self._ledger.exclusive(work):
+            with self._local.exclusive(work):
                 yield
         except Suspended:
             self._interrupted = True
             raise
 
     def _commit_and_exchange(self, job: Job, threads: Threads) -> bool:
-        ledger, work = self._ledger, job.work
+        local, work = self._local, job.work
         if job.stored is not None:
             job.stored.result()
-        self._ignores_stat = is_true(ledger.clone.config(work).get("core.ignorestat", ""))
+        self._ignores_stat = is_true(local.clone.config(work).get("core.ignorestat", ""))
         held: BranchworkerError | None = None
         with self._holding(work):
-            built_on, made = ledger.head, []
+            built_on, made = local.head, []
             try:
                 made = self._recorder.record(job.through, work)
             except (HookRefused, SigningFailed) as error:
                 held = error  # what is committed already can still go, and changes still come
-            head, recorded = ledger.head, ledger.recorded_through
+            head, recorded = local.head, local.recorded_through
         tidied = threads.submit(self._tidy, work)  # a large index takes as long as the push
         commits: list[Commit] = []
         try:
-            upstream = ledger.clone.upstream(ledger.backlog.name, self._remote)
+            upstream = local.clone.upstream(local.backlog.name, self._remote)
             place = self._destination.settings(upstream)  # for the notices
-            ledger.backlog.remote, ledger.backlog.remote_branch = place["url"], place["branch"]
+            local.backlog.remote, local.backlog.remote_branch = place["url"], place["branch"]
             if upstream is not None:
                 remote = UpstreamBranch(
-                    ledger, upstream, self._destination, self._secrets, work, verify=self._verify
+                    local, upstream, self._destination, self._secrets, work, verify=self._verify
                 )
-                exchange = Exchange(ledger, self._work_tree, remote, self._policy, work)
+                exchange = Exchange(local, self._work_tree, remote, self._policy, work)
                 commits, recorded, refused = exchange.run(
                     head, recorded, built_on=built_on, made=made, fetch_first=job.failures > 0
                 )
@@ -157,9 +155,9 @@ class ClonePublisher:
         finally:
             tidied.exception()
         self._settle(job.lease, head, recorded, commits if upstream else None)
-        self._destination.confirm(upstream, ledger.backlog)
+        self._destination.confirm(upstream, local.backlog)
         tidied.result()
-        self._copies.update(upstream, head, work)
+        self._other_urls.update(upstream, head, work)
         if held is not None:
             raise held
         return bool(commits)
@@ -171,8 +169,8 @@ class ClonePublisher:
     def _settle(
         self, lease: Lease, tip: str | None, through: int, commits: list[Commit] | None
     ) -> None:
-        backlog = self._ledger.backlog
-        recorded = self._ledger.journal.open_attempts(backlog.id)
+        backlog = self._local.backlog
+        recorded = self._local.journal.open_attempts(backlog.id)
         spent = [it for it in recorded if it.in_clone and it.verdicts[-1].last <= through]
         if spent or commits or tip not in (None, backlog.confirmed_tip):
             verdicts = [verdict for attempt in spent for verdict in attempt.verdicts]
@@ -180,6 +178,6 @@ class ClonePublisher:
             backlog.settle(lease, verdicts, tip, spent, commits=commits, pushed=pushed).result()
 
     def _remember(self, upstream: Upstream, work: WorkClass) -> None:
-        section = f"branch.{self._ledger.backlog.name}"
+        section = f"branch.{self._local.backlog.name}"
         for key, value in (("remote", upstream.remote), ("merge", f"refs/heads/{upstream.branch}")):
-            self._ledger.clone.git(["config", f"{section}.{key}", value], work)
+            self._local.clone.git(["config", f"{section}.{key}", value], work)

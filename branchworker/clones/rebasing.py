@@ -3,8 +3,8 @@
 from branchworker.admission import WorkClass
 from branchworker.clones import amending, remaking, replay, retraction, undoing, untracking
 from branchworker.clones.clone import OUR_MOVE
-from branchworker.clones.conflicts import remember_copies
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.conflict_notices import remember_copies
+from branchworker.clones.local_branch import LocalBranch
 from branchworker.clones.recorder import build_on, builder_for
 from branchworker.clones.remaking import Remaking
 from branchworker.clones.replay import Standing
@@ -16,7 +16,7 @@ from branchworker.workers.submissions import Policy
 
 
 def rebase(
-    ledger: Ledger,
+    local: LocalBranch,
     tip: str | None,
     state: Standing,
     policy: Policy,
@@ -32,8 +32,8 @@ def rebase(
     """
     if not state.unpublished:
         return tip, {}
-    clone, head = ledger.clone, state.unpublished[-1]
-    builder = builder_for(ledger, work)
+    clone, head = local.clone, state.unpublished[-1]
+    builder = builder_for(local, work)
     with clone.objects() as objects:
         signs = builder.signing is not None or remade is not None  # or need not
         may_merge = tip is not None and not state.withdrawn and not rewrites
@@ -44,18 +44,18 @@ def rebase(
             replay.needs_merge(objects, state.unpublished, signs=signs)
             or undoing.has_restoration(objects, state.unpublished)
         )
-        moves = clone.recent_moves(ledger.ref)
+        moves = clone.recent_moves(local.ref)
         former_heads = {it.old for it in moves if not it.why.startswith(OUR_MOVE)}
         dropped = amending.taken_back(objects, head, tip, former_heads) if tip else []
 
-    ours = retraction.own_commits(ledger, state.unpublished) if rewrites else {}
+    ours = retraction.own_commits(local, state.unpublished) if rewrites else {}
     own = [write for commit in line if (write := ours.get(commit))]
     may_squash = rewrites and tip and not state.withdrawn and len(own) == len(line)
 
     def build(*, as_merge: bool) -> tuple[list[str], Built]:
         with clone.objects() as objects:
             if as_merge and tip:
-                date = git_date(ledger.backlog.context.clock.wall())
+                date = git_date(local.backlog.context.clock.wall())
                 base = replay.merge_base(clone, head, tip, work)
                 merge = replay.as_merge(objects, head, base, policy, builder.committer, date)
                 # A merge takes the place of no commit.
@@ -69,7 +69,7 @@ def rebase(
         if retracted:
             retraction.apply(retracted, writes, ours)
         untracking.drop_edits(clone, tip, list(writes.values()), work)
-        return list(writes), build_on(ledger, tip, list(writes.values()), work)
+        return list(writes), build_on(local, tip, list(writes.values()), work)
 
     replaced, built = build(as_merge=merges)
     # A step on the way may conflict where the end result does not.
@@ -81,11 +81,11 @@ def rebase(
         for reason, _ in verdict.refused.values():
             raise PullBlocked(f"cannot replay a commit: {reason}; rebase it by hand")
     if dropped:
-        ledger.tell(
+        local.tell(
             f"{dropped[-1][:7]} was published before it was rewritten here, so it stays in"
             " the history, and the changes made since follow it"
         )
-    remember_copies(ledger, built)
+    remember_copies(local, built)
     verdicts = dict(zip(replaced, attempt.verdicts, strict=True))
     if may_squash and replaced == [head]:
         verdicts = dict.fromkeys(line, Verdict(0, verdicts[head].commit)) | verdicts

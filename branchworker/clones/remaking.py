@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from branchworker.clones import replay
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.local_branch import LocalBranch
 from branchworker.workers.commits.builder import Builder
 from branchworker.workers.journal.pending import PendingWrite
 from branchworker.workers.repository import commit_at, identity_of
@@ -28,8 +28,8 @@ class Remaking(NamedTuple):
         for commit in writes.keys() & self.misworded.keys():
             writes[commit].message = None
 
-    def finish(self, ledger: Ledger) -> None:
-        ledger.journal.set_policy(list(self.misworded.values()), self.policy.id).result()
+    def finish(self, local: LocalBranch) -> None:
+        local.journal.set_policy(list(self.misworded.values()), self.policy.id).result()
 
 
 def squashed(merge: PendingWrite, writes: list[PendingWrite]) -> PendingWrite:
@@ -40,10 +40,10 @@ def squashed(merge: PendingWrite, writes: list[PendingWrite]) -> PendingWrite:
 
 
 def needed(
-    ledger: Ledger, builder: Builder, policy: Policy, unpublished: list[str]
+    local: LocalBranch, builder: Builder, policy: Policy, unpublished: list[str]
 ) -> Remaking | None:
-    ours, head = ledger.own_commits(), unpublished[-1]
-    with ledger.clone.objects() as objects:
+    ours, head = local.own_commits(), unpublished[-1]
+    with local.clone.objects() as objects:
         unpublished = [it for it in unpublished if not replay.is_our_merge(objects, it)]
     if not ours.keys() >= set(unpublished):
         return None
@@ -54,7 +54,7 @@ def needed(
         and not write.message
         and write.policy.template != policy.template
     }
-    with ledger.clone.objects() as objects:
+    with local.clone.objects() as objects:
         is_outdated = any(
             identity_of(it.committer) != builder.committer
             or (builder.signing is not None and not it.gpg_signature[0])

@@ -11,16 +11,16 @@ from pathlib import Path
 import pygit2
 
 from branchworker.admission import WorkClass
-from branchworker.clones import laggards, replay
-from branchworker.clones.ledger import Ledger
+from branchworker.clones import lagging_notes, replay
+from branchworker.clones.local_branch import LocalBranch
 from branchworker.clones.swap import NOTHING
 from branchworker.events.edits import ABSENT, DELETED, FILE, FILTERED, FROM_FOLDER, REGULAR
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.text import listed, to_text
 from branchworker.folders.comparison import Source
 from branchworker.folders.descriptors import excerpt
-from branchworker.folders.heirs import former_names
-from branchworker.folders.retraction import unwanted
+from branchworker.folders.ignored_later import unwanted
+from branchworker.folders.rename_guesses import former_names
 from branchworker.workers.commits import credentials
 from branchworker.workers.commits.tree import Tree, differences
 from branchworker.workers.journal.baseline import Seen
@@ -28,20 +28,20 @@ from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.repository import commit_at
 
 
-def note_forced(ledger: Ledger, source: Source, new: set[bytes], work: WorkClass) -> None:
+def note_forced(local: LocalBranch, source: Source, new: set[bytes], work: WorkClass) -> None:
     """Before these new files are committed. What `git add --force` took is meant to go out."""
     if new:
-        before = laggards.read(_note(ledger)).keys()
-        forced = (before - new) | source.ignores.ignored(new & ledger.added, work)
+        before = lagging_notes.read(_note(local)).keys()
+        forced = (before - new) | source.ignores.ignored(new & local.added, work)
         if forced != before:
-            laggards.write(_note(ledger), dict.fromkeys(forced, (NOTHING, NOTHING)))
+            lagging_notes.write(_note(local), dict.fromkeys(forced, (NOTHING, NOTHING)))
 
 
-def own_commits(ledger: Ledger, unpublished: list[str]) -> dict[str, PendingWrite | None]:
+def own_commits(local: LocalBranch, unpublished: list[str]) -> dict[str, PendingWrite | None]:
     """Ours, and the copies that the user's rebase has made of them."""
-    ours = ledger.own_commits()
+    ours = local.own_commits()
     if others := set(unpublished) - ours.keys():
-        with ledger.clone.objects() as objects:
+        with local.clone.objects() as objects:
             gone = (it for it in ours.keys() - set(unpublished) if it in objects)
             originals = {_likeness(objects, it): ours[it] for it in gone}
             ours |= {it: own for it in others if (own := originals.get(_likeness(objects, it)))}
@@ -49,37 +49,37 @@ def own_commits(ledger: Ledger, unpublished: list[str]) -> dict[str, PendingWrit
 
 
 def due(
-    ledger: Ledger, source: Source, unpublished: list[str], tip: str | None, work: WorkClass
+    local: LocalBranch, source: Source, unpublished: list[str], tip: str | None, work: WorkClass
 ) -> set[bytes]:
     """Those that only we have committed, and that the upstream's `tip` has no version of."""
-    ours = own_commits(ledger, unpublished)
+    ours = own_commits(local, unpublished)
     writes = list(filter(None, map(ours.get, unpublished)))
     edits = [it for write in writes for it in write.edits if it.flags & FROM_FOLDER]
     bases = _bases(edits)
-    with ledger.clone.objects() as objects:
+    with local.clone.objects() as objects:
         tree = Tree(objects, tip)
         written = [it for it in edits if it.mode != DELETED and not it.is_void]
         new = {it.path for it in written if bases[it.path] == ABSENT}
         new -= {it.path for it in written if (tree.file(it.path) or NOTHING).oid == it.oid}
-    found = unwanted(source, new, work, forced=laggards.read(_note(ledger)))
+    found = unwanted(source, new, work, forced=lagging_notes.read(_note(local)))
     found |= former_names(found, writes) & new if found else set()
-    found.update(removed_secrets(ledger, source, edits, tip, work) if tip else ())
+    found.update(removed_secrets(local, source, edits, tip, work) if tip else ())
     if not found:
         return found
-    with ledger.clone.objects() as objects:
+    with local.clone.objects() as objects:
         authored = [(it in ours, _written_by(objects, it, found)) for it in unpublished]
     theirs = {path for is_ours, paths in authored if not is_ours for path in paths}
     return {path for _, paths in authored for path in paths} - theirs
 
 
 def removed_secrets(
-    ledger: Ledger, source: Source, edits: list[StoredEdit], commit: str | None, work: WorkClass
+    local: LocalBranch, source: Source, edits: list[StoredEdit], commit: str | None, work: WorkClass
 ) -> dict[bytes, str]:
     """Those that these edits change, and that `commit` no longer has in the open.
 
     Each comes with the version that the file is to derive from.
     """
-    clone, bases = ledger.clone, _bases(edits)
+    clone, bases = local.clone, _bases(edits)
     last = {it.path: it for it in edits if it.mode in REGULAR and not it.is_void}
     with clone.objects() as objects:
         tree = Tree(objects, commit)
@@ -90,7 +90,7 @@ def removed_secrets(
         edit, file = last[path], root + path
         if oid in (bases[path], edit.oid) or edit.seq is None:
             continue
-        if not credentials.kind_of_secret(file, content := ledger.journal.content(edit.seq)):
+        if not credentials.kind_of_secret(file, content := local.journal.content(edit.seq)):
             continue
         if mode in REGULAR:
             filtered = bool(edit.flags & FILTERED)
@@ -107,9 +107,9 @@ def removed_secrets(
     return {path: origin for path, origin in found.items() if path not in allowed}
 
 
-def origins(ledger: Ledger, paths: set[bytes]) -> dict[bytes, Seen]:
+def origins(local: LocalBranch, paths: set[bytes]) -> dict[bytes, Seen]:
     """What these files derived from before our commits, which are about to be undone."""
-    writes = filter(None, ledger.own_commits().values()) if paths else ()
+    writes = filter(None, local.own_commits().values()) if paths else ()
     bases = _bases([edit for write in writes for edit in write.edits if edit.path in paths])
     return {p: Seen(DELETED if oid == ABSENT else FILE, oid, b"") for p, oid in bases.items()}
 
@@ -161,5 +161,5 @@ def _written_by(objects: pygit2.Repository, commit: str, paths: set[bytes]) -> s
     }
 
 
-def _note(ledger: Ledger) -> Path:
-    return ledger.journal.state_dir / f"forced-{ledger.folder}.json"
+def _note(local: LocalBranch) -> Path:
+    return local.journal.state_dir / f"forced-{local.folder}.json"

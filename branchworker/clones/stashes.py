@@ -15,7 +15,7 @@ from typing import NamedTuple
 import pygit2
 
 from branchworker.clones.clone import OUR_MOVE, Clone, Move
-from branchworker.clones.laggards import replace_durably
+from branchworker.clones.lagging_notes import replace_durably
 from branchworker.clones.swap import NOTHING
 from branchworker.events.edits import ABSENT, blob_id
 from branchworker.folders.descriptors import excerpt
@@ -37,7 +37,7 @@ class Stashed(NamedTuple):
 
 
 class Stashes:
-    """Needs the ledger's exclusive hold. What it has noted outlasts a crash."""
+    """Needs the local branch's exclusive hold. What it has noted outlasts a crash."""
 
     def __init__(self, clone: Clone, ref: str, note: Path) -> None:
         self._clone = clone

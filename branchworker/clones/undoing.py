@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import pygit2
 
 from branchworker.clones.clone import Move
-from branchworker.clones.laggards import Laggards
+from branchworker.clones.lagging_notes import Laggards
 from branchworker.clones.swap import NOTHING
 from branchworker.events.edits import FILE
 from branchworker.events.paths import git_problem

@@ -3,9 +3,9 @@
 from branchworker.admission import GitError, WorkClass
 from branchworker.clones import replay
 from branchworker.clones.clone import FETCH
-from branchworker.clones.destination import Destination
 from branchworker.clones.hooks import HookRefused
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.known_upstream import Destination
+from branchworker.clones.local_branch import LocalBranch
 from branchworker.clones.local_secrets import LocalSecrets
 from branchworker.clones.replay import Standing
 from branchworker.clones.routing import Upstream
@@ -25,7 +25,7 @@ class UpstreamGone(BranchworkerError):
 class UpstreamBranch:
     def __init__(
         self,
-        ledger: Ledger,
+        local: LocalBranch,
         upstream: Upstream,
         destination: Destination,
         secrets: LocalSecrets,
@@ -33,19 +33,19 @@ class UpstreamBranch:
         *,
         verify: bool,
     ) -> None:
-        self._ledger = ledger
-        self._clone = ledger.clone
+        self._local = local
+        self._clone = local.clone
         self._upstream = upstream
         self._destination = destination
         self._secrets = secrets
         self._work = work
         self._verify = verify
-        self.origin = (ledger.backlog.remote, upstream.branch)  # for notices
+        self.origin = (local.backlog.remote, upstream.branch)  # for notices
         self.tip = self._clone.tip(upstream.tracking_ref)
         self.is_redirected = destination.has_changed(upstream)  # nothing is known of its past
         self.folds: dict[str, str | None] = {}  # by local tip; None if nothing was left of it
-        self.unanswered = UnansweredPush(ledger.journal.state_dir / f"unanswered-{ledger.folder}")
-        self._once_seen = {*filter(None, [ledger.backlog.confirmed_tip])}
+        self.unanswered = UnansweredPush(local.journal.state_dir / f"unanswered-{local.folder}")
+        self._once_seen = {*filter(None, [local.backlog.confirmed_tip])}
         self._seen_before_fetch: set[str] = set()
 
     @property
@@ -76,7 +76,7 @@ class UpstreamBranch:
         if result.returncode != 0 and "couldn't find remote ref" not in result.stderr:
             raise result.error()
         self.tip = None if result.returncode else self._clone.tip(upstream.tracking_ref)
-        self._ledger.backlog.context.notifier.send(Fetched(*self.origin))
+        self._local.backlog.context.notifier.send(Fetched(*self.origin))
 
     def push(self, head: str, commits: list[str]) -> GitError | HookRefused | None:
         """Return a definite no. If this raises, the push may have landed."""
@@ -88,14 +88,14 @@ class UpstreamBranch:
             )
         self._secrets.check(head, self.tip, self._work)
         update = Update(upstream.branch, self.tip, head)
-        is_small = self._ledger.small_commits.issuperset(commits)
+        is_small = self._local.small_commits.issuperset(commits)
         with self.unanswered.pushing(self.tip):
             rejection = send(
                 clone, upstream, update, self._work, verify=self._verify, is_small=is_small
             )
         if rejection is None:
             self.tip = head
-            self._ledger.small_commits.difference_update(commits)
+            self._local.small_commits.difference_update(commits)
             for ref in filter(None, (upstream.tracking_ref, upstream.users_ref)):
                 if clone.tip(ref) != head:  # Git moves only what the remote's refspecs map
                     clone.git(["update-ref", ref, head], self._work)
@@ -128,7 +128,7 @@ class UpstreamBranch:
                 f" `git push {remote} HEAD:{branch}` brings it back with all its history"
             )
         self.is_redirected = True
-        self._ledger.tell(f"The remote is empty, so all of {branch} is pushed again")
+        self._local.tell(f"The remote is empty, so all of {branch} is pushed again")
 
     def check_rewind(self, head: str | None) -> None:
         """Before commits are dropped here because the upstream no longer has them."""

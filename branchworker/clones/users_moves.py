@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Set
 
-from branchworker.clones import laggards
+from branchworker.clones import lagging_notes
 from branchworker.clones.clone import Clone
 from branchworker.clones.swap import NOTHING
 from branchworker.clones.undoing import undone_by
@@ -14,7 +14,7 @@ def left_behind(
     clone: Clone, old: str | None, head: str | None, listed: Set[bytes]
 ) -> dict[bytes, Seen]:
     """Rows for the files that lag because the move was a pull by another run."""
-    if not (notes := laggards.read_all(clone.git_dir)):
+    if not (notes := lagging_notes.read_all(clone.git_dir)):
         return {}
     with clone.objects() as objects:
         known = old is not None and old in objects  # gc may have taken it
@@ -31,7 +31,7 @@ def left_behind(
 
 def undone_since(
     clone: Clone, ref: str, head: str | None, find_lagging: Callable[[], dict[bytes, str]]
-) -> laggards.Laggards:
+) -> lagging_notes.Laggards:
     """The pulled changes that their commits since `head` have undone unawares."""
     moves = clone.recent_moves(ref, far=True)
     starts = [position for position, move in enumerate(moves) if move.old == head]

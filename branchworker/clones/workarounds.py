@@ -3,7 +3,7 @@
 from branchworker.admission import Failure, GitError, WorkClass
 from branchworker.clones import deferring, folding, remaking
 from branchworker.clones.hooks import HookRefused
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.local_branch import LocalBranch
 from branchworker.clones.recorder import build_on, builder_for
 from branchworker.clones.remaking import Remaking
 from branchworker.clones.upstream_branch import UpstreamBranch
@@ -12,10 +12,10 @@ from branchworker.workers.submissions import Policy
 
 class Workarounds:
     def __init__(
-        self, ledger: Ledger, remote: UpstreamBranch, policy: Policy, work: WorkClass
+        self, local: LocalBranch, remote: UpstreamBranch, policy: Policy, work: WorkClass
     ) -> None:
-        self._ledger = ledger
-        self._clone = ledger.clone
+        self._local = local
+        self._clone = local.clone
         self._remote = remote
         self._policy = policy
         self._work = work
@@ -26,20 +26,20 @@ class Workarounds:
         """Whether the user's settings have changed since these refused commits were made."""
         if self.remaking is not None:
             return False
-        builder = builder_for(self._ledger, self._work)
-        self.remaking = remaking.needed(self._ledger, builder, self._policy, unpublished)
+        builder = builder_for(self._local, self._work)
+        self.remaking = remaking.needed(self._local, builder, self._policy, unpublished)
         return self.remaking is not None
 
     def fold(self, unpublished: list[str], pushed: list[str]) -> bool:
         """Whether the remote takes these commits as one. The user's own are never folded."""
-        if not self._ledger.own_commits().keys() >= set(unpublished):
+        if not self._local.own_commits().keys() >= set(unpublished):
             return False
         with self._clone.objects() as objects:
             write = folding.folded(objects, self._remote.tip, unpublished, self._policy)
         if write is None:
             return False
         commit = (
-            build_on(self._ledger, self._remote.tip, [write], self._work).attempt.verdicts[0].commit
+            build_on(self._local, self._remote.tip, [write], self._work).attempt.verdicts[0].commit
         )
         if commit is None and self._remote.tip is None:
             return False
@@ -59,11 +59,11 @@ class Workarounds:
             if not named - paths:
                 break
             paths |= named
-            with self._ledger.exclusive(self._work):
-                ahead, withdrawn, behind = self._remote.standing(self._ledger.head)
+            with self._local.exclusive(self._work):
+                ahead, withdrawn, behind = self._remote.standing(self._local.head)
                 if withdrawn or behind:  # the lease would let us push that over the upstream
                     break
-                deferred = deferring.defer(self._ledger, ahead, paths, self._policy, self._work)
+                deferred = deferring.defer(self._local, ahead, paths, self._policy, self._work)
             if deferred is None:
                 break
             free, waiting = deferred

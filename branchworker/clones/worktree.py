@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from branchworker.admission import Threads, WorkClass
-from branchworker.clones import index, laggards, retraction, shields, swap
+from branchworker.clones import index, lagging_notes, retraction, skip_marks, swap
 from branchworker.clones.delivery import IN_USE, Delivery, left_out
 from branchworker.clones.disk import Disk
-from branchworker.clones.ledger import Ledger
-from branchworker.clones.staging import Staging
+from branchworker.clones.local_branch import LocalBranch
+from branchworker.clones.staging_dir import Staging
 from branchworker.clones.swap import NOTHING
 from branchworker.clones.untracking import untracked_at
 from branchworker.events.edits import ABSENT, DELETED, SUBMODULE
@@ -40,14 +40,14 @@ class Pull(NamedTuple):
 
 
 class WorkTree:
-    """Every method needs the ledger's exclusive hold."""
+    """Every method needs the local branch's exclusive hold."""
 
-    def __init__(self, ledger: Ledger, source: Source) -> None:
-        self._ledger = ledger
-        self._clone = ledger.clone
+    def __init__(self, local: LocalBranch, source: Source) -> None:
+        self._local = local
+        self._clone = local.clone
         self._source = source
-        self._disk = Disk(ledger.clone, source.layout.watched)
-        root, git_dir = ledger.clone.work_tree, ledger.clone.git_dir
+        self._disk = Disk(local.clone, source.layout.watched)
+        root, git_dir = local.clone.work_tree, local.clone.git_dir
         # Renames stay on one filesystem, and watchers of two subfolders stay apart.
         home = git_dir if root.stat().st_dev == git_dir.stat().st_dev else root
         self._name = hashlib.sha256(source.layout.scope).hexdigest()[:10]
@@ -56,7 +56,7 @@ class WorkTree:
         self._indexed: dict[bytes, Entry] = {}  # what the index was given for files that lag
         self._indexed_at: str | None = None  # while HEAD stays there, a poll leaves the index alone
         self._held: dict[bytes, str] = {}  # why they lag
-        self._noted: laggards.Laggards | None = None
+        self._noted: lagging_notes.Laggards | None = None
 
     def holds(self) -> list[str]:
         """The files that could not be brought up to date, with the remedy. Needs no hold."""
@@ -72,20 +72,20 @@ class WorkTree:
         files = {it.path: Entry(it.mode, it.oid) for it in edits if it.mode != SUBMODULE}
         changed = self._differing(files, work)
         with self._clone.objects() as objects:
-            tree = Tree(objects, self._ledger.head)
+            tree = Tree(objects, self._local.head)
             untracked = [path for path in files if tree.file(path) is None]
         return changed | left_out(self._source, files, untracked, work).keys()
 
     def let_go(self, edits: Iterable[StoredEdit], work: WorkClass) -> set[bytes]:
         """The files that these edits write, although they are ignored and not tracked."""
-        ledger, edits = self._ledger, list(edits)
+        local, edits = self._local, list(edits)
         written = [it for it in edits if it.mode != DELETED and not it.is_void]
-        dropped = self._disk.reachable(it.path for it in written if it.path in ledger.dropped)
+        dropped = self._disk.reachable(it.path for it in written if it.path in local.dropped)
         source = self._source
         found = set(dropped) if source.tracked_only else source.ignores.ignored(dropped, work)
         new = [it.path for it in written if it.base == ABSENT]
-        if new and any(path.endswith(IGNORE_FILE) for path in ledger.lagging()):
-            found |= untracked_at(self._clone, ledger.head, new, work)  # by rules yet to arrive
+        if new and any(path.endswith(IGNORE_FILE) for path in local.lagging()):
+            found |= untracked_at(self._clone, local.head, new, work)  # by rules yet to arrive
         has_new_rules = any(it.path.endswith(IGNORE_FILE) for it in edits)
         if has_new_rules and (
             late := self._source.ignores.ignored(self._disk.reachable(new), work)
@@ -97,28 +97,28 @@ class WorkTree:
     def stage(self, new: Collection[bytes], commit: str | None, work: WorkClass) -> None:
         """Before HEAD has these files, or the user's Git would take them for deleted meanwhile."""
         if new:
-            retraction.note_forced(self._ledger, self._source, set(new), work)
+            retraction.note_forced(self._local, self._source, set(new), work)
             with self._clone.objects() as objects:
                 tree = Tree(objects, commit)
                 entries = {path: entry for path in new if (entry := tree.file(path))}
-            self._ledger.check_alone()
-            index.restore_if_missing(self._ledger, work)
-            index.set_entries(self._ledger, entries, work)
+            self._local.check_alone()
+            index.restore_if_missing(self._local, work)
+            index.set_entries(self._local, entries, work)
 
     def to_retract(self, unpublished: list[str], tip: str | None, work: WorkClass) -> set[bytes]:
         """Needs no hold."""
-        return retraction.due(self._ledger, self._source, unpublished, tip, work)
+        return retraction.due(self._local, self._source, unpublished, tip, work)
 
     def removed_secrets(self, edits: list[StoredEdit], work: WorkClass) -> dict[bytes, str]:
         """Those that a pull has taken off the branch since these changes to them were read."""
-        ledger = self._ledger
-        return retraction.removed_secrets(ledger, self._source, edits, ledger.head, work)
+        local = self._local
+        return retraction.removed_secrets(local, self._source, edits, local.head, work)
 
     def prepare_pull(self, head: str | None, retracted: set[bytes], work: WorkClass) -> Pull:
-        ledger, layout = self._ledger, self._source.layout
+        local, layout = self._local, self._source.layout
         with self._clone.objects() as objects:
-            changes = differences(objects, ledger.head, head)
-        rows = ledger.journal.baseline_below(ledger.folder, b"")
+            changes = differences(objects, local.head, head)
+        rows = local.journal.baseline_below(local.folder, b"")
         blobs = [after.oid for _, _, after in changes if after and after.mode != SUBMODULE]
         self._clone.fetch_missing(blobs, work)
         deleted = [path for path, _, after in changes if after is None]
@@ -129,7 +129,7 @@ class WorkTree:
         behind |= dict.fromkeys(untracked, Seen(*NOTHING, b""))
         # The upstream's version must not replace one that is about to be in no commit.
         rivalled = {path for path, _, after in changes if after and path in retracted}
-        behind |= retraction.origins(ledger, rivalled)
+        behind |= retraction.origins(local, rivalled)
         if layout.scope:  # before HEAD moves, for whoever watches the rest of the clone
             self._note(
                 (self._noted or {})
@@ -148,33 +148,33 @@ class WorkTree:
 
     def update(self, work: WorkClass, committed: Collection[bytes] = ()) -> None:
         """Safe to repeat, and it finishes what a crash cut short."""
-        ledger = self._ledger
+        local = self._local
         self._staging.clear()
-        index.restore_if_missing(ledger, work)
-        if ledger.emptied:
+        index.restore_if_missing(local, work)
+        if local.emptied:
             self._refill_index(work)
-        with ledger.journal.snapshot() as snapshot:
-            rows = snapshot.baseline_below(ledger.folder, b"")
-            busy = ledger.busy(snapshot) if rows else set()
+        with local.journal.snapshot() as snapshot:
+            rows = snapshot.baseline_below(local.folder, b"")
+            busy = local.busy(snapshot) if rows else set()
         if not rows and not committed:
             self._unshield(set(), work)
             self._report({}, {})
             return
         with self._clone.objects() as objects:
-            tree = Tree(objects, ledger.head)
+            tree = Tree(objects, local.head)
             wanted = {path: tree.file(path) or NOTHING for path in {*rows, *committed}}
         apart = {path for path, row in rows.items() if row[:2] != wanted[path]}
         behind = {path: Entry(*rows[path][:2]) for path in apart - busy}
         staged = self._staged_outside(behind, work)
         level = (rows.keys() - apart) - (busy - set(committed))
-        lagging = {*behind, *(ledger.lagging() if busy else ()), *committed} - level - staged
+        lagging = {*behind, *(local.lagging() if busy else ()), *committed} - level - staged
         # Without its entry, a marked file would lose its mark and be published.
-        lagging -= {path for path in behind.keys() & ledger.frozen if wanted[path] == NOTHING}
+        lagging -= {path for path in behind.keys() & local.frozen if wanted[path] == NOTHING}
         # The index goes first: while it lags, any commit of the user's undoes the change.
         shielded = self._untracked_here(behind, wanted) - staged
         self._point_index({path: wanted[path] for path in lagging}, rows, shielded, work)
         delivery = Delivery(
-            ledger, self._source, self._disk, self._staging, self._helper, wanted, work
+            local, self._source, self._disk, self._staging, self._helper, wanted, work
         )
         delivery.held |= dict.fromkeys(staged, _STAGED)
         try:
@@ -197,12 +197,12 @@ class WorkTree:
         self, arrived: set[bytes], wanted: Mapping[bytes, Entry], work: WorkClass
     ) -> set[bytes]:
         """Those that a stash, made and popped meanwhile, may have put back as they were."""
-        self._ledger.note_stashes(patient=True)
+        self._local.note_stashes(patient=True)
         if not self._clone.index_has_changed():
             return set()
         files = {path: wanted[path] for path in arrived if not self._clone.unfit(path)}
         changed = self._differing(files, work)
-        self._ledger.suggestions |= changed
+        self._local.suggestions |= changed
         return changed
 
     def _differing(self, entries: Mapping[bytes, Entry], work: WorkClass) -> set[bytes]:
@@ -217,14 +217,14 @@ class WorkTree:
 
     def _refill_index(self, work: WorkClass) -> None:
         """Or the user's next commit deletes files that exist. `git add .` would do the same."""
-        ledger = self._ledger
-        present = self._disk.reachable(ledger.dropped)
+        local = self._local
+        present = self._disk.reachable(local.dropped)
         with self._clone.objects() as objects:
-            tree = Tree(objects, ledger.head)
+            tree = Tree(objects, local.head)
             kept = set(present) - self._source.ignores.ignored(present, work)
             entries = {path: entry for path in kept if (entry := tree.file(path))}
-        index.set_entries(ledger, entries, work)
-        ledger.emptied = False
+        index.set_entries(local, entries, work)
+        local.emptied = False
 
     def _untracked_here(
         self, behind: Mapping[bytes, Entry], wanted: Mapping[bytes, Entry]
@@ -233,16 +233,16 @@ class WorkTree:
         new = (path for path, old in behind.items() if old == NOTHING)
         files = self._disk.reachable(path for path in new if wanted[path].mode != SUBMODULE)
         taken = {path for path in files if os.path.lexists(self._disk.root + path)}
-        return taken - self._ledger.frozen.keys()
+        return taken - self._local.frozen.keys()
 
     def _unshield(self, kept: set[bytes], work: WorkClass) -> None:
-        ledger, noted = self._ledger, shields.read(self._clone.git_dir)
+        local, noted = self._local, skip_marks.read(self._clone.git_dir)
         if over := noted - kept:
             with self._clone.objects() as objects:
-                tree = Tree(objects, ledger.head)
+                tree = Tree(objects, local.head)
                 entries = {path: tree.file(path) or NOTHING for path in over}
-            index.set_entries(ledger, entries, work)
-            shields.write(self._clone.git_dir, noted - over)
+            index.set_entries(local, entries, work)
+            skip_marks.write(self._clone.git_dir, noted - over)
 
     def _point_index(
         self,
@@ -251,56 +251,56 @@ class WorkTree:
         shielded: set[bytes],
         work: WorkClass,
     ) -> None:
-        ledger = self._ledger
-        if self._indexed_at != ledger.head:
-            self._indexed, self._indexed_at = {}, ledger.head
+        local = self._local
+        if self._indexed_at != local.head:
+            self._indexed, self._indexed_at = {}, local.head
         new = {path: it for path, it in entries.items() if self._indexed.get(path) != it}
-        if shielded and not shielded <= (noted := shields.read(self._clone.git_dir)):
-            shields.write(self._clone.git_dir, noted | shielded)  # before there is a mark
+        if shielded and not shielded <= (noted := skip_marks.read(self._clone.git_dir)):
+            skip_marks.write(self._clone.git_dir, noted | shielded)  # before there is a mark
             new |= {path: entries[path] for path in shielded - noted}
-        index.set_entries(ledger, new, work, shielded)
+        index.set_entries(local, new, work, shielded)
         self._indexed = {path: entry for path, entry in entries.items() if path in rows}
 
     def _finish(
         self, wanted: Mapping[bytes, Entry], paths: set[bytes], busy: set[bytes], work: WorkClass
     ) -> None:
-        ledger = self._ledger
-        unmarked = paths - ledger.frozen.keys()
+        local = self._local
+        unmarked = paths - local.frozen.keys()
         files = {
             path: wanted[path]
             for path in self._disk.reachable(unmarked)
             if wanted[path].mode not in (DELETED, SUBMODULE)
         }
         others = paths - files.keys() - self._indexed.keys()
-        index.set_entries(ledger, {path: wanted[path] for path in others}, work)
-        index.add_files(ledger, files, work)
+        index.set_entries(local, {path: wanted[path] for path in others}, work)
+        index.add_files(local, files, work)
         self._indexed = {path: it for path, it in self._indexed.items() if path not in paths}
         if done := paths - busy:
-            ledger.journal.change_baseline(BaselineChange(ledger.folder, gone=done)).result()
+            local.journal.change_baseline(BaselineChange(local.folder, gone=done)).result()
 
     def _staged_outside(self, behind: Mapping[bytes, Entry], work: WorkClass) -> set[bytes]:
         """There the index may hold the only copy of a version, which no commit has had."""
-        ledger, layout = self._ledger, self._source.layout
+        local, layout = self._local, self._source.layout
         if not layout.scope or not (outside := [it for it in behind if not layout.covers(it)]):
             return set()
         indexed = index.unlike_head(self._clone, work)
         staged = {path for path in outside if indexed.get(path, behind[path]) != behind[path]}
         with self._clone.objects() as objects:
-            for tip in self._clone.recent_tips(ledger.ref) if staged else ():
+            for tip in self._clone.recent_tips(local.ref) if staged else ():
                 if tip != ABSENT and tip in objects:
                     tree = Tree(objects, tip)
                     staged = {it for it in staged if indexed[it] != (tree.file(it) or NOTHING)}
         return staged
 
-    def _report(self, held: dict[bytes, str], left: laggards.Laggards) -> None:
+    def _report(self, held: dict[bytes, str], left: lagging_notes.Laggards) -> None:
         told, self._held = self._held, held
         self._note(left)
         for path, why in sorted(held.items() - told.items()):
-            self._ledger.tell(_explained(path, why))
+            self._local.tell(_explained(path, why))
 
-    def _note(self, files: laggards.Laggards) -> None:
+    def _note(self, files: lagging_notes.Laggards) -> None:
         if files != self._noted:
-            laggards.write(laggards.note_file(self._clone.git_dir, self._name), files)
+            lagging_notes.write(lagging_notes.note_file(self._clone.git_dir, self._name), files)
             self._noted = files
 
 

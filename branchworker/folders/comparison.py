@@ -22,15 +22,15 @@ from branchworker.events.edits import (
 )
 from branchworker.events.paths import ATTRIBUTES, parents_of
 from branchworker.events.text import counted, listed, to_text
-from branchworker.folders import heirs
+from branchworker.folders import rename_guesses
 from branchworker.folders.baselines import View
 from branchworker.folders.descriptors import is_open_for_writing
+from branchworker.folders.file_reader import Held, Reader, Version
 from branchworker.folders.holds import Holds, allow_option
 from branchworker.folders.identities import owner
 from branchworker.folders.ignores import IGNORE_FILE, Ignores
 from branchworker.folders.layout import Layout, is_temporary
 from branchworker.folders.nested import Nested, Unusable, not_checked_out, with_edits
-from branchworker.folders.reading import Held, Reader, Version
 from branchworker.folders.survey import Findings, Survey
 from branchworker.folders.unfinished import Writers
 from branchworker.workers.journal.baseline import Seen
@@ -174,7 +174,7 @@ class Comparison:
             authors[oid].append(author)
         renamed = {}
         for path in sorted(self.found.gone):
-            if written := self._written.get(heirs.destination(path, moves)):
+            if written := self._written.get(rename_guesses.destination(path, moves)):
                 renamed[path] = written[1]
             elif same_content := authors.get(self.found.known[path].oid):
                 renamed[path] = same_content.pop()
@@ -188,12 +188,14 @@ class Comparison:
         found = self.found
         held = (found.problems.keys() & found.suspects.keys()) - found.known.keys() - self._secrets
         oids = {path: found.known[path].oid for path in lost}
-        self.postponed = heirs.among(held, oids, moves, self._reader)
+        self.postponed = rename_guesses.among(held, oids, moves, self._reader)
         if self.source.tracked_only:
             for path in lost & {*self.postponed, *self.view.dropped()}:
                 del oids[path]
-            untracked = self._untracked(heirs.nearby(self.source.layout.root, oids, moves))
-            self.postponed |= heirs.among(untracked, oids, moves, self._reader, by_name=False)
+            untracked = self._untracked(rename_guesses.nearby(self.source.layout.root, oids, moves))
+            self.postponed |= rename_guesses.among(
+                untracked, oids, moves, self._reader, by_name=False
+            )
         for path, heir in self.postponed.items():
             name = to_text(heir)
             if heir in held:

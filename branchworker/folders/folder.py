@@ -15,10 +15,10 @@ from branchworker.admission import AdmissionCancelled, WorkClass
 from branchworker.events.errors import BranchworkerError, Closed, Paused
 from branchworker.folders.baselines import NotNow
 from branchworker.folders.descriptors import close_kept
+from branchworker.folders.file_reader import FINE_TICK
 from branchworker.folders.hints import EVERYTHING, WRITER_PAUSE, Batch, Hints
-from branchworker.folders.reading import FINE_TICK
+from branchworker.folders.scan_scheduler import Scheduler
 from branchworker.folders.scanner import Leftovers, Scanner
-from branchworker.folders.scheduler import Scheduler
 from branchworker.workers.clock import Clock, Timer, monotonic
 from branchworker.workers.locks import FileLock
 from branchworker.workers.mail import resolve

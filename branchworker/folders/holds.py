@@ -16,9 +16,9 @@ from branchworker.events.text import to_text
 from branchworker.folders import databases
 from branchworker.folders.baselines import View
 from branchworker.folders.descriptors import excerpt
+from branchworker.folders.file_reader import Held, Reader, Version, stamp_of, still_changing
 from branchworker.folders.ignores import Ignores
 from branchworker.folders.layout import Layout
-from branchworker.folders.reading import Held, Reader, Version, stamp_of, still_changing
 from branchworker.folders.survey import Findings
 from branchworker.folders.unfinished import Wait, Writers
 from branchworker.workers.commits import credentials

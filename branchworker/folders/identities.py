@@ -8,8 +8,8 @@ from functools import cache
 
 from branchworker.admission import WorkClass
 from branchworker.events.authors import split_author
+from branchworker.folders.file_reader import stamp_of
 from branchworker.folders.git_files import user_config_files
-from branchworker.folders.reading import stamp_of
 from branchworker.workers.backlog import Committing
 from branchworker.workers.repository import Repository, is_true
 

@@ -14,12 +14,12 @@ from branchworker.folders.branch_files import BranchFiles
 from branchworker.folders.comparison import Source
 from branchworker.folders.folder import Folder
 from branchworker.folders.identities import UsersSettings, users_identity
+from branchworker.folders.ignored_later import retract
 from branchworker.folders.ignores import Ignores
 from branchworker.folders.layout import Layout, existing, layout_of
-from branchworker.folders.options import note_selection, noted_selection
-from branchworker.folders.retraction import retract
+from branchworker.folders.noted_options import note_selection, noted_selection
+from branchworker.folders.scan_scheduler import Scheduler
 from branchworker.folders.scanner import Scanner
-from branchworker.folders.scheduler import Scheduler
 from branchworker.locations import state_home
 from branchworker.settings import FolderOptions
 from branchworker.workers.backlog import Backlog

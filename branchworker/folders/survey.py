@@ -10,9 +10,9 @@ from branchworker.events.edits import SUBMODULE
 from branchworker.events.paths import parents_of, path_problem, size_problem
 from branchworker.folders import databases
 from branchworker.folders.baselines import NotNow, View
+from branchworker.folders.file_reader import stamp_of
 from branchworker.folders.ignores import IGNORE_FILE, Ignores
 from branchworker.folders.layout import Layout, is_temporary, within
-from branchworker.folders.reading import stamp_of
 from branchworker.folders.unfinished import has_passing_name
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.journal.sqlite.file import FILE_NAME

@@ -7,7 +7,7 @@ import pytest
 from branchworker import NotPublished
 from branchworker.clones import swap
 from branchworker.clones.clone import Clone
-from branchworker.clones.staging import Staging
+from branchworker.clones.staging_dir import Staging
 from fixtures.clones import LINES, changed
 from fixtures.programs import wait_until
 

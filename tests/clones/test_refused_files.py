@@ -3,7 +3,7 @@
 import pytest
 
 from branchworker import NotPublished
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.local_branch import LocalBranch
 from fixtures.clones import LINES, changed
 
 # It names one file at a time, as most hosts do.
@@ -52,22 +52,22 @@ def test_the_rest_goes_both_ways_and_the_file_follows_when_it_may(user, remote):
 @pytest.mark.parametrize("step", ["move", "check_alone", "_conclude"])
 def test_a_crash_while_deferring_loses_nothing(user, remote, monkeypatch, step):
     """Before the journal knows of it, before the branch moves, and just after."""
-    move = Ledger.move
+    move = LocalBranch.move
 
     def die(*arguments, **options):
         raise RuntimeError("killed")
 
-    def doomed(ledger, attempt, why, *arguments, **options):
+    def doomed(local, attempt, why, *arguments, **options):
         if why == "hold":
-            patch.setattr(Ledger, step, die)
+            patch.setattr(LocalBranch, step, die)
         (die if why == "hold" and step == "move" else move)(
-            ledger, attempt, why, *arguments, **options
+            local, attempt, why, *arguments, **options
         )
 
     user.write("x.mp4", "1")
     user.write("a.md", changed(1))
     with monkeypatch.context() as patch:
-        patch.setattr(Ledger, "move", doomed)
+        patch.setattr(LocalBranch, "move", doomed)
         held(user, "killed")
         user.stop()
     user.write("c.md", "c")

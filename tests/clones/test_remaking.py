@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from branchworker import GitTarget, NotPublished, Service
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.local_branch import LocalBranch
 from fixtures.clones import User, changed
 from fixtures.git import git
 
@@ -126,7 +126,7 @@ def test_our_commits_are_still_ours_after(user, remote, monkeypatch, mishap):
     away.rename(remote.path)
     with monkeypatch.context() as patch:
         if mishap != "a merge of ours":
-            patch.setattr(Ledger, "_conclude", lambda *_, **__: 1 / 0)
+            patch.setattr(LocalBranch, "_conclude", lambda *_, **__: 1 / 0)
         with pytest.raises(NotPublished):
             user.sync()
         user.stop()

@@ -7,8 +7,8 @@ import pytest
 from branchworker import InvalidInput, NotPublished
 from branchworker.admission import Endpoint
 from branchworker.clones.clone import Clone
+from branchworker.clones.opening import own_remote
 from branchworker.clones.routing import Url
-from branchworker.clones.setup import own_remote
 from fixtures import cli
 from fixtures.clones import changed
 from fixtures.git import git

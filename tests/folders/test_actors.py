@@ -7,7 +7,7 @@ import pytest
 
 from branchworker import GitTarget, Service
 from branchworker.admission import Threads, WorkClass
-from branchworker.folders import scheduler
+from branchworker.folders import scan_scheduler
 from branchworker.folders.scanner import Scanner
 from branchworker.workers import mailbox
 from branchworker.workers.clock import SystemClock
@@ -26,7 +26,7 @@ def system_clock():
 @pytest.fixture
 def quick(monkeypatch):
     monkeypatch.setattr(mailbox, "REST_AFTER", 0.2)
-    monkeypatch.setattr(scheduler, "HEARTBEAT", 0.02)
+    monkeypatch.setattr(scan_scheduler, "HEARTBEAT", 0.02)
 
 
 def actors():
@@ -102,8 +102,8 @@ def attach(service, remote, root, name):
 
 
 def test_scans_that_wait_for_room_keep_no_other_folder_waiting(remote, tmp_path, monkeypatch):
-    monkeypatch.setattr(scheduler, "MOST_SCANS", 1)
-    monkeypatch.setattr(scheduler, "_TURN", 0.02)
+    monkeypatch.setattr(scan_scheduler, "MOST_SCANS", 1)
+    monkeypatch.setattr(scan_scheduler, "_TURN", 0.02)
     with Service(tmp_path / "state") as service:
         (target, full), (_, other) = (attach(service, remote, tmp_path, it) for it in "ab")
         target.worker.gate.enter("a", 2**40, lambda: None, lambda _: None)
@@ -119,8 +119,8 @@ def test_scans_that_wait_for_room_keep_no_other_folder_waiting(remote, tmp_path,
 
 
 def test_only_so_many_scans_run_at_once(remote, tmp_path, monkeypatch):
-    monkeypatch.setattr(scheduler, "MOST_SCANS", 2)
-    monkeypatch.setattr(scheduler, "_TURN", 600)
+    monkeypatch.setattr(scan_scheduler, "MOST_SCANS", 2)
+    monkeypatch.setattr(scan_scheduler, "_TURN", 600)
     scan, running, counts = Scanner.scan, set(), []
 
     def counted(self, *args, **kwargs):

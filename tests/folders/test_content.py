@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from branchworker.events.edits import MAX_FILE_BYTES
-from branchworker.folders import reading
+from branchworker.folders import file_reader
 from fixtures.folders import ADA, write
 from fixtures.git import BareRemote, git
 from fixtures.programs import require
@@ -170,11 +170,11 @@ def test_a_file_that_changes_while_it_is_read_is_read_again(site, monkeypatch):
 def test_an_edit_of_the_same_size_within_one_tick_is_not_missed(site, monkeypatch):
     site.write({"a.md": "one"})
     # A filesystem whose clock has not ticked since the file was made.
-    stamp = reading.stamp_of((site.path / "a.md").stat())
-    for module in ("reading", "survey"):
+    stamp = file_reader.stamp_of((site.path / "a.md").stat())
+    for module in ("file_reader", "survey"):
         monkeypatch.setattr(f"branchworker.folders.{module}.stamp_of", lambda _: stamp)
-    monkeypatch.setattr(reading, "FINE_TICK", 3600)
-    monkeypatch.setattr(reading, "_COARSE_TICK", 3600)
+    monkeypatch.setattr(file_reader, "FINE_TICK", 3600)
+    monkeypatch.setattr(file_reader, "_COARSE_TICK", 3600)
     site.start()
     site.write({"a.md": "two"})
     assert site.flush() == {"a.md": b"two"}

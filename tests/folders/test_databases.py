@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from branchworker.folders.reading import Reader
+from branchworker.folders.file_reader import Reader
 from fixtures.folders import DatabaseUser, rows_of
 from fixtures.programs import wait_until
 

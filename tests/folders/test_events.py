@@ -9,7 +9,7 @@ import pytest
 from watchdog.events import EventsLostEvent
 from watchdog.observers.inotify_c import InotifyFD
 
-from branchworker.folders import folder, scheduler
+from branchworker.folders import folder, scan_scheduler
 from branchworker.folders.baselines import StoredBaseline
 from branchworker.folders.observer import Listener
 from branchworker.system import mounts
@@ -21,7 +21,7 @@ from fixtures.programs import wait_until
 @pytest.fixture
 def quick(monkeypatch):
     monkeypatch.setattr(folder, "BLIND_RESCAN_INTERVAL", 0.05)
-    monkeypatch.setattr(scheduler, "HEARTBEAT", 0.05)
+    monkeypatch.setattr(scan_scheduler, "HEARTBEAT", 0.05)
 
 
 def test_saves_by_replacement_leave_no_deletion_or_temporary_file(site):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from branchworker.folders import scheduler
+from branchworker.folders import scan_scheduler
 from branchworker.folders.comparison import Comparison
 from branchworker.system import mounts
 from fixtures.folders import pages
@@ -16,7 +16,7 @@ HELD = "--confirm-deletions"
 
 @pytest.fixture(autouse=True)
 def quick_heartbeat(monkeypatch):
-    monkeypatch.setattr(scheduler, "HEARTBEAT", 0.1)
+    monkeypatch.setattr(scan_scheduler, "HEARTBEAT", 0.1)
 
 
 def empty(path):

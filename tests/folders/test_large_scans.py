@@ -11,7 +11,7 @@ import pytest
 from branchworker import GitTarget, Paused, Service
 from branchworker.folders import sender
 from branchworker.folders.baselines import StoredView
-from branchworker.folders.reading import FINE_TICK, Reader
+from branchworker.folders.file_reader import FINE_TICK, Reader
 from branchworker.testing import ManualClock, settle
 from fixtures.folders import ADA, Site, pages
 

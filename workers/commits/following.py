@@ -10,7 +10,7 @@ from branchworker.workers.commits.draft import Draft
 from branchworker.workers.commits.history import Stop
 from branchworker.workers.commits.tree import Entry, Tree, differences
 from branchworker.workers.journal.pending import StoredEdit
-from branchworker.workers.publishing.fetching import parents_of as parent_commits
+from branchworker.workers.publishing.fetching import parent_commits
 from branchworker.workers.submissions import Kind
 
 Edits = dict[bytes, StoredEdit]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from branchworker.admission import WorkClass
 from branchworker.workers.commits.blobs import Later
-from branchworker.workers.publishing.fetching import parents_of
+from branchworker.workers.publishing.fetching import parent_commits
 from branchworker.workers.repository import Repository
 
 DEPTHS = (64, 4096, 2**31 - 1)
@@ -121,7 +121,7 @@ class History:
         roots = self._repository.git(["rev-list", "--max-parents=0", tip], self._work).stdout
         with self._repository.objects() as objects:
             ends = shallow.intersection(roots.decode().split())
-            return any(parents_of(objects, commit) for commit in ends)
+            return any(parent_commits(objects, commit) for commit in ends)
 
 
 def pathspecs(paths: Collection[bytes]) -> list[str]:

@@ -75,7 +75,7 @@ def remember_tips(git_dir: Path, tips: Iterable[str]) -> None:
             _store(git_dir / "tips", after)
 
 
-def parents_of(objects: pygit2.Repository, commit: str) -> list[str]:
+def parent_commits(objects: pygit2.Repository, commit: str) -> list[str]:
     """From the commit itself: libgit2 gives a shallow one no parents."""
     header = objects[commit].read_raw().partition(b"\n\n")[0]
     return [parent.decode() for parent in _PARENT.findall(header)]
@@ -95,7 +95,7 @@ def _free_directory(git_dir: Path) -> Iterator[Path]:
 
 
 def _lacks_parent(objects: pygit2.Repository, commit: str) -> bool:
-    return commit in objects and any(it not in objects for it in parents_of(objects, commit))
+    return commit in objects and any(it not in objects for it in parent_commits(objects, commit))
 
 
 def _content(file: Path) -> bytes:

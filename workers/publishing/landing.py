@@ -12,7 +12,7 @@ import pygit2
 
 from branchworker.admission import Failure, GitError
 from branchworker.workers.journal.attempts import Attempt
-from branchworker.workers.publishing.fetching import parents_of
+from branchworker.workers.publishing.fetching import parent_commits
 from branchworker.workers.repository import Repository
 
 # Each is said before the remote has listed its branches, and so before anything was sent.
@@ -68,7 +68,7 @@ def ancestry(
     while unvisited:
         if (commit := unvisited.pop()) in stops:
             continue
-        for parent in parents_of(objects, commit):
+        for parent in parent_commits(objects, commit):
             if parent not in stops and parent not in objects:
                 ends.add(commit)
             elif parent not in seen:

@@ -7,7 +7,7 @@ import pygit2
 from branchworker.events.edits import ABSENT
 from branchworker.workers.commits.tree import Tree, differences
 from branchworker.workers.journal.queries import Queries
-from branchworker.workers.publishing.fetching import parents_of
+from branchworker.workers.publishing.fetching import parent_commits
 from branchworker.workers.publishing.landing import HistoryTooShallow
 from branchworker.workers.repository import commit_at, identity_of
 
@@ -20,7 +20,7 @@ def tip_when_accepted(
     A date in our future shows only that two clocks disagree.
     """
     while int(accepted_at) < commit_at(objects, tip).commit_time <= now:
-        parent = next(iter(parents_of(objects, tip)), None)
+        parent = next(iter(parent_commits(objects, tip)), None)
         if parent is None or (whole and parent not in objects):
             break
         if parent not in objects:
@@ -37,7 +37,7 @@ def commits_since(
     if last is not None:
         walker.hide(last)
     commits = [it for it in walker if last is not None or it.commit_time >= int(date)]
-    parents = (parent for it in commits for parent in parents_of(objects, str(it.id)))
+    parents = (parent for it in commits for parent in parent_commits(objects, str(it.id)))
     if not whole and any(parent not in objects for parent in parents):
         raise HistoryTooShallow
     return commits
@@ -45,7 +45,7 @@ def commits_since(
 
 def changed_by(objects: pygit2.Repository, commit: str) -> dict[bytes, str]:
     """The blob that it left at each path that it changed."""
-    parent = next((it for it in parents_of(objects, commit)[:1] if it in objects), None)
+    parent = next((it for it in parent_commits(objects, commit)[:1] if it in objects), None)
     return {path: it.oid if it else ABSENT for path, _, it in differences(objects, parent, commit)}
 
 

@@ -1,16 +1,16 @@
 """A remote's further push URLs. They follow the one that is fetched, and hold nothing up."""
 
 from branchworker.admission import GitError, WorkClass
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.local_branch import LocalBranch
 from branchworker.clones.routing import Upstream
 
 LAGGING_COPY = ", another push URL of "  # how its problem is known in a stored status
 
 
-class Copies:
-    def __init__(self, ledger: Ledger, *, verify: bool) -> None:
+class OtherPushUrls:
+    def __init__(self, local: LocalBranch, *, verify: bool) -> None:
         self.troubles: dict[str, str] = {}  # by URL
-        self._ledger = ledger
+        self._local = local
         self._options = [] if verify else ["--no-verify"]
         self._sent: dict[str, str] = {}  # the refspec that each URL last took
 
@@ -24,7 +24,7 @@ class Copies:
                 continue
             command = ["push", "--progress", "--no-follow-tags", *self._options]
             try:
-                self._ledger.clone.git(
+                self._local.clone.git(
                     [*command, "--", link.name, refspec],
                     work,
                     config={**link.config, "lfs.forceProgress": "true"},
@@ -33,7 +33,7 @@ class Copies:
             except GitError as error:
                 troubles[url] = f"{url}{LAGGING_COPY}{upstream.remote}, lags: {error}"
                 if url not in self.troubles:
-                    self._ledger.tell(troubles[url])
+                    self._local.tell(troubles[url])
             else:
                 self._sent[url] = refspec
         self.troubles = troubles

@@ -9,7 +9,7 @@ from branchworker.events.notices import Attention
 from branchworker.events.paths import parents_of
 from branchworker.events.text import listed, to_text
 from branchworker.folders.comparison import Source
-from branchworker.folders.heirs import former_names
+from branchworker.folders.rename_guesses import former_names
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.context import Context
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit

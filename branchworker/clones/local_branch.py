@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 
 from branchworker.admission import WorkClass
-from branchworker.clones import laggards, stashes, users_moves
+from branchworker.clones import lagging_notes, stashes, users_moves
 from branchworker.clones.clone import OUR_MOVE, Clone, IndexFacts
 from branchworker.clones.swap import NOTHING
 from branchworker.clones.users_git import Overtaken, UsersGit
@@ -30,7 +30,7 @@ from branchworker.workers.journal.queries import Queries
 from branchworker.workers.repository import contains
 
 
-class Ledger:
+class LocalBranch:
     def __init__(self, clone: Clone, backlog: Backlog, folder: int, target: str) -> None:
         self.clone = clone
         self.backlog = backlog
@@ -41,7 +41,7 @@ class Ledger:
         self.user_moved = False  # since the last heartbeat
         self.users_git = UsersGit(clone, backlog.name)
         self._undone_file = self.journal.state_dir / f"undone-{folder}.json"
-        self.undone = laggards.read(self._undone_file)
+        self.undone = lagging_notes.read(self._undone_file)
         self.small_commits: set[str | None] = set()  # ours, in which a delta would save little
         self._target = target
         self.dropped: frozenset[bytes] = frozenset()  # from the index, by the user
@@ -120,9 +120,9 @@ class Ledger:
             Attention(backlog.remote, backlog.name, self._target, message)
         )
 
-    def set_undone(self, undone: laggards.Laggards) -> None:
+    def set_undone(self, undone: lagging_notes.Laggards) -> None:
         """What is yet to be restored. It outlasts a crash."""
-        laggards.write(self._undone_file, undone)
+        lagging_notes.write(self._undone_file, undone)
         self.undone = undone
 
     def lagging(self) -> dict[bytes, str]:
@@ -184,7 +184,7 @@ class Ledger:
             self._stashes.before_move(self.head, self.lagging())
         if replayed:
             self.small_commits.difference_update(replayed)
-            laggards.replace_durably(
+            lagging_notes.replace_durably(
                 self._replay_file, json.dumps([attempt.head, replayed]).encode()
             )
         origins = self._origins(released or set(), behind or {})

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from branchworker.events.edits import ABSENT, DELETED, EMPTY, UNSEEN
 from branchworker.events.paths import parents_of
-from branchworker.folders.reading import Reader, Version
+from branchworker.folders.file_reader import Reader, Version
 from branchworker.workers.journal.pending import PendingWrite
 
 _MOST_NEIGHBOURS = 8

@@ -13,7 +13,7 @@ from branchworker.clones.deferring import FilesHeld
 from branchworker.clones.hooks import HookRefused
 from branchworker.clones.publisher import ClonePublisher
 from branchworker.clones.users_git import Suspended
-from branchworker.folders.scheduler import Scheduler
+from branchworker.folders.scan_scheduler import Scheduler
 from branchworker.workers.backlog import Job
 from branchworker.workers.branch import Branch
 from branchworker.workers.commits.sealing import SigningFailed

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from branchworker.admission import Endpoint, WorkClass
-from branchworker.clones.actor import CloneActor
-from branchworker.clones.baseline import CloneBaseline
 from branchworker.clones.clone import Clone
-from branchworker.clones.destination import Destination
-from branchworker.clones.ledger import Ledger
+from branchworker.clones.clone_actor import CloneActor
+from branchworker.clones.head_baseline import CloneBaseline
+from branchworker.clones.known_upstream import Destination
+from branchworker.clones.local_branch import LocalBranch
 from branchworker.clones.local_secrets import LocalSecrets
 from branchworker.clones.publisher import ClonePublisher
 from branchworker.clones.worktree import WorkTree
@@ -101,15 +101,15 @@ def open_clone(
         branch, policy = registry.register(clone.work_tree, name, settings, draft)
         backlog = Backlog(registry.context, branch, settings["url"])
         record = folders.register(layout, backlog.id, policy)
-        ledger = Ledger(clone, backlog, record.id, policy.target)
-        work_tree, secrets = WorkTree(ledger, source), LocalSecrets(clone, source)
+        local = LocalBranch(clone, backlog, record.id, policy.target)
+        work_tree, secrets = WorkTree(local, source), LocalSecrets(clone, source)
         publisher = ClonePublisher(
-            ledger, work_tree, destination, secrets, policy, remote=remote, verify=verify
+            local, work_tree, destination, secrets, policy, remote=remote, verify=verify
         )
         actor = CloneActor(publisher, folders.scheduler)
         worker = actor.branch = Branch(backlog, actor)
         registry.add_clone(clone.work_tree, worker, policy)
-        base = CloneBaseline(ledger, actor, worker, source)
+        base = CloneBaseline(local, actor, worker, source)
         folder = folders.start(source, base, record, worker, policy, claim, options)
         undo.pop_all()
     return CloneWorker(worker, policy, folder)

@@ -7,7 +7,7 @@ Without the mark, the user's next `git commit -a` would take their file in, priv
 from collections.abc import Collection
 from pathlib import Path
 
-from branchworker.clones.laggards import replace_durably
+from branchworker.clones.lagging_notes import replace_durably
 
 MARK = "skip-worktree"
 _NOTE = "branchworker-shielded"
