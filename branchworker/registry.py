@@ -2,24 +2,25 @@
 
 import os
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from branchworker.admission import Threads
 from branchworker.events.errors import InvalidInput
-from branchworker.events.text import to_text
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.branch import Branch
 from branchworker.workers.context import Context
 from branchworker.workers.journal.appends import Appended
-from branchworker.workers.journal.catalog import BranchRecord
+from branchworker.workers.journal.catalog import BranchRecord, Place
+from branchworker.workers.journal.leases import Lease
 from branchworker.workers.publishing.lane import Lane, MirrorPublisher
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.submissions import Policy
+from branchworker.workers.supervisor import borrow_lease
 
 _Key = tuple[str | Path, str]  # a canonical URL or a clone's work tree, and a branch
 
@@ -29,7 +30,8 @@ class _Entry:
     worker: Branch
     origin: tuple[str, str]
     mirrored: MirrorPublisher | None  # the worker's publisher, unless it has a clone
-    targets: dict[str, bytes] = field(default_factory=dict)  # and their prefixes
+    targets: set[str] = field(default_factory=set)
+    borrowers: int = 0
 
 
 class Registry:
@@ -69,11 +71,6 @@ class Registry:
         entry = self._by_id.get(branch_id)
         return entry.mirrored.lane if entry and entry.mirrored else None
 
-    def mirror(self, canonical: str) -> Mirror:
-        """Safe on any thread."""
-        new = Mirror(self._journal.state_dir, canonical, self.context.stopping)
-        return self._mirrors.setdefault(canonical, new)
-
     def has_target(self, branch_id: int, name: str) -> bool:
         entry = self._by_id.get(branch_id)
         return entry is not None and name in entry.targets
@@ -110,8 +107,12 @@ class Registry:
     ) -> tuple[Branch, Policy]:
         endpoint = remote.endpoint
         entry = self._entries.get((endpoint.canonical, name))
-        if entry is not None and entry.mirrored and entry.targets:
-            _check_can_share(entry.mirrored, entry.targets, remote, parent, draft)
+        shared = entry.mirrored if entry and entry.targets else None
+        if entry and shared and not shared.lane.remote.logs_in_like(remote):
+            raise InvalidInput(
+                f"target {draft.target} would reach branch {name} with other credentials or another"
+                f" signing key than target {min(entry.targets)}; one branch has one of each"
+            )
         settings = {
             "url": endpoint.url,
             "remote": remote.storable(),
@@ -124,34 +125,55 @@ class Registry:
         elif (publisher := entry.mirrored) and not entry.targets:
             # It was finishing old work, perhaps with an outdated credential.
             publisher.lane, publisher.position.parent_branch = self._lane(remote), parent
-        entry.targets[policy.target] = policy.prefix
-        entry.worker.gate.sharers = len(entry.targets)
+        entry.targets.add(policy.target)
+        entry.worker.gate.sharers = record.sharers
         return entry.worker, policy
 
     def register(
         self, location: str | Path, name: str, settings: dict[str, Any], draft: Policy
     ) -> tuple[BranchRecord, Policy]:
         key = os.fsencode(location).decode(errors="backslashreplace")
-        is_clone, is_alone = isinstance(location, Path), not self._journal.members.peers
-        return self._journal.join(key, name, is_clone, settings, draft, alone=is_alone).result()
+        place = Place(key, name, isinstance(location, Path), settings)
+        return self._journal.join(place, draft).result()
 
     def check_is_vacant(self, work_tree: Path, name: str) -> None:
         if (work_tree, name) in self._entries:
             raise InvalidInput(f"the clone at {work_tree} is already a target")
 
     def add_clone(self, work_tree: Path, worker: Branch, policy: Policy) -> None:
-        self._add(work_tree, worker, None).targets[policy.target] = policy.prefix
+        self._add(work_tree, worker, None).targets.add(policy.target)
 
-    def leave(self, worker: Branch, target: str) -> None:
-        targets = self._by_id[worker.backlog.id].targets
-        del targets[target]
-        worker.gate.sharers = len(targets)
+    def leave(self, worker: Branch, target: str, *, forget: bool) -> None:
+        self._by_id[worker.backlog.id].targets.remove(target)
+        self._journal.leave(worker.backlog.id, target, forget=forget).result()
         self.retire_idle()
+
+    @contextmanager
+    def borrowing(self, branch: int) -> Iterator[Lease]:
+        """No member publishes the branch meanwhile. Call it without `lock`."""
+        if branch not in self._by_id:
+            borrow_lease(self._journal, branch)  # which may take long, so first without the lock
+        with self.lock:
+            if (entry := self._by_id.get(branch)) is None:
+                try:
+                    yield borrow_lease(self._journal, branch)
+                finally:
+                    self._journal.release_lease(branch).exception()
+                return
+            entry.borrowers += 1
+        try:
+            with entry.worker.supervisor.halted() as lease:
+                yield lease
+            entry.worker.handled().exception()  # so that the next actor has set the gate
+        finally:
+            with self.lock:
+                entry.borrowers -= 1
 
     def retire_idle(self) -> None:
         """Stop the workers that have neither a target nor anything left to publish."""
         with self.lock:
-            vacant = {key: it for key, it in self._entries.items() if not it.targets}
+            entries = self._entries.items()
+            vacant = {key: it for key, it in entries if not it.targets and not it.borrowers}
             if not vacant or self.context.stopping.cancelled:
                 return
             self._journal.catch_up()
@@ -230,7 +252,9 @@ class Registry:
 
     def _lane(self, remote: Remote) -> Lane:
         if remote.identity not in self._lanes:
-            mirror = self.mirror(remote.endpoint.canonical)
+            canonical = remote.endpoint.canonical
+            new = Mirror(self._journal.state_dir, canonical, self.context.stopping)
+            mirror = self._mirrors.setdefault(canonical, new)
             self._lanes[remote.identity] = Lane(self.context, mirror, remote)
         return self._lanes[remote.identity]
 
@@ -240,28 +264,3 @@ def stored_remote(record: BranchRecord) -> Remote | None:
     if record.is_clone or record.settings["inline_secret"]:
         return None
     return Remote(**record.settings["remote"])
-
-
-def _check_can_share(
-    publisher: MirrorPublisher,
-    targets: dict[str, bytes],
-    remote: Remote,
-    parent: str | None,
-    draft: Policy,
-) -> None:
-    branch, neighbour = publisher.backlog.name, next(iter(targets))
-    for name, prefix in targets.items():
-        if prefix.startswith(draft.prefix) or draft.prefix.startswith(prefix):
-            raise InvalidInput(
-                f"target {draft.target} (path '{to_text(draft.prefix)}') overlaps target {name}"
-                f" (path '{to_text(prefix)}') on branch {branch}; give them separate directories"
-            )
-    if not publisher.lane.remote.logs_in_like(remote):
-        raise InvalidInput(
-            f"target {draft.target} would reach branch {branch} with other credentials or another"
-            f" signing key than target {neighbour}; one branch has one of each"
-        )
-    if publisher.position.parent_branch != parent:
-        raise InvalidInput(
-            f"targets {draft.target} and {neighbour} give branch {branch} different parent branches"
-        )

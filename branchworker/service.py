@@ -181,16 +181,14 @@ class Service:
         return added
 
     def remove_target(self, name: str, *, forget: bool = True) -> None:
-        """What it has accepted is still published. Its cursor and keys go, if `forget`."""
+        """What it has accepted is still published. With `forget`, its last user drops its keys."""
         member = self._open_member()
         with member.registry.lock:
             self._open_member()
             target = self.target(name)
             del self._targets[name]
             target.mark_removed()
-            if forget:
-                member.journal.forget_target(name).result()
-            member.registry.leave(target.worker, name)
+            member.registry.leave(target.worker, name, forget=forget)
 
     def flush(self, timeout: Duration | None = None) -> None:
         """Publish all that has been accepted, now, and wait for the remote to confirm it.
@@ -199,6 +197,8 @@ class Service:
         retries; without one, it ends when that attempt fails. Raises NotPublished.
         """
         member = self._present()
+        member.journal.catch_up(sliced=False)
+        member.registry.resume()  # a member may have left just now
         self._flushing(None if timeout is None else seconds(timeout, "timeout")).run()
         member.context.notifier.drain()
         registry = member.registry

@@ -137,6 +137,7 @@ def send(target: Target, *events: Event) -> Receipt | None:
 
     Edits in a row are one call. The last call's receipt is returned. A push may still be running.
     """
+    target._check_is_open()  # a forked child becomes a member here
     receipt = None if events else target.submit([])
     edits: list[Write | Delete] = []
     for event, following in pairwise([*events, None]):

@@ -14,7 +14,6 @@ from branchworker.workers.journal.catalog import BranchRecord, TargetRecord
 from branchworker.workers.journal.leases import Lease
 from branchworker.workers.journal.numbering import sequence_range
 from branchworker.workers.journal.withdrawal import EVERY_PATH
-from branchworker.workers.supervisor import borrow_lease
 
 _LATEST_LANDING = 600.0  # seconds for which a remote may go on with a push that nobody awaits
 
@@ -78,7 +77,7 @@ class Withdrawals:
     @contextmanager
     def _at_rest(self, branch: BranchRecord, *, force: bool) -> Iterator[Lease]:
         """No member publishes the branch, and what its earlier pushes did is known."""
-        with self._lease_of(branch.id) as lease:
+        with self._registry.borrowing(branch.id) as lease:
             is_in_doubt = self._journal.push_in_doubt(branch.id) is not None
             if is_in_doubt and (cause := self._doubt(lease)) is not None and not force:
                 raise InDoubt(
@@ -86,19 +85,6 @@ class Withdrawals:
                     f" yet: {cause}. Nothing was changed; try again, or force it"
                 )
             yield lease
-
-    @contextmanager
-    def _lease_of(self, branch: int) -> Iterator[Lease]:
-        with self._registry.lock:
-            if (worker := self._registry.worker(branch)) is None:
-                try:
-                    yield borrow_lease(self._journal, branch)
-                finally:
-                    self._journal.release_lease(branch).exception()
-                return
-        with worker.supervisor.halted() as lease:
-            yield lease
-        worker.handled().exception()  # so that the next actor has set the gate
 
     def _doubt(self, lease: Lease) -> str | None:
         """Why what became of the earlier pushes is still not known, after asking the remote."""
@@ -118,6 +104,8 @@ class Withdrawals:
         if (error := ended.result()) is not None:
             return cause_of(error).rstrip(".")
         running_at = self._journal.push_in_doubt(lease.branch)
+        if running_at and self._journal.members.has_silent_peer:
+            return "the process that began it may be the one that is stopped"
         if running_at and self._context.clock.wall() < running_at + _LATEST_LANDING:
             return f"it was interrupted or timed out less than {spoken(_LATEST_LANDING)} ago"
         return None

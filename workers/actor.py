@@ -108,7 +108,8 @@ class BranchActor(pykka.ThreadingActor):
         self._last_failure = health
         self._last_error: Exception | None = None
         self._now = float("-inf")
-        self._rest_at = now + REST_AFTER
+        self._rest_after = max(REST_AFTER, limits.push_cooldown)  # the next actor starts cold
+        self._rest_at = now + self._rest_after
         self._timer: Timer | None = None
         self._timer_at = 0.0
         self._attempts = 0
@@ -145,7 +146,7 @@ class BranchActor(pykka.ThreadingActor):
         if isinstance(message.message, Flush) and rules.may_join_attempt():
             self._backlog.flushed = Flushed(rules.closed_through, self._stored)
         if not isinstance(message.message, Tick | WhenIdle):
-            self._rest_at = now + REST_AFTER
+            self._rest_at = now + self._rest_after
         if self._waiters:
             self._release_waiters()
         self._arm_timer()
@@ -189,7 +190,6 @@ class BranchActor(pykka.ThreadingActor):
             stops_reads = setback in (Setback.OUTAGE, Setback.THROTTLED)
             if isinstance(error, GitError) and stops_reads and rules.retry_at is not None:
                 self._backlog.outage = Outage(error, rules.retry_at)
-        self._backlog.retry_at = rules.retry_at or 0.0
         served = [w for w in self._waiters if w.after_attempt < self._attempts]
         for waiter in served:
             if error is not None and waiter.give_up:

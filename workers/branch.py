@@ -1,5 +1,6 @@
 """What a member has of one branch: its way in, its supervisor and its publisher."""
 
+import time
 from concurrent.futures import Future
 
 from branchworker.admission import WorkClass
@@ -12,7 +13,7 @@ from branchworker.workers.journal.interface import Objection
 from branchworker.workers.mail import Flush, Sync, WhenIdle
 from branchworker.workers.receipts import Receipt
 from branchworker.workers.submissions import Submission
-from branchworker.workers.supervisor import Supervisor
+from branchworker.workers.supervisor import ASKING_INTERVAL, Supervisor
 
 _PUSH_PATIENCE = 5.0
 
@@ -55,11 +56,12 @@ class Branch:
         return self.supervisor.request(WhenIdle(Future(), mailbox_only=True))
 
     def set_suspended(self, suspended: bool) -> None:
-        """A push that is under way here gets a moment to end."""
+        """A push that is under way gets a moment to end."""
         self.backlog.context.journal.set_suspended(self.backlog.id, suspended).result()
         self.handled().exception()
         if suspended:
             self.supervisor.await_publication(_PUSH_PATIENCE)
+            self._await_peers_push()
             self.handled().exception()
         elif self.publisher.two_way:
             self.sync(WorkClass.INTERACTIVE, at_once=True)
@@ -67,3 +69,10 @@ class Branch:
     def stop(self) -> None:
         self.intake.close()
         self.supervisor.stop()
+
+    def _await_peers_push(self) -> None:
+        journal, deadline = self.backlog.context.journal, time.monotonic() + _PUSH_PATIENCE
+        while self.supervisor.is_held_by_peer and time.monotonic() < deadline:
+            if not journal.push_in_doubt(self.backlog.id):
+                return
+            time.sleep(ASKING_INTERVAL)

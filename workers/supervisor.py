@@ -40,7 +40,7 @@ from branchworker.workers.mail import (
 from branchworker.workers.relay import Relay
 
 _INSTANT_RESTARTS = 3  # after these, a crash that keeps coming back waits between restarts
-_ASKING_INTERVAL = 0.02
+ASKING_INTERVAL = 0.02
 _OWN_FAULTS = (Failure.AUTHENTICATION.value, "local")
 
 Actor = pykka.ActorRef[BranchActor]
@@ -48,8 +48,8 @@ Actor = pykka.ActorRef[BranchActor]
 
 def borrow_lease(journal: Journal, branch: int) -> Lease:
     """Blocks until its holder, if there is one, has ended a publication and handed it over."""
-    while (lease := journal.take_lease(branch, ask=True).result()) is None:
-        time.sleep(_ASKING_INTERVAL)
+    while (lease := journal.take_lease(branch, "borrow").result()) is None:
+        time.sleep(ASKING_INTERVAL)
     return lease
 
 
@@ -100,7 +100,7 @@ class Supervisor:
             taken: Future[Lease | None] = Future()
             taken.add_done_callback(self._took)
             # Also when the lease is ours: this queues behind the last actor's writes.
-            self._journal.take_lease(self._backlog.id, done=taken)
+            self._journal.take_lease(self._backlog.id, "publish", taken)
 
     def appended(self, appended: Appended) -> None:
         with self._lock:
@@ -209,6 +209,9 @@ class Supervisor:
         with self._lock:
             if actor is self._actor and actor.actor_inbox.empty():
                 self._drop_actor()
+                # If this process is stopped while idle, nobody then has to wait out its silence.
+                if not self.is_busy and not self._publisher.two_way:
+                    self._journal.release_lease(self._backlog.id)
 
     def crashed(self, actor: Actor, error: BaseException | None) -> None:
         with self._lock:
@@ -223,7 +226,7 @@ class Supervisor:
         with self._lock:
             self._is_starting = False
             if (error := taken.exception()) is None:
-                self.refresh(has_taken=True)
+                self.refresh(has_taken=taken.result() is not None)
             elif self.is_busy and not self._is_stopped and not isinstance(error, Closed):
                 self._schedule_restart(error)
 
@@ -231,6 +234,7 @@ class Supervisor:
         record, members = standing.record, self._journal.members
         self._holder, is_ours = record.holder, record.holder == members.own
         self._backlog.follow(record)
+        self._intake.gate.sharers = record.sharers
         self._intake.gate.follow_all(standing.backlog)
         if standing.settled_through > self._settled_through:
             self._settled_through, self._crashes = standing.settled_through, 0
@@ -266,7 +270,8 @@ class Supervisor:
         elif self.is_held_by_peer and health.error_kind in _OWN_FAULTS and not self._has_failed:
             if record.wanted_by is None and self._asked_at != health.failures:
                 self._asked_at = health.failures
-                self._journal.take_lease(record.id, ask=True)
+                asked = self._journal.take_lease(record.id, "relieve")
+                asked.add_done_callback(lambda _: self.refresh())  # also if it may not ask
                 return True
             return record.wanted_by == self._journal.members.own
         return False
@@ -344,6 +349,10 @@ class Supervisor:
     def _set_health(self, health: Health) -> None:
         self.health = health
         self._intake.follow_health(health)
+        clock = self._context.clock
+        self._backlog.retry_at = (
+            health.retry_at - clock.wall() + clock.now() if health.retry_at else 0
+        )
 
     def _store_health(self, health: Health) -> None:
         self._set_health(health)

@@ -137,6 +137,8 @@ class Tenants(Roster):
                 if kept is None:
                     kept = tokens.digest(token := tokens.generate())
             previous = self._by_name.get(name)
+            if previous is None or previous.settings != settings:
+                self._journal.revoke_uses(name)
             self._start(name, settings, kept)
             try:
                 self._store(
@@ -156,6 +158,7 @@ class Tenants(Roster):
                 self.named(name)
             self._store(Definition(name))
             self._stop(name)
+            self._journal.revoke_uses(name)
             self._journal.forget_target(name).result()
 
     @contextmanager

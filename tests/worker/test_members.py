@@ -17,6 +17,7 @@ import pytest
 from branchworker import (
     ABSENT,
     GitTarget,
+    InvalidInput,
     KeyReused,
     NotPublished,
     Paused,
@@ -30,7 +31,8 @@ from branchworker import (
 from branchworker.testing import FailedPush, Flush, LostPush, advance, send, settle
 from branchworker.workers.actor import BranchActor
 from branchworker.workers.journal import feed
-from branchworker.workers.journal.sqlite import members, migration
+from branchworker.workers.journal.sqlite import engine, members, migration, turns
+from branchworker.workers.locks import FileLock
 from branchworker.workers.publishing.mirror import Mirror
 from fixtures.programs import wait_until
 from fixtures.workloads import ADA, BO
@@ -283,6 +285,7 @@ def test_any_member_discards_and_suspends(join, remote, has_target):
 def test_work_moves_to_a_branch_that_another_member_holds(join, remote):
     group = join(1, GitTarget("site", remote.url, "old"))
     receipt = group.sites[0].write("a", "1")
+    group[0].remove_target("site", forget=False)
     join(2).sites[1].write("b", "1")
     assert group[2].move_pending("site") == 1
     group[2].flush()
@@ -363,6 +366,130 @@ def test_idle_branches_hold_no_thread(join, remote):
         advance(service, 60)
         wait_until(lambda: actors() == before)
     assert [remote.files(f"b{n}") for n in range(3)] == [{"a": b"2"}] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "differences", "objection"),
+    [
+        ("site", {"branch": "new"}, "another remote, branch or path"),
+        ("site", {"path": "a/c"}, "another remote, branch or path"),
+        *(("other", {"path": it}, "overlaps target site") for it in ("", "a", "a/b", "a/b/c")),
+        ("other", {"path": "a/b0", "parent_branch": "dev"}, "another parent branch"),
+    ],
+)
+def test_the_rules_of_a_branch_hold_between_members(join, remote, name, differences, objection):
+    first, second = join(1, GitTarget("site", remote.url, path="a/b")) and join(1, False)
+    rival = GitTarget(name, remote.url, **{"path": "a/b"} | differences)
+    with pytest.raises(InvalidInput, match=objection):
+        second.add_target(rival)
+    first.close()
+    second.add_target(rival)
+
+
+def test_the_newest_setup_publishes(join, remote, tmp_path):
+    subprocess.run(["ssh-keygen", "-qN", "", "-t", "ed25519", "-f", tmp_path / "key"], check=True)
+    signing = Remote(remote.url, signing_key=tmp_path / "key")
+    group = join(1, GitTarget("site", remote.url, path="a"))
+    group.sites[0].write("unsigned", "1")
+    group[0].flush()
+    with pytest.raises(InvalidInput, match="another signing key"):
+        join(1, GitTarget("other", signing, path="b"))
+    join(1, GitTarget("site", signing, path="a"))
+    for number, site in enumerate(group.sites[::-1]):
+        site.write("signed", str(number))
+        site.flush()
+        assert "gpgsig" in remote.git("cat-file", "-p", "main")
+
+
+def test_a_member_without_the_target_gives_the_branch_back(join, remote):
+    group = join(1, False, committer=BO) and join(1, committer=ADA)
+    group.sites[0].write("a", "1")
+    group[1].close(flush=False)
+    group[0].flush()
+    join(1, committer=ADA).sites[1].write("a", "2")
+    group[2].flush()
+    assert remote.git("log", "--format=%cn <%ce>", "main").splitlines() == [ADA, BO]
+
+
+def test_a_target_is_forgotten_only_by_its_last_user(join, remote):
+    first, second = group = join(2)
+    first.remove_target("site")
+    group.sites[1].write("a", "1", cursor="41")
+    assert second.status(["site"])[0].cursor == "41"
+    second.remove_target("site")
+    assert first.add_target(GitTarget("site", remote.url)).cursor is None
+
+
+def test_a_neighbour_in_another_member_keeps_its_share(join, remote):
+    for name in ("noisy", "quiet"):
+        group = join(1, GitTarget(name, remote.url, path=name), backlog_budget=100_000)
+    group.sites[0].suspend()
+    group.sites[0].write("big", "x" * 120_000)
+    group.settle()
+    group.sites[1].write("tiny", "1")
+    with pytest.raises(Paused):
+        group.sites[0].write("tiny", "1")
+
+
+def test_a_member_that_is_stopped_in_a_write_is_named(join, tmp_path, monkeypatch):
+    monkeypatch.setattr(turns, "PATIENCE", 0.05)
+    first, second = group = join(2)
+    with FileLock(tmp_path / "state" / "turn") as stopped:
+        stopped.take()
+        assert first.status()[0].state == "healthy"
+        with pytest.raises(StateError, match="in the middle of a write"):
+            group.sites[0].write("a", "1")
+        with pytest.raises(StateError, match="in the middle of a write"):
+            join()
+        second.close()
+    wait_until(lambda: first.context.journal._engine.database._turns._given_up is None)
+    group.sites[0].write("a", "1")
+
+
+def test_a_worker_that_lends_its_lease_is_not_retired(join, remote):
+    first, second = group = join(2)
+    group.sites[0].write("a", "1")
+    second.remove_target("site")
+    journal = second.context.journal
+    catch_up = journal.catch_up
+
+    def publish_and_retire():  # just before it takes the lease
+        journal.catch_up = catch_up
+        first.flush()
+        second._present().registry.retire_idle()
+        catch_up()
+
+    journal.catch_up = publish_and_retire
+    assert second.discard_pending("site") == 0
+    group.sites[0].write("b", "1")
+    first.flush(20)
+    assert sorted(remote.files()) == ["a", "b"]
+
+
+def test_a_fork_hides_no_newcomer(join, monkeypatch):
+    monkeypatch.setattr(engine, "LOOK_INTERVAL", 3600)
+    group = join()
+    receipt = group.sites[0].write("a", "1")
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(join()[1].receipt(receipt.id).wait, 20)
+        wait_until(lambda: group[1].context.receipts.branches)
+        if (child := os.fork()) == 0:
+            os._exit(0)
+        os.waitpid(child, 0)
+        group.sites[0].flush()
+        assert waiting.result().status == "committed"
+
+
+def test_a_refused_watcher_changes_no_rule_of_the_first(join, tmp_path, remote):
+    (folder := tmp_path / "notes").mkdir()
+    (folder / "a.md").write_text("1")
+    group = join(2)
+    group.sites[1].write("first", "1")  # so that the second member publishes
+    group.sites[0].attach(folder).scan()
+    with pytest.raises(StateError):
+        group.sites[1].attach(folder, exclude=["*.md"])
+    group[1].flush()
+    assert sorted(remote.files()) == ["a.md", "first"]
 
 
 def test_one_folder_has_one_watcher(join, tmp_path, remote):

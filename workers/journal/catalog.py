@@ -4,7 +4,9 @@ import json
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
+from branchworker.workers.journal import uses
 from branchworker.workers.journal.hidden import VISIBLE
+from branchworker.workers.journal.uses import IsPresent, Use
 from branchworker.workers.submissions import Policy
 
 
@@ -36,6 +38,7 @@ class BranchRecord(NamedTuple):
     flush_asked: int
     flush_answered: int
     flush_error: str | None
+    sharers: int
 
 
 class TargetRecord(NamedTuple):
@@ -58,35 +61,40 @@ class Unpublished(NamedTuple):
 _POLICY = "policies.id, target, prefix, silence, max_window, on_conflict, template"
 
 
-def _register_branch(
-    db: Connection, remote: str, name: str, is_clone: bool, settings: dict[str, Any]
-) -> int:
-    key = (remote, name, is_clone)
-    db.execute(
-        "INSERT INTO branches (remote, name, is_clone, settings) VALUES (?, ?, ?, ?)"
-        " ON CONFLICT (remote, name, is_clone) DO UPDATE SET settings = excluded.settings",
-        (*key, json.dumps(settings)),
-    )
-    query = "SELECT id FROM branches WHERE remote = ? AND name = ? AND is_clone = ?"
-    return int(db.execute(query, key).fetchone()[0])
+class Place(NamedTuple):
+    """A branch as a member would like to publish it."""
+
+    remote: str
+    name: str
+    is_clone: bool
+    settings: dict[str, Any]
 
 
 def join(
-    db: Connection,
-    remote: str,
-    name: str,
-    is_clone: bool,
-    settings: dict[str, Any],
-    draft: Policy,
-    *,
-    alone: bool,
-) -> tuple[BranchRecord, Policy]:
-    """Register a target, and its branch. Return the policy with its id."""
-    branch_id = _register_branch(db, remote, name, is_clone, settings)
+    db: Connection, place: Place, draft: Policy, member: int, is_present: IsPresent
+) -> tuple[int, Policy]:
+    """Register a target, and its branch. Return the branch's id, and the policy with its own."""
+    settings = place.settings
+    ((branch_id,),) = db.execute(
+        "INSERT INTO branches (remote, name, is_clone, settings) VALUES (?, ?, ?, ?) ON CONFLICT"
+        " (remote, name, is_clone) DO UPDATE SET settings = excluded.settings RETURNING id",
+        (*place[:3], json.dumps(settings)),
+    ).fetchall()
+    terms = bool(settings.get("remote", {}).get("signing_key")), settings.get("parent") or ""
+    uses.begin(
+        db, Use(member, draft.target, branch_id, draft.prefix, *terms), place.name, is_present
+    )
     policy = _register_target(db, branch_id, draft)
-    if alone:  # otherwise another member may be watching its folder
+    if not uses.is_shared(db, draft.target, member, is_present):  # who may be watching its folder
         db.execute("UPDATE targets SET folder = NULL WHERE name = ?", (draft.target,))
-    return branch(db, branch_id), policy
+    return branch_id, policy
+
+
+def leave(db: Connection, name: str, member: int, is_present: IsPresent, *, forget: bool) -> None:
+    """A target that another member still uses is not forgotten."""
+    uses.end(db, member, name)
+    if forget and not uses.is_shared(db, name, member, is_present):
+        forget_target(db, name)
 
 
 def set_settings(db: Connection, branch_id: int, settings: dict[str, Any]) -> None:
@@ -97,7 +105,7 @@ def branch(db: Connection, branch_id: int) -> BranchRecord:
     row = db.execute(
         "SELECT id, remote, name, is_clone, settings, tip, generation, closed_through, pushed_at,"
         " error, error_kind, failures, retry_at, paused, suspended, restored_through, position,"
-        " holder, epoch, wanted_by, flush_asked, flush_answered, flush_error"
+        " holder, epoch, wanted_by, flush_asked, flush_answered, flush_error, sharers"
         " FROM branches WHERE id = ?",
         (branch_id,),
     ).fetchone()

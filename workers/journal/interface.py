@@ -31,13 +31,15 @@ from branchworker.workers.journal import (
     relocation,
     settlement,
     staging,
+    uses,
     versions,
     withdrawal,
 )
 from branchworker.workers.journal.appends import Appended, Repeated
 from branchworker.workers.journal.baseline import BaselineChange
 from branchworker.workers.journal.bulk import ROWS_PER_SLICE
-from branchworker.workers.journal.leases import Lease
+from branchworker.workers.journal.catalog import BranchRecord, Place
+from branchworker.workers.journal.leases import Lease, Why
 from branchworker.workers.journal.queries import JournalReader, Snapshot
 from branchworker.workers.journal.settlement import Confirmation, Settlement
 from branchworker.workers.journal.sqlite import database
@@ -89,12 +91,31 @@ class Journal(JournalReader):
         self._in_steps: set[Future[Any]] = set()
 
     # Branches and targets
-    join = command(catalog.join, durable=False)
     register_policy = command(catalog.register_policy)
     set_settings = command(catalog.set_settings, durable=False)
     forget_target = command(catalog.forget_target)
     store_definition = command(definitions.store)
     adopt_definitions = command(definitions.adopt)
+
+    def join(self, place: Place, draft: Policy) -> Future[tuple[BranchRecord, Policy]]:
+        members = self.members
+
+        def join(db: Connection) -> tuple[BranchRecord, Policy]:
+            branch, policy = catalog.join(db, place, draft, members.own, members.is_present)
+            if members.peers:
+                leases.ask_if_fitter(db, branch, members.own, members.is_live)
+                feed.post_changes(db, members.own, [branch])
+            return catalog.branch(db, branch), policy
+
+        return self._write(join, durable=False)
+
+    def leave(self, branch: int, name: str, *, forget: bool) -> Future[None]:
+        own, is_present = self.members.own, self.members.is_present
+        leave = partial(catalog.leave, name=name, member=own, is_present=is_present, forget=forget)
+        return self._write(leave, branch, durable=forget)
+
+    def revoke_uses(self, name: str) -> Future[None]:
+        return self._write(lambda db: uses.revoke(db, name, self.members.own), durable=False)
 
     def set_suspended(self, branch: int, suspended: bool) -> Future[None]:
         return self._write(lambda db: catalog.set_suspended(db, branch, suspended), branch)
@@ -134,11 +155,11 @@ class Journal(JournalReader):
 
     # Leases
     def take_lease(
-        self, branch: int, *, ask: bool = False, done: Future[Lease | None] | None = None
+        self, branch: int, why: Why, done: Future[Lease | None] | None = None
     ) -> Future[Lease | None]:
         """Callbacks that `done` already has are sure to run on the writer's thread."""
         own, is_live = self.members.own, self.members.is_live
-        take = partial(leases.take, branch=branch, member=own, is_live=is_live, ask=ask)
+        take = partial(leases.take, branch=branch, member=own, is_live=is_live, why=why)
         return self._write(take, branch, durable=False, done=done)
 
     def release_lease(self, branch: int) -> Future[None]:
@@ -235,7 +256,7 @@ class Journal(JournalReader):
     note_copies = command(copies.note)
     forget_copies = command(copies.forget)
 
-    # Folders and clones. A lock on the folder keeps these to one process.
+    # Folders and clones
     register_folder = command(baseline.register)
     change_baseline = command(baseline.apply)
     note_baseline = command(baseline.apply, durable=False)
@@ -272,6 +293,7 @@ class Journal(JournalReader):
 
     def clear_up_after_peers(self) -> None:
         self._write(partial(hidden.abandon, is_live=self.members.is_live), durable=False)
+        self._write(partial(uses.abandon, is_present=self.members.is_present), durable=False)
         self._sweep()
 
     # This member
@@ -324,8 +346,7 @@ class Journal(JournalReader):
         return done
 
     def _poll(self) -> None:
-        poll = self._engine.poll
-        self._write(lambda _: None, durable=False, then=lambda _: poll(thorough=True)).exception()
+        self._engine.writer.call(partial(self._engine.poll, thorough=True)).exception()
 
     def _in_turn(self, steps: Steps[T]) -> Future[T]:
         self._in_steps.add(ended := drive(steps))

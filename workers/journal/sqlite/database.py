@@ -12,11 +12,11 @@ from loguru import logger
 
 from branchworker.events.errors import StateError
 from branchworker.system.files import sync_data
-from branchworker.workers.journal import budgets, feed, hidden
+from branchworker.workers.journal import budgets, feed, hidden, uses
 from branchworker.workers.journal.sqlite import forks, members, migration, witness
 from branchworker.workers.journal.sqlite.file import PATIENCE_MS, JournalFile
 from branchworker.workers.journal.sqlite.placement import Placement
-from branchworker.workers.journal.sqlite.turns import LastTurn, Turns
+from branchworker.workers.journal.sqlite.turns import LastTurn, NoTurn, Turns
 from branchworker.workers.journal.sqlite.writer import Committed, Operation, run_group
 
 _IDLE_READERS = 4
@@ -94,7 +94,7 @@ class Database:
                     return Committed({0: group[0].run(self._db)}, set())
                 return self._commit(group, failures)
             finally:
-                self._note_turn()
+                self._note_turn(self.members.own)
 
     def sync(self) -> None:
         """Make all that any member has committed durable. Others may take their turn meanwhile."""
@@ -123,12 +123,13 @@ class Database:
 
     def close(self) -> None:
         """Once nothing writes any more."""
-        with closing(self._turns), self._usage, self._turns as last, self._joined:
+        with closing(self._turns), self._usage, ExitStack() as turn, self._joined:
             forks.closers.discard(self._closed_for_fork)
-            self._placement.expect(last)
-            if not self._placement.holds_before_write(self._is_intact):
-                self.fate_at_close = self._rescue()
             self.closed = True
+            with suppress(NoTurn):  # then the member that has it is still there
+                self._placement.expect(turn.enter_context(self._turns))
+                if not self._placement.holds_before_write(self._is_intact):
+                    self.fate_at_close = self._rescue()
 
     def _join(self, joined: ExitStack) -> str | None:
         """The first member checks the journal and tidies it. Return what to warn of."""
@@ -164,7 +165,7 @@ class Database:
         self._placement = Placement(self.file.path, self.file.log)
         self._log = os.open(self.file.log, os.O_RDWR)
         self._db.execute("PRAGMA synchronous = NORMAL")  # from here on, `sync` does the rest
-        self._note_turn()
+        self._note_turn(0)  # as nobody's, so that the next write looks for newcomers
         self._idle += [self._new_reader() for _ in range(_IDLE_READERS)]
 
     def _disconnect(self) -> None:
@@ -237,8 +238,8 @@ class Database:
         if self._placement.overwritten:  # its pages no longer fit together
             raise self._placement.error()
 
-    def _note_turn(self) -> None:
-        self._turns.note(LastTurn(self.members.own, *self._placement.note_write()))
+    def _note_turn(self, member: int) -> None:
+        self._turns.note(LastTurn(member, *self._placement.note_write()))
 
     def _is_intact(self) -> bool:
         """True after a backup tool's checkpoint; false once other content was copied over it."""
@@ -282,6 +283,7 @@ def _tidy(db: sqlite3.Connection, *, restored: bool) -> None:
     with db:
         hidden.sweep_all(db)
         feed.clear(db)
+        uses.clear(db)
         budgets.recount(db)
         if restored:
             witness.mark_restored(db)

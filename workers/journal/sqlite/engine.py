@@ -92,7 +92,8 @@ class Engine:
         for notice in news.notices:
             self.follower.heard(notice)
         for branch in news.branches:
-            self.follower.changed(branch)
+            with logger.catch(message="Another member's change could not be followed"):
+                self.follower.changed(branch)
         if self.members.take_departures() or news.has_gap:
             self.follower.lost_track()
         return bool(news.branches)

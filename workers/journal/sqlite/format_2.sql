@@ -8,6 +8,9 @@ ALTER TABLE branches ADD wanted_by INTEGER;
 ALTER TABLE branches ADD flush_asked INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE branches ADD flush_answered INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE branches ADD flush_error TEXT;
+ALTER TABLE branches ADD signs INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE branches ADD parent TEXT NOT NULL DEFAULT '';
+ALTER TABLE branches ADD sharers INTEGER NOT NULL DEFAULT 0;
 UPDATE branches SET position = (SELECT coalesce(max(id), 0) FROM receipts);
 ALTER TABLE targets ADD since INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE attempts ADD answered INTEGER NOT NULL DEFAULT 0;
@@ -42,6 +45,19 @@ CREATE TABLE versions (
 );
 CREATE INDEX versions_by_age ON versions (kept_at);
 CREATE INDEX unread_versions ON versions (target, position) WHERE target IS NOT NULL;
+
+CREATE TABLE uses (
+    member INTEGER NOT NULL,
+    target TEXT NOT NULL,
+    branch INTEGER NOT NULL,
+    prefix BLOB NOT NULL,
+    signs INTEGER NOT NULL,
+    parent TEXT NOT NULL,
+    PRIMARY KEY (member, target)
+) WITHOUT ROWID;
+CREATE INDEX uses_by_target ON uses (target);
+CREATE INDEX uses_by_prefix ON uses (branch, prefix);
+CREATE INDEX uses_by_terms ON uses (branch, signs, parent, member);
 
 CREATE TABLE copies (
     branch INTEGER NOT NULL,

@@ -10,7 +10,7 @@ from branchworker.workers.clock import monotonic
 from branchworker.workers.locks import FileLock, is_held
 
 LOOK_INTERVAL = 0.2
-SILENT_AFTER = 10.0
+SILENT_AFTER = 5.0
 """Seconds without a sign of life, after which a member's leases may be taken."""
 
 _FOLDER = "members"
@@ -36,11 +36,19 @@ class Members:
             self._held = held.pop_all()
         self.look()
 
+    def is_present(self, member: int) -> bool:
+        """Whether its process is there, even if that has been stopped."""
+        return member == self.own or is_held(self._folder / str(member))
+
+    @property
+    def has_silent_peer(self) -> bool:
+        return bool(self._silent())
+
     def is_live(self, member: int | None) -> bool:
         """Whether its leases stand. Like `look`, it is for the writer's thread."""
         if member is None or member == self.own:
             return member is not None
-        if not is_held(self._folder / str(member)):
+        if not self.is_present(member):
             return False
         if member not in self.peers:
             self.look()

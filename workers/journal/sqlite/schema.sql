@@ -25,6 +25,9 @@ CREATE TABLE branches (
     flush_asked INTEGER NOT NULL DEFAULT 0, -- the position of another member's last flush
     flush_answered INTEGER NOT NULL DEFAULT 0,
     flush_error TEXT,
+    signs INTEGER NOT NULL DEFAULT 0,      -- the terms of its newest use
+    parent TEXT NOT NULL DEFAULT '',
+    sharers INTEGER NOT NULL DEFAULT 0,    -- how many of its targets are in use
     UNIQUE (remote, name, is_clone)
 );
 
@@ -49,6 +52,20 @@ CREATE TABLE targets (
     folder INTEGER,
     since INTEGER NOT NULL DEFAULT 0       -- receipts up to here are an earlier target's of this name
 );
+
+-- The targets that each running member has added, and the terms on which it would publish them.
+CREATE TABLE uses (
+    member INTEGER NOT NULL,
+    target TEXT NOT NULL,
+    branch INTEGER NOT NULL,
+    prefix BLOB NOT NULL,
+    signs INTEGER NOT NULL,
+    parent TEXT NOT NULL,
+    PRIMARY KEY (member, target)
+) WITHOUT ROWID;
+CREATE INDEX uses_by_target ON uses (target);
+CREATE INDEX uses_by_prefix ON uses (branch, prefix);
+CREATE INDEX uses_by_terms ON uses (branch, signs, parent, member);
 
 -- One per submission. It settles when `remaining` reaches zero.
 CREATE TABLE receipts (

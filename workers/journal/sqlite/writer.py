@@ -65,6 +65,12 @@ class Writer:
                 return
         operation.done.set_exception(Closed("the service is closed"))
 
+    def call(self, function: Callable[[], object]) -> Future[None]:
+        """On its thread and behind what is queued, without waiting for the turn to write."""
+        done: Future[None] = Future()
+        self.submit(Operation(_nothing, done, False, then=lambda _: function(), alone=True))
+        return done
+
     def stop(self) -> None:
         with self._accepting:
             self._closed = True
@@ -108,7 +114,8 @@ class Writer:
     def _serve(self, group: list[Operation]) -> None:
         failures: dict[int, Exception] = {}
         try:
-            results, changed = self._store.write(group, failures)
+            is_call = group[0].run is _nothing
+            results, changed = ({0: None}, set()) if is_call else self._store.write(group, failures)
         except Exception as error:
             if len(group) > 1:  # a full disk may still have room for most of them
                 for number, operation in enumerate(group):
@@ -136,6 +143,10 @@ class Writer:
                 operation.done.set_exception(self._store.explained(failures[number]))
             else:
                 operation.done.set_result(results[number])
+
+
+def _nothing(db: sqlite3.Connection) -> None:
+    pass
 
 
 def run_group(
