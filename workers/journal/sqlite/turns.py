@@ -2,6 +2,7 @@
 
 import os
 import struct
+import time
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from branchworker.events.errors import StateError
 from branchworker.workers.locks import FileLock
 
 _RECORD = struct.Struct("<Qqq")
+_PAUSES = [50e-6 * 1.3**n for n in range(12)]
 PATIENCE = 30.0
 
 
@@ -36,7 +38,7 @@ class Turns:
         self._given_up: Future[bool] | None = None
 
     def __enter__(self) -> LastTurn | None:
-        if self._given_up is not None or not self._lock.take(wait=False):
+        if self._given_up is not None or not self._take_soon():
             self._wait()
         record = os.pread(self._lock.descriptor, _RECORD.size, 0)
         self._last = LastTurn(*_RECORD.unpack(record)) if len(record) == _RECORD.size else None
@@ -56,6 +58,14 @@ class Turns:
             self._lock.close()
         else:
             waiting.add_done_callback(lambda _: self._lock.close())
+
+    def _take_soon(self) -> bool:
+        """Most turns end before a thread could start to wait for them."""
+        for pause in _PAUSES:
+            if self._lock.take(wait=False):
+                return True
+            time.sleep(pause)
+        return False
 
     def _wait(self) -> None:
         """After one wait in vain, each call fails at once until that wait has ended."""
