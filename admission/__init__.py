@@ -5,11 +5,11 @@ from branchworker.admission.cancellation import AdmissionCancelled, Cancellation
 from branchworker.admission.connections import SshConnections
 from branchworker.admission.endpoint import Endpoint
 from branchworker.admission.failures import Blame, Failure, GitError, diagnose
-from branchworker.admission.ledger import ClassSnapshot, Snapshot
 from branchworker.admission.parallel import Threads, fan_out
 from branchworker.admission.redaction import redact
 from branchworker.admission.result import GitResult
 from branchworker.admission.runner import require_git, run_git
+from branchworker.admission.slots import ClassSnapshot, Snapshot
 from branchworker.admission.work import Budget, WorkClass
 
 __all__ = [

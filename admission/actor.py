@@ -11,7 +11,7 @@ from queue import SimpleQueue
 import pykka
 
 from branchworker.admission.cancellation import AdmissionCancelled
-from branchworker.admission.ledger import Ledger, Snapshot
+from branchworker.admission.slots import Slots, Snapshot
 from branchworker.admission.ticket import Ticket
 from branchworker.events.errors import InvalidInput
 
@@ -39,7 +39,7 @@ class AdmissionActor(pykka.ThreadingActor):
 
     def __init__(self, capacity: int) -> None:
         super().__init__()
-        self._ledger = Ledger(capacity)
+        self._slots = Slots(capacity)
         self._wakers: dict[Ticket, Callable[[], None]] = {}
 
     @classmethod
@@ -53,12 +53,12 @@ class AdmissionActor(pykka.ThreadingActor):
         match message:
             case _Enter(ticket, wake):
                 self._wakers[ticket] = wake
-                granted = self._ledger.enter(ticket, time.monotonic())
+                granted = self._slots.enter(ticket, time.monotonic())
             case _Leave(ticket):
                 self._wakers.pop(ticket, None)
-                granted = self._ledger.leave(ticket, time.monotonic())
+                granted = self._slots.leave(ticket, time.monotonic())
             case _Report():
-                return self._ledger.snapshot()
+                return self._slots.snapshot()
         for ticket in granted:
             self._wakers.pop(ticket)()
         return None

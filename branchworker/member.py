@@ -23,7 +23,7 @@ from branchworker.workers.rules import Limits
 
 
 @dataclass(frozen=True, slots=True)
-class Charter:
+class MemberSettings:
     """What a service was made with. A forked child's member starts from the same."""
 
     state_dir: Path
@@ -35,24 +35,24 @@ class Charter:
 
 
 class Member:
-    def __init__(self, charter: Charter, present: Callable[[], "Member"]) -> None:
+    def __init__(self, settings: MemberSettings, present: Callable[[], "Member"]) -> None:
         """`present` gives this member, or in a forked child, that one's."""
         self.process = os.getpid()
-        self.journal = journal = Journal(charter.state_dir)
+        self.journal = journal = Journal(settings.state_dir)
         system_clock = SystemClock()
         self.context = context = Context(
             journal=journal,
             receipts=Receipts(journal, lambda: present().context.receipts),
-            clock=charter.clock or system_clock,
+            clock=settings.clock or system_clock,
             system_clock=system_clock,
-            notifier=Notifier(charter.signals, journal),
-            limits=charter.limits,
-            committer=charter.committer,
+            notifier=Notifier(settings.signals, journal),
+            limits=settings.limits,
+            committer=settings.committer,
             stopping=Cancellation(),
         )
         self._ssh_connections = SshConnections(context.stopping)
         self.folders = FolderSetup(context)
-        self.registry = Registry(context, self.folders.serve, resumes=charter.resume)
+        self.registry = Registry(context, self.folders.serve, resumes=settings.resume)
         self.inspector = Inspector(journal, self.registry)
         self.housekeeping = Housekeeping(context, self.registry.retire_idle)
         self.withdrawals = Withdrawals(self.registry, self.inspector.reader)

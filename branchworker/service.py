@@ -31,7 +31,7 @@ from branchworker.folders.folder import Folder
 from branchworker.folders.layout import existing
 from branchworker.git_target import GitTarget, draft_policy
 from branchworker.locations import name_for
-from branchworker.member import Charter, Member
+from branchworker.member import Member, MemberSettings
 from branchworker.reads.sources import CloneSource
 from branchworker.reports.shapes import ConflictCopy, TargetDiff, TargetLog, TargetStatus
 from branchworker.resolution import Choice
@@ -92,11 +92,13 @@ class Service:
         require_git()
         self.state_dir = Path(state_dir).expanduser().resolve()
         self.signals = Signals()
-        self._charter = Charter(self.state_dir, limits, committer, resume, clock, self.signals)
+        self._settings = MemberSettings(
+            self.state_dir, limits, committer, resume, clock, self.signals
+        )
         self._targets: dict[str, Target] = {}
         self._closed = False
         self._closing = threading.RLock()
-        self._own_member = Member(self._charter, self._present)
+        self._own_member = Member(self._settings, self._present)
         atexit.register(self.__exit__)
 
     def __enter__(self) -> Self:
@@ -368,7 +370,7 @@ class Service:
         """Folders and clones stay with the parent."""
         if self._closed:
             raise Closed("the service is closed")
-        member = Member(self._charter, self._present)
+        member = Member(self._settings, self._present)
         try:
             with member.registry.lock:
                 self._targets = {it.name: it for it in self.targets if it.rejoin(member)}

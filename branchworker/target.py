@@ -14,7 +14,6 @@ from branchworker.events.paths import parse_path
 from branchworker.flushing import Flushing
 from branchworker.folders.folder import Folder
 from branchworker.git_target import GitTarget
-from branchworker.intake import Intake
 from branchworker.member import Member
 from branchworker.reads.inquiry import Inquiry
 from branchworker.reads.reader import Reader
@@ -24,6 +23,7 @@ from branchworker.workers.branch import Branch
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.receipts import Receipt
 from branchworker.workers.submissions import Kind, Policy, Submission
+from branchworker.writes import Writes
 
 
 def join(member: Member, target: GitTarget) -> tuple[Branch, Policy]:
@@ -31,7 +31,7 @@ def join(member: Member, target: GitTarget) -> tuple[Branch, Policy]:
     return member.registry.join(target.remote, target.branch, target.parent_branch, target.policy())
 
 
-class Target(Intake[Receipt]):
+class Target(Writes[Receipt]):
     """Safe to share between threads. Its calls return once the edits are durable.
 
     `aio` has the same calls for asyncio, where they hold no thread: `await target.aio.write(…)`.
@@ -46,7 +46,7 @@ class Target(Intake[Receipt]):
         definition: GitTarget | None = None,
     ) -> None:
         super().__init__(policy, self._accept_blocking)
-        self.aio: Intake[Awaitable[Receipt]] = Intake(policy, self._accept_async)
+        self.aio: Writes[Awaitable[Receipt]] = Writes(policy, self._accept_async)
         self.name = policy.target
         self.policy = policy
         self.worker = worker

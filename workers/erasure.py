@@ -11,7 +11,7 @@ from branchworker.admission import Threads
 from branchworker.events.errors import BranchworkerError
 from branchworker.workers.clock import Timer
 from branchworker.workers.context import Context
-from branchworker.workers.publishing import lfs, upkeep
+from branchworker.workers.publishing import generations, lfs
 from branchworker.workers.publishing.mirror import mirror_path
 from branchworker.workers.tracker import Tracker
 
@@ -64,10 +64,10 @@ class Erasure:
                 if not request.mirror_retired:
                     if not at_once and not self._take_turn(request.remote):
                         continue
-                    upkeep.retire(mirror_path(journal.state_dir, request.remote))
+                    generations.retire(mirror_path(journal.state_dir, request.remote))
                     journal.note_mirror_retired(request.id).result()
                 retired.append(request.id)
-            are_gone = upkeep.remove_outdated(journal.state_dir / "mirrors")
+            are_gone = generations.remove_outdated(journal.state_dir / "mirrors")
             is_idle = at_once and not journal.members.peers
             if requests and requests[-1].id > self._scrubbed_through and self._scrub(is_idle):
                 self._scrubbed_through = requests[-1].id

@@ -50,11 +50,11 @@ def _renamed(snapshot: Queries, target: Target, tree: Tree, missing: list[bytes]
         if path.removeprefix(prefix) not in files
     }
     contents, names = set(others.values()), set(map(posixpath.basename, others))
-    detours = snapshot.detours(target.worker.backlog.id)
+    substitutes = snapshot.substitutes(target.worker.backlog.id)
     found = sum(
         files[path].oid in contents
         or posixpath.basename(path) in names
-        or detours.get((prefix + path, files[path].oid), "") is None
+        or substitutes.get((prefix + path, files[path].oid), "") is None
         for path in missing
     )
     return min(found, len(others))

@@ -116,7 +116,7 @@ class MirrorSource:
     def heal(self, error: Exception, now: Moment) -> bool:
         mirror, branches = self.repository, [self._record.id]
         is_damaged = suggests_damage(error, 0)
-        return is_damaged and mirror.upkeep.rebuild_for(mirror.git_dir, branches, now.time)
+        return is_damaged and mirror.generations.rebuild_for(mirror.git_dir, branches, now.time)
 
     def last_changes(self, since: float, committer: str) -> dict[bytes, float]:
         mirror, tip = self.repository, self.published(fresh=True)

@@ -19,7 +19,7 @@ from branchworker.server import tokens
 from branchworker.server.bodies import SMALL, Body, BodyBudgets, small_body
 from branchworker.server.body_budget import Owner
 from branchworker.server.connections import Connections
-from branchworker.server.feed import Feed
+from branchworker.server.event_stream import EventStream
 from branchworker.server.metrics import Metrics
 from branchworker.server.overview import Overviews
 from branchworker.server.parsing import parsed
@@ -47,7 +47,7 @@ class Parts:
 
     service: Service
     tenants: Roster
-    feed: Feed
+    event_stream: EventStream
     overviews: Overviews
     metrics: Metrics
     body_threads: Executor  # apart from the others, which may be waiting for a remote
@@ -69,7 +69,7 @@ class Parts:
         ):
             async with self.turns.setdefault("targets", asyncio.Semaphore()):
                 await asyncio.to_thread(tenants.catch_up)
-            self.feed.targets_changed()
+            self.event_stream.targets_changed()
 
 
 class Call:

@@ -61,7 +61,7 @@ async def get_events(call: Call, query: TargetsQuery) -> Response:
     chosen = [call.parts.tenants.named(name) for name in names or ()]
     await call.admit_stream()
     return StreamingResponse(
-        call.parts.feed.stream(call.tenant, chosen),
+        call.parts.event_stream.stream(call.tenant, chosen),
         headers=INERT | {"X-Accel-Buffering": "no"},  # nginx would hold the events back
         media_type="text/event-stream",
     )

@@ -19,7 +19,7 @@ from branchworker.server.app import application
 from branchworker.server.calls import Parts
 from branchworker.server.config import Config, parse_listen
 from branchworker.server.connections import Connections, affordable
-from branchworker.server.feed import Feed
+from branchworker.server.event_stream import EventStream
 from branchworker.server.metrics import Metrics
 from branchworker.server.overview import Overviews
 from branchworker.server.protocol import Http
@@ -44,7 +44,7 @@ class Api:
             metrics = Metrics(service.signals)
             self.tenants = tenants()
             undo.pop_all()
-        self._feed = Feed(service.signals, self.tenants)
+        self._event_stream = EventStream(service.signals, self.tenants)
         overviews = Overviews(service, self.tenants, self._activity)
         metrics.follow(overviews)
         self._body_threads = ThreadPoolExecutor(_BODY_THREADS, "branchworker-body")
@@ -52,7 +52,7 @@ class Api:
         self._parts = parts = Parts(
             service,
             self.tenants,
-            self._feed,
+            self._event_stream,
             overviews,
             metrics,
             self._body_threads,
@@ -89,7 +89,7 @@ class Api:
 
     def close(self) -> None:
         self.stop_listening()
-        self._feed.close()
+        self._event_stream.close()
         self._thread.join(_LAST_REPLIES)  # not for a client that has stopped reading or sending
 
     def _run(self, listeners: list[socket.socket]) -> None:

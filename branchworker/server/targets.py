@@ -27,11 +27,11 @@ async def put_target(call: Call, query: PutTargetQuery) -> Response:
     settings = await call.small_json(TargetSettings)
     put = partial(call.parts.changeable.put, name, settings, rotate=query.rotate_token)
     is_new, token = await asyncio.to_thread(put)
-    call.parts.feed.targets_changed()
+    call.parts.event_stream.targets_changed()
     return reply(TargetReply(name, token), 201 if is_new else 200)
 
 
 async def delete_target(call: Call, _: Query) -> Response:
     await asyncio.to_thread(call.parts.changeable.delete, call.request.path_params["name"])
-    call.parts.feed.targets_changed()
+    call.parts.event_stream.targets_changed()
     return reply(Done("deleted"))

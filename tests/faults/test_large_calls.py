@@ -8,7 +8,7 @@ import pytest
 
 from branchworker import ABSENT, GitTarget, PreconditionFailed, StateError, Write, blob_id
 from branchworker.events.edits import check_edit
-from branchworker.workers.journal import appends, staging
+from branchworker.workers.journal import appends, large_calls
 from branchworker.workers.journal.bulk import ROWS_PER_SLICE
 from branchworker.workers.submissions import Kind, Submission
 
@@ -65,7 +65,7 @@ def between_slices(monkeypatch):
 def test_a_call_that_is_acknowledged_meanwhile_comes_first(
     service, site, remote, between_slices, monkeypatch, room
 ):
-    monkeypatch.setattr(staging, "_ROOM_PER_SLICE", room)
+    monkeypatch.setattr(large_calls, "_ROOM_PER_SLICE", room)
     windows = []
     service.signals.window_closed.connect(windows.append, weak=False)
     site.write("earlier.md", "1")

@@ -12,9 +12,9 @@ from branchworker.admission import Failure, GitError, WorkClass, require_git
 from branchworker.testing import advance, settle
 from branchworker.workers.publishing import fetching, repack
 from branchworker.workers.publishing.damage import suggests_damage
+from branchworker.workers.publishing.generations import REBUILD_INTERVAL
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.remote import Remote
-from branchworker.workers.publishing.upkeep import REBUILD_INTERVAL
 from fixtures.damage import DAMAGE, damage
 from fixtures.git import git
 from fixtures.programs import wait_until
@@ -340,7 +340,7 @@ def test_a_fetch_that_was_killed_leaves_no_gap(mirror, remote, tmp_path, monkeyp
     monkeypatch.setattr(fetching, "merge_shallow", die)
     mirror.fetch(Remote(remote.url).endpoint, [MAIN], WORK, depth=1)
     restarted = Mirror(tmp_path / "killed", "remote", None)
-    restarted.upkeep.sweep()
+    restarted.generations.sweep()
     assert visible_history(restarted, tip) == [tip]
 
 
@@ -360,7 +360,7 @@ def test_a_rebuild_waits_for_nobody(start, remote, slowly, slow_user):
     }[slow_user]
     with slowly(slow) as result:
         with mirror.in_use() as condemned:
-            mirror.upkeep.discard(condemned.git_dir)
+            mirror.generations.discard(condemned.git_dir)
         site.write("b.md", "2")
         site.flush(timeout=20)
         assert old.is_dir()

@@ -8,7 +8,7 @@ import pytest
 
 from branchworker import GitTarget
 from branchworker.testing import settle
-from branchworker.workers.publishing import upkeep
+from branchworker.workers.publishing import generations
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.remote import Remote
 from fixtures.services import mirror_of
@@ -94,13 +94,13 @@ def test_a_retired_mirror_stays_until_its_last_user_is_gone(tmp_path, remote, ot
     peer, mirrors = other(AT_WORK, tmp_path / "state"), tmp_path / "state/mirrors"
     mirror = Mirror(tmp_path / "state", Remote(remote.url).endpoint.canonical, None)
     old = mirror.git_dir.resolve()
-    upkeep.retire(mirror.git_dir)
+    generations.retire(mirror.git_dir)
     mirror.prepare()
-    assert not upkeep.remove_outdated(mirrors)
+    assert not generations.remove_outdated(mirrors)
     if is_killed:
         peer.kill()
         peer.wait()
-        assert upkeep.remove_outdated(mirrors)
+        assert generations.remove_outdated(mirrors)
     else:
         finish(peer)
     assert not old.exists()
@@ -113,7 +113,7 @@ def test_processes_that_create_a_mirror_at_once_end_up_with_one(tmp_path, other)
         peer.stdin.write(b"\n")
         peer.stdin.flush()
     while any(peer.poll() is None for peer in peers):
-        upkeep.remove_outdated(mirrors)  # as members that start and close do
+        generations.remove_outdated(mirrors)  # as members that start and close do
     assert [peer.returncode for peer in peers] == [0, 0, 0]
     (link,) = mirrors.glob("*.git")
     assert set(mirrors.iterdir()) == {link, link.resolve()}

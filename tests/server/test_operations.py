@@ -4,7 +4,7 @@ from itertools import takewhile
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from branchworker.server import feed
+from branchworker.server import event_stream
 from fixtures.programs import wait_until
 from fixtures.service import ADA, BO, events
 
@@ -60,7 +60,7 @@ def test_the_admin_can_follow_one_target(serve):
 
 
 def test_a_listener_that_falls_behind_is_told_and_dropped(serve, monkeypatch):
-    monkeypatch.setattr(feed, "MOST_UNSENT", 0)
+    monkeypatch.setattr(event_stream, "MOST_UNSENT", 0)
     served = serve()
     with events(served.admin) as heard:
         served.admin.put("/targets/site/files/x")

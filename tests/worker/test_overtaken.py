@@ -23,7 +23,7 @@ def test_in_a_replay_of_several_pushes(site, service, remote, publish, monkeypat
     service.flush()
     assert [it.outcome.conflicts for it in receipts] == [(), (), OVERWRITTEN, (), ()]
     with service.context.journal._reading() as db:
-        assert db.execute("SELECT * FROM detours WHERE oid = ''").fetchall() == []
+        assert db.execute("SELECT * FROM substitutes WHERE oid = ''").fetchall() == []
 
 
 def test_from_a_window_that_was_open_during_the_replay(site, service, start, remote, publish):

@@ -137,8 +137,8 @@ class Builder:
         if tip is None or last_seen == tip or (last_seen or ABSENT) not in tools.objects:
             last_seen = None
         tree = Tree(tools.objects, tip, tools.directories)
-        detours = tools.journal.detours(branch)
-        draft = Draft(tools, branch, Plan(tip), tree, last_seen, detours)
+        substitutes = tools.journal.substitutes(branch)
+        draft = Draft(tools, branch, Plan(tip), tree, last_seen, substitutes)
         planner = Planner(
             draft, self.committer, owner or branch, directories=self.moves_directories
         )

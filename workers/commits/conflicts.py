@@ -169,7 +169,7 @@ class Conflicts:
         draft = self._draft
         if path in draft.before:
             return False
-        if draft.detours.get((path, NO_BASE)) == found:
+        if draft.substitutes.get((path, NO_BASE)) == found:
             return True
         if draft.last_seen is None or path in self._replaced:
             return False

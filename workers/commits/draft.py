@@ -16,7 +16,7 @@ from branchworker.workers.commits.tree import Entry, Stored, Tree
 from branchworker.workers.journal.attempts import Verdict
 from branchworker.workers.journal.pending import PendingWrite, StoredEdit
 from branchworker.workers.journal.queries import Queries
-from branchworker.workers.journal.refused import Detours
+from branchworker.workers.journal.refused import Substitutes
 from branchworker.workers.merging.contents import Merges
 from branchworker.workers.merging.renames import Renames
 
@@ -48,7 +48,7 @@ class Draft:
     plan: Plan
     tree: Tree
     last_seen: str | None  # the branch before somebody else moved it, if they did
-    detours: Detours
+    substitutes: Substitutes
 
     write: PendingWrite = field(init=False)
     verdict: Verdict = field(init=False)
@@ -102,14 +102,14 @@ class Draft:
         self.report(path, "refused")
         return Refusal(reason)
 
-    def detour(self, edit: StoredEdit) -> str | None:
+    def substitute(self, edit: StoredEdit) -> str | None:
         """The base to use in place of one that was refused.
 
         Anyone may claim that there was no file; only a folder builds on a refused deletion.
         """
         if edit.base is None or (edit.base == ABSENT and not edit.flags & FROM_FOLDER):
             return None
-        return self.detours.get((edit.path, edit.base))
+        return self.substitutes.get((edit.path, edit.base))
 
     def tree_at(self, commit: str | None) -> Tree:
         if commit not in self._trees:

@@ -33,7 +33,7 @@ class Following:
         if write.kind is Kind.RESYNC or write.policy.on_conflict not in ("merge", "keep_both"):
             return edits, {}
         first = {
-            it.path: it._replace(base=instead) if (instead := draft.detour(it)) else it
+            it.path: it._replace(base=instead) if (instead := draft.substitute(it)) else it
             for it in reversed(edits)
             if it.base not in (None, UNSEEN, it.oid if it.flags & KEEP_MODE else None)
             and not it.expect

@@ -129,10 +129,10 @@ class Planner:
                     for path, entry in present
                     if path not in wanted and not is_attribute_file(path)
                 }
-        elif self._draft.detours:
+        elif self._draft.substitutes:
             # The first run may have found a file in place thanks to a write that is now refused.
             missed = [
-                edit for edit in write.edits if self._draft.detours.get((edit.path, edit.oid))
+                edit for edit in write.edits if self._draft.substitutes.get((edit.path, edit.oid))
             ]
             changed = {edit.path: edit.oid for edit in missed} | changed
         return [
@@ -151,7 +151,7 @@ class Planner:
                 raise Refusal("is a directory; delete its files, or resync with prune")
             current = None
         found = ABSENT if current is None else current.oid
-        if edit.base not in (None, found) and (instead := draft.detour(edit)):
+        if edit.base not in (None, found) and (instead := draft.substitute(edit)):
             # A change of mode may have been refused with the version that a folder builds on.
             unsaid = KEEP_MODE if edit.flags & FROM_FOLDER else 0
             edit = edit._replace(base=instead, flags=edit.flags & ~unsaid)
@@ -207,9 +207,9 @@ class Planner:
         current = self._draft.tree.file(edit.path)
         found = current.oid if current else ABSENT
         self._draft.verdict.refused[to_text(edit.path)] = (reason, found)
-        if edit.has_detour:
-            base, detours = edit.made_from or found, self._draft.detours
-            detours[edit.path, edit.oid] = detours.get((edit.path, base)) or base
+        if edit.has_substitute:
+            base, substitutes = edit.made_from or found, self._draft.substitutes
+            substitutes[edit.path, edit.oid] = substitutes.get((edit.path, base)) or base
 
     def _refuse_all(self, reason: str) -> None:
         self._draft.undo()

@@ -24,7 +24,7 @@ class Basis(NamedTuple):
     """What a coverage rests on."""
 
     writes: list[Any]
-    detoured: set[bytes]
+    substituted: set[bytes]
 
 
 @dataclass(slots=True)
@@ -47,11 +47,11 @@ def basis_of(db: Connection, branch: int, verdicts: Sequence[Verdict]) -> Basis:
         " WHERE last BETWEEN ? AND ? ORDER BY last",
         (verdicts[0].last, verdicts[-1].last),
     ).fetchall()
-    return Basis(writes, {path for path, _ in refused.detours(db, branch)})
+    return Basis(writes, {path for path, _ in refused.substitutes(db, branch)})
 
 
 def take(db: Connection, branch: int, verdicts: Sequence[Verdict], basis: Basis) -> Coverage:
-    troubled = set(basis.detoured)
+    troubled = set(basis.substituted)
     for verdict in verdicts:
         if verdict.refused or verdict.conflicts:
             troubled.update(map(to_bytes, (*verdict.refused, *(c.path for c in verdict.conflicts))))

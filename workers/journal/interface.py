@@ -24,13 +24,13 @@ from branchworker.workers.journal import (
     expiry,
     feed,
     hidden,
+    large_calls,
     leases,
     pending,
     receipts,
     refused,
     relocation,
     settlement,
-    staging,
     uses,
     versions,
     withdrawal,
@@ -133,22 +133,24 @@ class Journal(JournalReader):
     ) -> Future[Appended | Repeated]:
         """What a folder has `scanned`, and the end of a `retried` write, stand or fall with it."""
 
-        def store(db: Connection, stage: staging.Stage | None = None) -> Appended | Repeated:
+        def store(db: Connection, stage: large_calls.Stage | None = None) -> Appended | Repeated:
             if (earlier := appends.find_duplicate(db, submission)) is not None:
                 return earlier
             if objection is not None:
                 objection(Snapshot(db))
-            placed = staging.reveal(db, stage) if stage else appends.place(db, branch, submission)
+            placed = (
+                large_calls.reveal(db, stage) if stage else appends.place(db, branch, submission)
+            )
             if scanned is not None:
                 baseline.apply(db, scanned)
             if retried is not None:
                 refused.take_back(db, retried)
             return appends.store(db, branch, submission, placed, wall())
 
-        if not staging.is_needed(submission):
+        if not large_calls.is_needed(submission):
             return self._write(store, branch)
         stored = self._in_turn(
-            staging.store(self._write, self.members.own, branch, submission, store)
+            large_calls.store(self._write, self.members.own, branch, submission, store)
         )
         stored.add_done_callback(lambda _: self._sweep())
         return stored

@@ -1,7 +1,7 @@
 """Versions that another writer put on the branch while a write without a base was waiting.
 
 A replay finds them by comparing the branch with the confirmed tip. Settling part of the backlog
-moves that tip past them, so those that the rest may yet overwrite are kept among the detours.
+moves that tip past them, so those that the rest may yet overwrite are kept among the substitutes.
 """
 
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from branchworker.workers.journal.hidden import VISIBLE
 from branchworker.workers.journal.numbering import sequence_range
 
 NO_BASE = ""
-"""As a detour's blob: what it leads to is the other writer's version."""
+"""As the blob of a substitute base: what it leads to is the other writer's version."""
 
 
 def paths_at_risk(db: Connection, branch: int, after: int) -> list[bytes]:
@@ -26,7 +26,7 @@ def paths_at_risk(db: Connection, branch: int, after: int) -> list[bytes]:
 
 def remember(db: Connection, branch: int, versions: Mapping[bytes, str]) -> None:
     db.executemany(
-        "INSERT OR REPLACE INTO detours VALUES (?, ?, ?, ?, NULL)",
+        "INSERT OR REPLACE INTO substitutes VALUES (?, ?, ?, ?, NULL)",
         [(branch, path, NO_BASE, oid) for path, oid in versions.items()],
     )
 
@@ -35,7 +35,8 @@ def forget_settled(db: Connection, branch: int) -> None:
     if pending.prunes(db, branch, 0):
         return
     db.execute(
-        "DELETE FROM detours WHERE branch = ? AND oid = ? AND NOT EXISTS"
-        f" (SELECT 1 FROM edits WHERE path = detours.path AND seq BETWEEN ? AND ? AND {VISIBLE})",
+        "DELETE FROM substitutes WHERE branch = ? AND oid = ? AND NOT EXISTS"
+        " (SELECT 1 FROM edits WHERE path = substitutes.path"
+        f" AND seq BETWEEN ? AND ? AND {VISIBLE})",
         (branch, NO_BASE, *sequence_range(branch)),
     )

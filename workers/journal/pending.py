@@ -40,7 +40,7 @@ class StoredEdit(NamedTuple):
         return self.base or (expected[0] if len(expected) == 1 else None)
 
     @property
-    def has_detour(self) -> bool:
+    def has_substitute(self) -> bool:
         """Once refused: whether a later edit that builds on it may start from where it did.
 
         A blind write would have replaced whatever it found. These two were not to replace it.

@@ -101,7 +101,7 @@ class Queries:
     refused_writes = query(refused.listing)
     refused_write = query(refused.load)
     refused_count = query(catalog.refused_count)
-    detours = query(refused.detours, whole=False)
+    substitutes = query(refused.substitutes, whole=False)
     knows_version = query(versions.is_known, whole=False)
     version_content = query(versions.content, whole=False)
     copies_of = query(copies.of_path, whole=False)

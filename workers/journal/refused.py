@@ -1,4 +1,4 @@
-"""Writes that were set aside, and the detours that let later edits build on them."""
+"""Writes that were set aside, and the substitute bases that let later edits build on them."""
 
 from collections.abc import Iterable
 from itertools import groupby
@@ -20,7 +20,7 @@ from branchworker.events.text import printable, to_bytes, to_text
 from branchworker.workers.journal import erasures, pending
 from branchworker.workers.journal.numbering import sequence_range
 
-Detours = dict[tuple[bytes, str], str | None]
+Substitutes = dict[tuple[bytes, str], str | None]
 """For a (path, blob) that never reached the branch: the base to use instead, or None if it was
 merged and its content is kept."""
 
@@ -64,10 +64,10 @@ def set_aside(
             (shared_id, policy, message, printable(reason), now, base, blind, seq),
         )
         previous[path] = edit.oid
-        if edit.has_detour:
+        if edit.has_substitute:
             db.execute(
-                "INSERT OR REPLACE INTO detours SELECT :branch, :path, :oid, coalesce((SELECT"
-                "  instead FROM detours WHERE (branch, path, oid) = (:branch, :path, :base)),"
+                "INSERT OR REPLACE INTO substitutes SELECT :branch, :path, :oid, coalesce((SELECT"
+                "  instead FROM substitutes WHERE (branch, path, oid) = (:branch, :path, :base)),"
                 " :base), NULL",
                 {"branch": branch, "path": path, "oid": edit.oid, "base": base},
             )
@@ -98,27 +98,27 @@ def _spare_seq(db: Connection, branch: int) -> int:
 
 def keep_merged(db: Connection, branch: int, seq: int) -> None:
     db.execute(
-        "INSERT OR REPLACE INTO detours SELECT ?, path, oid, NULL, content FROM edits"
+        "INSERT OR REPLACE INTO substitutes SELECT ?, path, oid, NULL, content FROM edits"
         " WHERE seq = ?",
         (branch, seq),
     )
 
 
 def supersede(db: Connection, branch: int, path: bytes, flags: int) -> None:
-    """A newer version of the path was published, so its detours have served their purpose.
+    """A newer version of the path was published, so its substitutes have served their purpose.
 
     If it came from a folder, that folder's refused versions go too: its owner has fixed or
     removed the file.
     """
-    db.execute("DELETE FROM detours WHERE branch = ? AND path = ?", (branch, path))
+    db.execute("DELETE FROM substitutes WHERE branch = ? AND path = ?", (branch, path))
     db.execute(
         "DELETE FROM refused WHERE seq BETWEEN ? AND ? AND path = ? AND flags & ?",
         (*sequence_range(branch), path, flags & FROM_FOLDER),
     )
 
 
-def detours(db: Connection, branch: int) -> Detours:
-    rows = db.execute("SELECT path, oid, instead FROM detours WHERE branch = ?", (branch,))
+def substitutes(db: Connection, branch: int) -> Substitutes:
+    rows = db.execute("SELECT path, oid, instead FROM substitutes WHERE branch = ?", (branch,))
     return {(path, oid): instead for path, oid, instead in rows}
 
 
@@ -157,8 +157,8 @@ def load(db: Connection, refused_id: int) -> tuple[int, int, SetAside]:
 def take_back(db: Connection, refused_id: int) -> None:
     """It is in the backlog again, so later edits can build on it after all."""
     db.execute(
-        "DELETE FROM detours WHERE (branch, path, oid) IN (SELECT branch, path, oid FROM refused"
-        " JOIN policies ON policies.id = policy WHERE refused.id = ?)",
+        "DELETE FROM substitutes WHERE (branch, path, oid) IN (SELECT branch, path, oid"
+        " FROM refused JOIN policies ON policies.id = policy WHERE refused.id = ?)",
         (refused_id,),
     )
     its = db.execute(

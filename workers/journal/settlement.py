@@ -94,7 +94,7 @@ class _Settler:
         self._committer = committer
         self._now = now
         self._policies = catalog.policies(db, branch)
-        self._detoured: set[bytes] = set()
+        self._substituted: set[bytes] = set()
         self._shares: dict[int, _Share] = {}
         self._freed: Counter[str] = Counter()  # by target
         self.result = Settlement()
@@ -110,7 +110,7 @@ class _Settler:
             if ahead and is_current
             else coverage.take(self._db, self._branch, verdicts, basis)
         )
-        self._detoured = set(basis.detoured)
+        self._substituted = set(basis.substituted)
         edits = {last: it.notable for last, it in found.by_write.items()}
         by_last = {write[0]: write for write in writes}
         for verdict in verdicts:
@@ -128,7 +128,7 @@ class _Settler:
         self._remove(writes, edits, in_slices=ahead is not None)
         self._update_receipts()
         budgets.refund(self._db, self._branch, self._freed)
-        if self._detoured:
+        if self._substituted:
             overtaken.forget_settled(self._db, self._branch)
 
     def _count_plain(self, verdict: Verdict, write: Any, covered: Covered) -> None:
@@ -170,7 +170,7 @@ class _Settler:
             )
         if len({edit[2] for edit in edits}) < len(edits) or verdict.conflicts:
             self._keep_versions(verdict, edits, target)
-        if verdict.conflicts or verdict.refused or self._detoured:
+        if verdict.conflicts or verdict.refused or self._substituted:
             self._note_trouble(verdict, edits, target, write[3], request)
         if verdict.refused:
             self._set_aside(verdict, edits, policy, author, request, reason)
@@ -207,7 +207,7 @@ class _Settler:
             if refusal is not None:
                 share.reason = refusal[0]
                 continue
-            if base is not None and path in self._detoured:
+            if base is not None and path in self._substituted:
                 refused.supersede(self._db, self._branch, path, flags)
             writer = "" if flags & FROM_FOLDER else author
             kept = (it.copy for it in here if it.resolution == "kept_both" and it.copy)
@@ -216,7 +216,7 @@ class _Settler:
             )
             if any(conflict.resolution == "merged" for conflict in here):
                 refused.keep_merged(self._db, self._branch, seq)
-                self._detoured.add(path)
+                self._substituted.add(path)
 
     def _set_aside(
         self,
@@ -238,7 +238,7 @@ class _Settler:
             self._db, self._branch, unwanted, verdict.refused, policy=policy, author=author,
             atomic=reason in _WHOLE, message=row and row[0], now=self._now,
         )  # fmt: skip
-        self._detoured.update(path for _, path in unwanted)
+        self._substituted.update(path for _, path in unwanted)
 
     def _remove(self, writes: list[Any], left: dict[int, list[Row]], *, in_slices: bool) -> None:
         kept = json.dumps([edit[0] for edits in left.values() for edit in edits])

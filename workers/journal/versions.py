@@ -49,7 +49,7 @@ def keep(db: Connection, branch: int, target: str, seqs: list[int], now: float) 
 
 _EVERYWHERE = (
     "SELECT content FROM versions WHERE (branch, path, oid) = (:branch, :path, :oid)"
-    " UNION ALL SELECT content FROM detours WHERE (branch, path, oid) = (:branch, :path, :oid)"
+    " UNION ALL SELECT content FROM substitutes WHERE (branch, path, oid) = (:branch, :path, :oid)"
     # A clone commits an edit long before it settles.
     " UNION ALL SELECT content FROM edits INDEXED BY edits_by_path"
     f"  WHERE path = :path AND seq BETWEEN :low AND :high AND oid = :oid AND {VISIBLE}"

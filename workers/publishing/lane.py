@@ -84,7 +84,7 @@ class Lane:
         passed_over = []
         while self._ready and self._has_room(group, self._ready[0]):
             publication = self._ready.popleft()
-            stranger = bool(group) and publication.company is not group[0].company
+            stranger = bool(group) and publication.push_group is not group[0].push_group
             if stranger or (crowded and publication.position.troublesome):
                 passed_over.append(publication)
             else:
@@ -102,8 +102,8 @@ class Lane:
         with self.mirror.in_use() as mirror:
             failure = self._repacking.run(mirror, lambda: merge_packs(mirror))
             if failure is not None and not suggests_exhaustion(failure):
-                mirror.upkeep.discard(mirror.git_dir)
-        self.mirror.upkeep.sweep()  # each retry of a long outage may leave half a pack
+                mirror.generations.discard(mirror.git_dir)
+        self.mirror.generations.sweep()  # each retry of a long outage may leave half a pack
 
 
 class MirrorPublisher:

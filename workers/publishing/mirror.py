@@ -22,10 +22,10 @@ from branchworker.admission import (
 )
 from branchworker.events.edits import ABSENT
 from branchworker.workers.publishing.fetching import private_git_dir, recent_tips, remember_tips
+from branchworker.workers.publishing.generations import Generations
 from branchworker.workers.publishing.lfs import lend, lfs_storage
 from branchworker.workers.publishing.mirror_config import MIRROR_CONFIG
 from branchworker.workers.publishing.push import Update, push
-from branchworker.workers.publishing.upkeep import Upkeep
 from branchworker.workers.repository import READ_ERRORS, Repository, has_object
 
 _REMOTE = "branchworker"
@@ -52,7 +52,7 @@ class Mirror(Repository):
     def __init__(self, state_dir: Path, canonical_url: str, cancel: Cancellation | None) -> None:
         self.lfs_storage = lfs_storage(state_dir)
         super().__init__(mirror_path(state_dir, canonical_url), cancel, config=MIRROR_CONFIG)
-        self.upkeep = Upkeep(self.git_dir, cancel)
+        self.generations = Generations(self.git_dir, cancel)
         self._unfiltered = threading.Event()
         self._unsigned = threading.Event()  # the remote takes no signed pushes
         self._held: ExitStack | None = None  # while it is in use
@@ -65,13 +65,13 @@ class Mirror(Repository):
             return
         pinned = copy.copy(self)
         with ExitStack() as pinned._held:
-            pinned._move_to(self.upkeep.use(pinned._held))
+            pinned._move_to(self.generations.use(pinned._held))
             yield pinned
 
     def prepare(self) -> None:
         with self.in_use() as mirror:
             if mirror._held is not None and not mirror.git_dir.is_dir():
-                mirror._move_to(self.upkeep.create(mirror._held))
+                mirror._move_to(self.generations.create(mirror._held))
 
     def _move_to(self, generation: Path) -> None:
         super().__init__(generation, self.cancel, config=MIRROR_CONFIG)
@@ -242,7 +242,7 @@ class Mirror(Repository):
 
     def _was_rebuilt_since(self, used: Self) -> bool:
         """Then a caller outside `in_use` would not find what was fetched."""
-        return self._held is None and used.git_dir != self.upkeep.present()
+        return self._held is None and used.git_dir != self.generations.present()
 
     def _fetch(
         self,

@@ -50,7 +50,7 @@ class Publication:
         self._journal, self._clock = backlog.context.journal, backlog.context.clock
         self.position = position
         self.job = job
-        self.company: object = self if position.troublesome else None  # who may share its round
+        self.push_group: object = self if position.troublesome else None  # who may share its round
         self.start: str | None = None  # the commit to build on
         self.fresh = False  # fetched in this round
         self.finished = False
@@ -194,7 +194,7 @@ class Publication:
             return
         self.note_refusal(attempt)
         self.position.troublesome = True
-        self.company = self
+        self.push_group = self
         self.search.refused(error)
 
     def note_answer(self, attempt: Attempt) -> None:

@@ -51,7 +51,7 @@ class Round:
 
     def run(self) -> list[Publication]:
         """Return the publications that need another round. Never raises."""
-        self._mirror.upkeep.sweep()
+        self._mirror.generations.sweep()
         with self._mirror.in_use() as self._mirror:
             try:
                 self._load()
@@ -66,7 +66,7 @@ class Round:
             if isinstance(failure := settled.exception(), Exception):
                 publication.finish(failure)
                 continue
-            self._mirror.upkeep.published(publication.backlog.id)
+            self._mirror.generations.published(publication.backlog.id)
             if settled.result().through >= publication.job.through:
                 publication.finish(None)
         return [publication for publication in self._publications if not publication.finished]
@@ -297,10 +297,10 @@ class Round:
             return True
         branches = [publication.backlog.id for publication in active]
         mirror = self._mirror
-        return mirror.upkeep.rebuild_for(mirror.git_dir, branches, self._context.clock.now())
+        return mirror.generations.rebuild_for(mirror.git_dir, branches, self._context.clock.now())
 
 
 def _split(publications: Sequence[Publication]) -> None:
-    companies = [object() for _ in range(_WAYS_TO_SPLIT)]
+    push_groups = [object() for _ in range(_WAYS_TO_SPLIT)]
     for number, publication in enumerate(publications):
-        publication.company = companies[number % _WAYS_TO_SPLIT]
+        publication.push_group = push_groups[number % _WAYS_TO_SPLIT]

@@ -13,7 +13,7 @@ from loguru import logger
 from branchworker.events.errors import StateError
 from branchworker.system.files import sync_data
 from branchworker.workers.journal import budgets, feed, hidden, uses
-from branchworker.workers.journal.sqlite import forks, members, migration, witness
+from branchworker.workers.journal.sqlite import fork_guard, members, migration, witness
 from branchworker.workers.journal.sqlite.file import PATIENCE_MS, JournalFile
 from branchworker.workers.journal.sqlite.placement import Placement
 from branchworker.workers.journal.sqlite.turns import LastTurn, NoTurn, Turns
@@ -34,7 +34,7 @@ class Database:
         self.file = JournalFile(state_dir)
         self.closed = False
         self.fate_at_close: str | None = None  # if it was out of place then
-        self._usage = forks.Usage()
+        self._usage = fork_guard.Usage()
         self._idle: list[sqlite3.Connection] = []
         self._in_place = True
         self._log = -1  # its descriptor
@@ -48,12 +48,12 @@ class Database:
                     f"cannot use {state_dir} as the state directory: {error.strerror}"
                 ) from None
             try:
-                with forks.held_off(), self._turns, ExitStack() as joined:
+                with fork_guard.held_off(), self._turns, ExitStack() as joined:
                     warning = self._join(joined)
                     if warning is not None:  # last: where warnings are errors, it stops one start
                         logger.warning("{}", warning)
                         warnings.warn(warning, RuntimeWarning, stacklevel=5)
-                    forks.closers.add(self._closed_for_fork)
+                    fork_guard.closers.add(self._closed_for_fork)
                     self._joined = joined.pop_all()
             except sqlite3.Error as error:
                 raise self.file.explained(error) from error
@@ -124,7 +124,7 @@ class Database:
     def close(self) -> None:
         """Once nothing writes any more."""
         with closing(self._turns), self._usage, ExitStack() as turn, self._joined:
-            forks.closers.discard(self._closed_for_fork)
+            fork_guard.closers.discard(self._closed_for_fork)
             self.closed = True
             with suppress(NoTurn):  # then the member that has it is still there
                 self._placement.expect(turn.enter_context(self._turns))

@@ -17,6 +17,7 @@ ALTER TABLE attempts ADD answered INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE attempts ADD running_at REAL NOT NULL DEFAULT 0;
 ALTER TABLE attempts ADD cut_short INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE refused ADD expect TEXT;
+ALTER TABLE detours RENAME TO substitutes;
 ALTER TABLE edits DROP receipt;
 ALTER TABLE edits ADD expect TEXT;
 CREATE INDEX edits_by_path ON edits (path);

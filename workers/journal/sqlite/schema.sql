@@ -190,7 +190,7 @@ INSERT INTO counters VALUES (0);
 -- Versions that never reached the branch as they were, but that a later edit may name as its
 -- base: a merged one keeps its `content`, a refused one points to the base to use `instead`.
 -- With an empty `oid`, `instead` is another writer's version that a waiting write may replace.
-CREATE TABLE detours (
+CREATE TABLE substitutes (
     branch INTEGER NOT NULL,
     path BLOB NOT NULL,
     oid TEXT NOT NULL,

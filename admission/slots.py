@@ -30,7 +30,7 @@ class Snapshot:
     classes: dict[str, ClassSnapshot]
 
 
-class Ledger:
+class Slots:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._scheduler = Scheduler(capacity)

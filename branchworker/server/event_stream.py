@@ -51,7 +51,7 @@ class _Listener:
             self.changed.set()
 
 
-class Feed:
+class EventStream:
     """Apart from `close`, it is used on the event loop only."""
 
     def __init__(self, signals: Signals, tenants: Roster) -> None:

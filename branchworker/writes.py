@@ -19,7 +19,7 @@ _LONGEST_CURSOR = 65536
 R = TypeVar("R")
 
 
-class Intake(Generic[R]):
+class Writes(Generic[R]):
     """Each call checks all its edits, then stores all or none, and gives a receipt.
 
     A call with a `key` that the target has seen in the last 24 hours stores nothing and gives the

@@ -36,7 +36,7 @@ def remove_outdated(mirrors: Path) -> bool:
     return all(removed)
 
 
-class Upkeep:
+class Generations:
     def __init__(self, link: Path, cancel: Cancellation | None) -> None:
         self._link = link
         self._cancel = cancel
