@@ -113,13 +113,15 @@ class Registry:
                 f"target {draft.target} would reach branch {name} with other credentials or another"
                 f" signing key than target {min(entry.targets)}; one branch has one of each"
             )
+        signs = remote.signing is not None
         settings = {
             "url": endpoint.url,
             "remote": remote.storable(),
             "inline_secret": endpoint.has_inline_secret,
             "parent": parent,
         }
-        record, policy = self.register(endpoint.canonical, name, settings, draft)
+        place = Place(_text(endpoint.canonical), name, False, settings, signs, parent or "")
+        record, policy = self._journal.join(place, draft).result()
         if entry is None:
             entry = self._add_mirrored(record, remote, parent)
         elif (publisher := entry.mirrored) and not entry.targets:
@@ -129,12 +131,10 @@ class Registry:
         entry.worker.gate.sharers = record.sharers
         return entry.worker, policy
 
-    def register(
-        self, location: str | Path, name: str, settings: dict[str, Any], draft: Policy
+    def register_clone(
+        self, work_tree: Path, name: str, settings: dict[str, Any], draft: Policy
     ) -> tuple[BranchRecord, Policy]:
-        key = os.fsencode(location).decode(errors="backslashreplace")
-        place = Place(key, name, isinstance(location, Path), settings)
-        return self._journal.join(place, draft).result()
+        return self._journal.join(Place(_text(work_tree), name, True, settings), draft).result()
 
     def check_is_vacant(self, work_tree: Path, name: str) -> None:
         if (work_tree, name) in self._entries:
@@ -264,3 +264,7 @@ def stored_remote(record: BranchRecord) -> Remote | None:
     if record.is_clone or record.settings["inline_secret"]:
         return None
     return Remote(**record.settings["remote"])
+
+
+def _text(location: str | Path) -> str:
+    return os.fsencode(location).decode(errors="backslashreplace")

@@ -98,7 +98,7 @@ def open_clone(
     key = hashlib.sha256(os.fsencode(clone.work_tree / name)).hexdigest()[:16]
     with ExitStack() as undo:
         claim = undo.enter_context(folders.claim(f"clone-{key}", clone.work_tree))
-        branch, policy = registry.register(clone.work_tree, name, settings, draft)
+        branch, policy = registry.register_clone(clone.work_tree, name, settings, draft)
         undo.callback(registry.context.journal.leave, branch.id, policy.target, forget=False)
         backlog = Backlog(registry.context, branch, settings["url"])
         record = folders.register(layout, backlog.id, policy)

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 import httpx
 import pytest
 
-from branchworker.server import calls, feed, protocol, replies, running
+from branchworker.server import calls, event_stream, protocol, replies, running
 from fixtures import cli
 from fixtures.programs import wait_until
 from fixtures.service import client, events, raw_request, write_config
@@ -97,7 +97,7 @@ def test_a_tenant_has_a_limit_on_streams(serve, monkeypatch):
 
 
 def test_a_neighbours_events_do_not_put_a_listener_behind(serve, monkeypatch):
-    monkeypatch.setattr(feed, "MOST_UNSENT", 0)
+    monkeypatch.setattr(event_stream, "MOST_UNSENT", 0)
     served = serve({"site": {"path": "a"}, "rival": {"path": "b"}})
     with events(served.tenant("site")) as heard:
         served.tenant("rival").put("/targets/rival/files/x?wait=true")

@@ -68,22 +68,21 @@ class Place(NamedTuple):
     name: str
     is_clone: bool
     settings: dict[str, Any]
+    signs: bool = False
+    parent: str = ""
 
 
 def join(
     db: Connection, place: Place, draft: Policy, member: int, is_present: IsPresent
 ) -> tuple[int, Policy]:
     """Register a target, and its branch. Return the branch's id, and the policy with its own."""
-    settings = place.settings
-    ((branch_id,),) = db.execute(
-        "INSERT INTO branches (remote, name, is_clone, settings) VALUES (?, ?, ?, ?) ON CONFLICT"
-        " (remote, name, is_clone) DO UPDATE SET settings = excluded.settings RETURNING id",
-        (*place[:3], json.dumps(settings)),
-    ).fetchall()
-    terms = bool(settings.get("remote", {}).get("signing_key")), settings.get("parent") or ""
-    uses.begin(
-        db, Use(member, draft.target, branch_id, draft.prefix, *terms), place.name, is_present
-    )
+    query = "UPDATE branches SET settings = ? WHERE (remote, name, is_clone) = (?, ?, ?)"
+    insert = "INSERT INTO branches (settings, remote, name, is_clone) VALUES (?, ?, ?, ?)"
+    values = (json.dumps(place.settings), *place[:3])
+    found = db.execute(f"{query} RETURNING id", values).fetchall()
+    ((branch_id,),) = found or db.execute(f"{insert} RETURNING id", values).fetchall()
+    use = Use(member, draft.target, branch_id, draft.prefix, place.signs, place.parent)
+    uses.begin(db, use, place.name, is_present)
     policy = _register_target(db, branch_id, draft)
     if not uses.is_shared(db, draft.target, member, is_present):  # who may be watching its folder
         db.execute("UPDATE targets SET folder = NULL WHERE name = ?", (draft.target,))
