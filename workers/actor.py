@@ -294,7 +294,8 @@ class BranchActor(pykka.ThreadingActor):
         rules = self._rules
         if self._is_expiring():
             return
-        if not self._two_way:
+        # Whoever has flushed a failing branch must not find it still failing.
+        if not self._two_way and not (rules.publishing and rules.failures):
             for waiter in self._waiters:
                 if waiter.through <= rules.settled_through:
                     resolve(waiter.done)

@@ -121,7 +121,7 @@ class Backlog:
         return self.context.journal.settle(lease, confirmation, partial(self._announce, tip, as_of))
 
     def _announce(self, tip: str | None, as_of: Moment, settled: Settlement) -> None:
-        self.confirmed_at, self.confirmed_tip = as_of, tip
+        self.confirmed_at, self.confirmed_tip, self.outage = as_of, tip, None
         send, origin = self.context.notifier.send, (self.remote, self.name)
         for target, conflict, commit in settled.conflicts:
             send(Conflicted(*origin, target, conflict, commit))

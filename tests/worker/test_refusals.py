@@ -99,7 +99,7 @@ def refuse_content(remote, words):
     )
 
 
-@pytest.mark.parametrize("words", ["", "$path holds a secret"])
+@pytest.mark.parametrize("words", ["", "$path holds a password"])
 def test_one_tenants_bad_file_does_not_block_the_branch(service, remote, listen, words):
     refuse_content(remote, words)
     signalled = listen(service.signals.refused)
@@ -137,7 +137,7 @@ def test_a_refused_write_outlasts_a_restart_and_is_retried_once(site, start, rem
 
 
 def test_a_retry_publishes_no_draft_that_was_overwritten(site, service, remote, publish):
-    refuse_content(remote, "$path holds a secret")
+    refuse_content(remote, "$path holds a password")
     publish(site.submit([Write("a.md", "password"), Write("a.md", "BAD")]))
     remote.hook("pre-receive", None)
     assert publish(service.retry_refused(service.refused()[0].id)).conflicts == ()
@@ -145,7 +145,7 @@ def test_a_retry_publishes_no_draft_that_was_overwritten(site, service, remote, 
 
 
 def test_a_retry_does_not_undo_what_came_since(site, service, remote, publish):
-    refuse_content(remote, "$path holds a secret")
+    refuse_content(remote, "$path holds a password")
     publish(site.write("a.md", "BAD"))
     publish(site.write("a.md", "newer"))
     remote.hook("pre-receive", None)
@@ -156,7 +156,7 @@ def test_a_retry_does_not_undo_what_came_since(site, service, remote, publish):
 
 
 def test_discard(site, service, remote, publish):
-    refuse_content(remote, "$path holds a secret")
+    refuse_content(remote, "$path holds a password")
     publish(site.write("a.md", "BAD"))
     [kept] = service.refused()
     service.discard_refused(kept.id)
@@ -175,7 +175,7 @@ def test_removing_a_bad_file_frees_the_branch_without_a_word(site, service, remo
 
 
 def test_a_resync_brings_a_file_that_a_refused_write_would_have(site, service, remote):
-    refuse_content(remote, "$path holds a secret")
+    refuse_content(remote, "$path holds a password")
     site.submit([Write("first.md", "first", author=ADA)])
     service.flush()  # so that the cooldown keeps the next two together
     site.atomic([Write("a.md", "a"), Write("bad.md", "BAD")])
