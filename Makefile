@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-postgres lint bench
 
 # The folder is outside the checkout, so nothing can be published to this project's repository.
 demo: .venv/.run
@@ -13,6 +13,10 @@ demo: .venv/.run
 
 test: .venv/.test
 	$(BIN)/pytest --numprocesses auto --quiet
+
+test-postgres: .venv/.test
+	$(BIN)/pytest --numprocesses auto --quiet --postgres tests/worker tests/server \
+		tests/faults/test_large_calls.py tests/publishing/test_landing.py
 
 lint: .venv/.lint .venv/.test
 	$(BIN)/ruff check .

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         PreconditionFailed,
         StateError,
         TooLarge,
+        Unavailable,
         WaitTimeout,
     )
     from branchworker.events.notices import (
@@ -96,6 +97,7 @@ __all__ = [
     "TargetLog",
     "TargetStatus",
     "TooLarge",
+    "Unavailable",
     "WaitTimeout",
     "WindowClosed",
     "Write",

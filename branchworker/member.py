@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from branchworker.admission import Cancellation, SshConnections
@@ -32,13 +32,14 @@ class MemberSettings:
     resume: bool
     clock: Clock | None
     signals: Signals
+    database: str | None = field(repr=False)
 
 
 class Member:
     def __init__(self, settings: MemberSettings, present: Callable[[], "Member"]) -> None:
         """`present` gives this member, or in a forked child, that one's."""
         self.process = os.getpid()
-        self.journal = journal = Journal(settings.state_dir)
+        self.journal = journal = Journal(settings.state_dir, settings.database)
         system_clock = SystemClock()
         self.context = context = Context(
             journal=journal,

@@ -2,6 +2,8 @@
 
 import os
 import threading
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -31,7 +33,6 @@ class _Entry:
     origin: tuple[str, str]
     mirrored: MirrorPublisher | None  # the worker's publisher, unless it has a clone
     targets: set[str] = field(default_factory=set)
-    borrowers: int = 0
 
 
 class Registry:
@@ -58,6 +59,7 @@ class Registry:
         self._by_id: dict[int, _Entry] = {}
         self._lanes: dict[tuple[object, ...], Lane] = {}
         self._mirrors: dict[str, Mirror] = {}
+        self._borrowers: Counter[int] = Counter()  # by branch
 
     @property
     def workers(self) -> list[Branch]:
@@ -151,33 +153,32 @@ class Registry:
     @contextmanager
     def borrowing(self, branch: int) -> Iterator[Lease]:
         """No member publishes the branch meanwhile. Call it without `lock`."""
-        if branch not in self._by_id:
-            borrow_lease(self._journal, branch)  # which may take long, so first without the lock
         with self.lock:
-            if (entry := self._by_id.get(branch)) is None:
-                try:
-                    yield borrow_lease(self._journal, branch)
-                finally:
-                    self._journal.release_lease(branch).exception()
-                return
-            entry.borrowers += 1
+            self._borrowers[branch] += 1
         try:
-            with entry.worker.supervisor.halted() as lease:
+            if branch not in self._by_id:  # it may take long, so first without the lock
+                borrow_lease(self._journal, branch)
+            with self.lock:
+                if (worker := self.worker(branch)) is None:
+                    yield borrow_lease(self._journal, branch)
+                    return
+            with worker.supervisor.halted() as lease:
                 yield lease
-            entry.worker.handled().exception()  # so that the next actor has set the gate
+            worker.handled().exception()  # so that the next actor has set the gate
         finally:
             with self.lock:
-                entry.borrowers -= 1
+                self._borrowers -= Counter([branch])
+                if branch not in self._by_id and not self._borrowers[branch]:
+                    self._journal.release_lease(branch).exception()
 
     def retire_idle(self) -> None:
         """Stop the workers that have neither a target nor anything left to publish."""
         with self.lock:
-            entries = self._entries.items()
-            vacant = {key: it for key, it in entries if not it.targets and not it.borrowers}
+            vacant = {key: it for key, it in self._entries.items() if not it.targets}
             if not vacant or self.context.stopping.cancelled:
                 return
             self._journal.catch_up()
-            busy = {record.id for record in self._journal.branches_with_work()}
+            busy = {record.id for record in self._journal.branches_with_work()} | {*self._borrowers}
             for key, entry in vacant.items():
                 worker, branch = entry.worker, entry.worker.backlog.id
                 # A clone's work needs its folder, so it waits until the clone is added again.
@@ -187,6 +188,15 @@ class Registry:
                     del self._entries[key], self._by_id[branch]
                     self.context.notifier.origins[entry.origin] -= 1
                     self._journal.release_lease(branch).exception()
+
+    def end_publications(self, patience: float) -> None:
+        """Others' edits keep coming, and a push that is cut short leaves its writes in doubt."""
+        deadline = time.monotonic() + patience
+        supervisors = [it.worker.supervisor for it in list(self._by_id.values()) if it.mirrored]
+        for supervisor in supervisors:
+            supervisor.stop()
+        for supervisor in supervisors:
+            supervisor.await_publication(max(deadline - time.monotonic(), 0))
 
     def stop(self) -> None:
         """Once `stopping` is cancelled, and without `lock`."""
@@ -208,7 +218,10 @@ class Registry:
     def changed(self, branch: int) -> None:
         if (worker := self.worker(branch)) is not None:
             worker.supervisor.refresh()
-        elif not self._journal.members.is_live(self._journal.branch(branch).holder):
+        elif (holder := self._journal.branch(branch).holder) == self._journal.members.own:
+            if not self._borrowers[branch]:  # its release has failed, or it came too late
+                self._journal.release_lease(branch)
+        elif not self._journal.members.is_live(holder):
             self._resume_soon()
         self.context.receipts.review(branch)
 
@@ -221,6 +234,11 @@ class Registry:
         waiting = [record.id for record in self._journal.branches_with_work()]
         for branch in {*busy, *waiting, *self.context.receipts.branches}:
             self.changed(branch)
+
+    def came_back(self) -> None:
+        for worker in self.workers:
+            worker.supervisor.carry_on()
+        self.lost_track()
 
     def _resume_soon(self) -> None:
         """Elsewhere, since whoever holds the lock may be waiting for the journal."""

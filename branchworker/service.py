@@ -50,6 +50,7 @@ from branchworker.workers.rules import Limits
 from branchworker.workers.submissions import Kind, Submission
 
 _DEFAULTS = Limits()
+_LAST_PUSH = 5.0
 _rejoining = threading.RLock()
 _parents_members: list[Member] = []  # kept, so that nothing cleans up what the parent still uses
 
@@ -57,7 +58,8 @@ _parents_members: list[Member] = []  # kept, so that nothing cleans up what the 
 class Service:
     """Safe to share between threads, and to use after a fork. Leaving its `with` block flushes.
 
-    Any number of processes may have one on the same state directory.
+    Any number of processes may have one on the same state directory, or on any machine with the
+    same `database`.
 
     Work that an earlier run left in the journal is published at once, unless `resume` is off;
     then it waits until a target on its branch is added. A service that is still open when the
@@ -70,6 +72,7 @@ class Service:
         self,
         state_dir: str | os.PathLike[str],
         *,
+        database: str | None = None,
         push_cooldown: Duration = _DEFAULTS.push_cooldown,
         committer: str = SERVICE_IDENTITY,
         retry_initial: Duration = _DEFAULTS.retry_initial,
@@ -89,11 +92,13 @@ class Service:
         )
         committer = parse_author(committer) or SERVICE_IDENTITY
         self._shutdown_timeout = seconds(shutdown_timeout, "shutdown_timeout")
+        if database is not None and not isinstance(database, str):
+            raise InvalidInput(f"database must be a URL, not {type(database).__name__}")
         require_git()
         self.state_dir = Path(state_dir).expanduser().resolve()
         self.signals = Signals()
         self._settings = MemberSettings(
-            self.state_dir, limits, committer, resume, clock, self.signals
+            self.state_dir, limits, committer, resume, clock, self.signals, database
         )
         self._targets: dict[str, Target] = {}
         self._closed = False
@@ -165,6 +170,8 @@ class Service:
         options = FolderOptions(**folder_options)
         interval = seconds(poll, "poll")
         member = self._open_member()
+        if member.journal.is_remote:
+            raise InvalidInput("a clone belongs to one machine, so use a service with no database")
         registry, folders = member.registry, member.folders
         with registry.lock:
             self._check_is_free(draft.target)
@@ -390,6 +397,8 @@ class Service:
             flushing.run()
         except BranchworkerError as error:
             logger.warning("At shutdown: {}", error)
+        if member.journal.members.peers:
+            member.registry.end_publications(min(self._shutdown_timeout, _LAST_PUSH))
 
     def _flushing(self, timeout: float | None) -> Flushing:
         return Flushing(self.workers, self._folders(), timeout)

@@ -57,6 +57,10 @@ class StateError(BranchworkerError):
     """The state directory is in use, full, damaged or from a newer release."""
 
 
+class Unavailable(StateError):
+    """The database cannot be reached. A write may have been stored: repeat it with its key."""
+
+
 class FolderInUse(StateError):
     """Another process on the same state directory is watching it."""
 

@@ -10,10 +10,13 @@ from hypothesis import settings
 from pygit2.enums import ConfigLevel
 
 from branchworker import system
+from branchworker.workers.journal.interface import Journal
+from branchworker.workers.journal.queries import JournalReader
 from branchworker.workers.journal.sqlite.file import PRAGMAS
 from fixtures.git import BareRemote
 from fixtures.gitea import Gitea
 from fixtures.http_server import GitHttpServer
+from fixtures.postgres import Postgres
 from fixtures.sshd import SshServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -26,10 +29,17 @@ _USER_VARIABLES = ("EMAIL", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--portable", action="store_true", help="use no call that only Linux has")
+    parser.addoption("--postgres", action="store_true", help="keep journals in PostgreSQL")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     system.LINUX &= not config.getoption("--portable")
+    config.addinivalue_line("markers", "one_engine: has no run with --postgres")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.getoption("--postgres"):
+        items[:] = [it for it in items if not it.get_closest_marker("one_engine")]
 
 
 def _isolate(patch: pytest.MonkeyPatch, home: Path) -> None:
@@ -112,3 +122,34 @@ def gitea() -> Iterator[Gitea]:
     """Shared by the whole run, so give each repository a name of its own."""
     with Gitea() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgres() -> Iterator[Postgres]:
+    """Shared by the whole run, so a test that stops it needs one of its own."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def _engine(request: pytest.FixtureRequest) -> Iterator[None]:
+    """With --postgres, each state directory that this process opens has a database."""
+    if not request.config.getoption("--postgres"):
+        yield
+        return
+    server, databases = request.getfixturevalue("postgres"), {}
+
+    def with_database(opening: Callable[..., None]) -> Callable[..., None]:
+        def opened(self: JournalReader, state_dir: Path, database: str | None = None) -> None:
+            if database is None and state_dir not in databases:
+                databases[state_dir] = server.create()
+            opening(self, state_dir, database or server.url(databases[state_dir]))
+
+        return opened
+
+    with pytest.MonkeyPatch.context() as patch:
+        for kind in (Journal, JournalReader):
+            patch.setattr(kind, "__init__", with_database(kind.__init__))
+        yield
+    for name in databases.values():
+        server.drop(name)

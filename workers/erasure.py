@@ -20,7 +20,6 @@ DELAY = 30.0
 
 _LOOK_INTERVAL = 15.0  # for the requests of other members
 _LONGEST_REST = 3600.0
-_LARGEST_REWRITE = 16 * 2**20  # while edits arrive; it holds them up for about 0.1 s
 
 
 class Erasure:
@@ -93,10 +92,5 @@ class Erasure:
         journal = self._journal
         journal.clear_up_after_peers()  # a large discard leaves its rows to be swept
         journal.catch_up()
-        is_small = journal.bytes_in_use() <= _LARGEST_REWRITE
-        rewritten = (is_idle or is_small) and journal.rewrite().result()
-        if not rewritten:  # this leaves at most scraps, in the unused ends of pages
-            while not self._context.stopping.cancelled and journal.return_some_space().result():
-                pass
-            journal.empty_log().result()
+        rewritten = journal.scrub(is_idle, lambda: self._context.stopping.cancelled)
         return lfs.erase_unneeded(journal) and rewritten

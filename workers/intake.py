@@ -30,6 +30,7 @@ class Intake:
     ) -> Future[Receipt]:
         """Never blocks. The result is there once the edits are durable."""
         context = self._context
+        context.journal.check_fits(submission)
         receipt: Future[Receipt] = Future()
         receipt.set_running_or_notify_cancel()  # a caller who leaves does not take it back
         target, cost = submission.policy.target, submission.cost

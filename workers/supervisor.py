@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 import pykka
 
 from branchworker.admission import Failure, redact
-from branchworker.events.errors import Closed, StateError, cause_of
+from branchworker.events.errors import Closed, StateError, Unavailable, cause_of
 from branchworker.events.notices import Crashed
 from branchworker.workers.actor import BranchActor, Start
 from branchworker.workers.backlog import Backlog, Job, Publisher
@@ -121,6 +121,16 @@ class Supervisor:
             except Exception as error:
                 self._drop_actor()
                 self._schedule_restart(error)
+
+    def carry_on(self) -> None:
+        """The journal is back, so a failure that was its own need not be waited out."""
+        with self._lock:
+            if self.is_busy or self._delayed_restart is not None:
+                self._drop_actor()  # which may have missed what a write in doubt did
+                if self.health.error_kind == "local":
+                    self._store_health(Health(paused=self.health.paused))
+                self._crashes = 0
+                self._restart_now()
 
     def request(self, request: Request) -> Future[None]:
         def forget(_: Future[None]) -> None:
@@ -362,7 +372,11 @@ class Supervisor:
     def _schedule_restart(self, error: BaseException) -> None:
         if self._delayed_restart is None:
             cause = redact(cause_of(error))
-            self._context.notifier.send(Crashed(self._backlog.remote, self._backlog.name, cause))
+            if isinstance(error, Unavailable):  # which is told once, and not for each branch
+                self._crashes = max(self._crashes, _INSTANT_RESTARTS)
+            else:
+                origin = self._backlog.remote, self._backlog.name
+                self._context.notifier.send(Crashed(*origin, cause))
             self._crashes += 1
             if (repeats := self._crashes - _INSTANT_RESTARTS) <= 0:
                 self.refresh()

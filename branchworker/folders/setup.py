@@ -83,8 +83,10 @@ class FolderSetup:
         policy, journal = writes[0].policy, self._context.journal
         if (folder := self._sender_of(backlog.id, writes)) is None:
             return False
+        if (record := journal.folder(folder)).home != journal.members.home:
+            return False
         try:
-            layout = self.layout(existing(os.fsdecode(journal.folder(folder).root)), ())
+            layout = self.layout(existing(os.fsdecode(record.root)), ())
         except InvalidInput:  # it is gone, and its rules with it
             return False
         options = FolderOptions(**noted_selection(self._state_dir, folder))

@@ -98,6 +98,8 @@ class Settings(Model):
     listen: Annotated[str, _passing(parse_listen)] = DEFAULT_LISTEN
     token_env: str | None = None
     token_file: _Location | None = None
+    database: Annotated[str | None, Field(repr=False)] = None
+    database_env: str | None = None
     # Those that are not given are left to `Service`, which has the defaults.
     push_cooldown: Seconds | None = None
     committer: Author = SERVICE_IDENTITY
@@ -123,9 +125,22 @@ class Config:
         return self.path(self.settings.state_dir).resolve()
 
     @property
+    def database(self) -> str | None:
+        settings = self.settings
+        if settings.database_env is None:
+            return settings.database
+        with blaming(self.source):
+            if settings.database is not None:
+                raise InvalidInput("give database or database_env, not both")
+            if not (url := os.environ.get(settings.database_env, "").strip()):
+                raise InvalidInput("database_env: that variable is empty or not set")
+        return url
+
+    @property
     def service_options(self) -> dict[str, Any]:
         others = {"state_dir", "listen", "token_env", "token_file", "remotes", "targets"}
-        return self.settings.model_dump(exclude=others, exclude_none=True)
+        given = self.settings.model_dump(exclude={*others, "database_env"}, exclude_none=True)
+        return given | {"database": self.database}
 
     def path(self, text: str) -> Path:
         try:

@@ -49,6 +49,7 @@ _STATUSES: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.WaitTimeout, 504, "timeout"),
     (errors.NotPublished, 502, "not_published"),
     (GitError, 502, "remote_failed"),
+    (errors.Unavailable, 503, "unavailable"),
     (errors.StateError, 507, "storage_failed"),
 )
 

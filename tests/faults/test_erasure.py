@@ -12,6 +12,7 @@ from branchworker.testing import settle
 from branchworker.workers import erasure
 from branchworker.workers.journal import erasures
 from branchworker.workers.journal.queries import JournalReader
+from branchworker.workers.journal.sqlite import scrubbing
 from branchworker.workers.publishing import lfs
 from fixtures import cli
 from fixtures.git import git
@@ -94,7 +95,7 @@ def test_it_goes_at_close_or_within_a_minute(service, remote, repeats, then):
     if then != "close":  # the request stays while a publication still has the old mirror
         settle(service)
         wait(service, 30)
-    assert JournalReader(service.state_dir).erasure_requests() == []
+    assert JournalReader(service.state_dir).erasure_requests_of("") == []
 
 
 @pytest.mark.parametrize("by", ["the command line", "a process that is killed"])
@@ -144,7 +145,7 @@ def test_a_long_reader_only_puts_it_off(service):
 
 
 def test_a_large_journal_is_not_rewritten_under_its_writers(service, monkeypatch):
-    monkeypatch.setattr(erasure, "_LARGEST_REWRITE", 0)
+    monkeypatch.setattr(scrubbing, "_LARGEST_REWRITE", 0)
     journal, secret, statements = service.context.journal, MARK * 100_000, []
     service.discard_refused(refuse(service, secret))
     journal._write(lambda db: db.set_trace_callback(statements.append)).result()

@@ -111,6 +111,7 @@ def test_a_repeat_is_stored_once(service, site):
     assert rows(service) == MANY
 
 
+@pytest.mark.one_engine
 def test_a_failure_between_slices_leaves_nothing(service, site, between_slices):
     def fill_the_disk():
         raise sqlite3.OperationalError("database or disk is full")
@@ -123,6 +124,7 @@ def test_a_failure_between_slices_leaves_nothing(service, site, between_slices):
     assert rows(service) == MANY
 
 
+@pytest.mark.one_engine
 def test_a_crash_between_slices_leaves_nothing(
     start, service, site, remote, between_slices, tmp_path
 ):

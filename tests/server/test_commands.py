@@ -29,6 +29,7 @@ def command(*args):
     return CliRunner().invoke(app_for(words), words, catch_exceptions=False)
 
 
+@pytest.mark.one_engine
 def test_with_no_configuration_the_printed_curl_line_works(home):
     require("curl")
     state_dir = home / ".local/state/branchworker/service"
@@ -65,6 +66,7 @@ def test_sigterm_flushes_and_answers_everyone(tmp_path, remote):
     assert [entry["branch"] for entry in log if entry.get("event") == "published"] == ["main"]
 
 
+@pytest.mark.one_engine
 def test_work_that_is_left_is_announced_and_outlasts_a_kill(tmp_path, http_server, http_remote):
     http_server.token = "hunter22"
     with_password = http_remote.url.replace("//", "//me:hunter22@")
@@ -104,6 +106,7 @@ def test_a_second_signal_cuts_the_flush_short(tmp_path, http_server, http_remote
         assert "1 edit could not be published yet" in running.output
 
 
+@pytest.mark.one_engine
 def test_a_second_service_is_told_what_is_taken(serve, tmp_path):
     served = serve()
     address = served.url.removeprefix("http://")
@@ -113,6 +116,7 @@ def test_a_second_service_is_told_what_is_taken(serve, tmp_path):
     assert command("flush", "--config", served.config).exit_code == 0
 
 
+@pytest.mark.one_engine
 def test_commands_against_a_service_running_and_stopped(serve, remote, tmp_path):
     targets = {"site": {"path": "docs", "window": "1h"}, "other": {"path": "other"}}
     served = serve(targets, committer="Robot <robot@example.com>")
@@ -152,6 +156,7 @@ def test_commands_against_a_service_running_and_stopped(serve, remote, tmp_path)
             command(name, *by_config)
 
 
+@pytest.mark.one_engine
 def test_reports_over_http(serve, monkeypatch):
     served = serve({"site": {"path": "docs", "window": "1h"}, "other": {"path": "other"}})
     served.admin.put("/targets/site/files/a.md", content=b"one\n")

@@ -56,6 +56,7 @@ def test_only_the_admin_suspends_a_shared_branch(serve, remote):
 
 
 @pytest.mark.parametrize("running", [True, False])
+@pytest.mark.one_engine
 def test_the_commands_work_with_or_without_the_service(moved, running):
     served, _, _ = moved
     if not running:

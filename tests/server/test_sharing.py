@@ -100,6 +100,7 @@ def test_a_branch_that_a_peer_holds_is_running(serve, remote, tmp_path):
 
 
 @pytest.mark.parametrize("crash", [None, "before the commit", "before the file goes"])
+@pytest.mark.one_engine
 def test_the_state_of_release_one_opens_whole(serve, remote, tmp_path, monkeypatch, crash):
     def die(*_):
         raise StateError("a crash")

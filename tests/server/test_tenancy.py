@@ -169,6 +169,7 @@ def test_an_added_target_survives_a_restart_until_it_is_deleted(serve, remote, t
     assert serve({}).admin.delete("/targets/blog").status_code == 404
 
 
+@pytest.mark.one_engine
 def test_a_change_that_fails_leaves_the_target_as_it_was(serve, remote, tmp_path):
     served = serve()
     good = {"remote": "origin", "path": "blog", "window": 0}

@@ -134,6 +134,7 @@ def test_a_folder_stays_with_the_parent(run, remote, tmp_path):
 
 
 @pytest.mark.parametrize("ending", ["service.close(); Service('state')", "os._exit(0)"])
+@pytest.mark.one_engine
 def test_a_forked_child_does_not_keep_the_state_directory(run, tmp_path, ending):
     run(f"""
         import time

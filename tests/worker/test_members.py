@@ -30,8 +30,9 @@ from branchworker import (
 )
 from branchworker.testing import FailedPush, Flush, LostPush, advance, send, settle
 from branchworker.workers.actor import BranchActor
-from branchworker.workers.journal import feed
-from branchworker.workers.journal.sqlite import engine, members, migration, turns
+from branchworker.workers.journal import engine, feed
+from branchworker.workers.journal.postgres import members as replicas
+from branchworker.workers.journal.sqlite import members, migration, turns
 from branchworker.workers.locks import FileLock
 from branchworker.workers.publishing.mirror import Mirror
 from fixtures.programs import wait_until
@@ -52,7 +53,8 @@ class Group(list):
 
 
 @pytest.fixture
-def join(tmp_path, clock, remote):
+def join(tmp_path, clock, remote, monkeypatch):
+    monkeypatch.setattr(replicas.Members, "spreads", False)  # so that the first with work publishes
     group = Group()
     group.sites = []
 
@@ -308,8 +310,9 @@ def test_a_holder_that_wakes_too_late_publishes_nothing_twice(join, remote, monk
     receipt = group.sites[0].atomic([Write("n", "1")], author=ADA)
     frozen.wait(60)
     with monkeypatch.context() as patch:
-        patch.setattr(second.context.journal.members, "_silent", lambda: {own})
-        own = first.context.journal.members.own
+        seen = second.context.journal.members
+        patch.setattr(seen, "is_live", lambda member: member == seen.own)
+        patch.setattr(seen, "is_live_peer", lambda member: False)
         group.sites[1].write("n", "2", author=BO)
         second.flush()
     thawed.set()
@@ -330,6 +333,7 @@ def test_a_member_that_missed_the_news_looks_at_everything(join, remote, monkeyp
     assert receipt.wait(20).status == "committed"
 
 
+@pytest.mark.one_engine
 def test_the_feed_is_trimmed_and_a_lone_member_writes_none(join, monkeypatch):
     def rows():
         with group[0].context.journal._reading() as db:
@@ -431,6 +435,7 @@ def test_a_neighbour_in_another_member_keeps_its_share(join, remote):
         group.sites[0].write("tiny", "1")
 
 
+@pytest.mark.one_engine
 def test_a_member_that_is_stopped_in_a_write_is_named(join, tmp_path, monkeypatch):
     monkeypatch.setattr(turns, "PATIENCE", 0.05)
     first, second = group = join(2)
@@ -466,6 +471,7 @@ def test_a_worker_that_lends_its_lease_is_not_retired(join, remote):
     assert sorted(remote.files()) == ["a", "b"]
 
 
+@pytest.mark.one_engine
 def test_a_fork_hides_no_newcomer(join, monkeypatch):
     monkeypatch.setattr(engine, "LOOK_INTERVAL", 3600)
     group = join()
@@ -506,6 +512,7 @@ def test_one_folder_has_one_watcher(join, tmp_path, remote):
     group.sites[2].attach(folder)
 
 
+@pytest.mark.one_engine
 def test_no_migration_beside_an_older_release(join, tmp_path, monkeypatch):
     (tmp_path / "state").mkdir()
     with open(tmp_path / "state" / "lock", "w") as lock:
@@ -521,6 +528,7 @@ def test_no_migration_beside_an_older_release(join, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
+@pytest.mark.one_engine
 def test_another_process_takes_over(join, tmp_path, remote, monkeypatch, fate):
     script = """
         import sys

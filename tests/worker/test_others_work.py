@@ -102,6 +102,7 @@ def test_bringing_back_a_deleted_file_is_reported(site, remote, publish):
 @pytest.mark.parametrize("copied", ["journal", "disk"])
 @pytest.mark.parametrize("first_contact", [True, False])
 @pytest.mark.parametrize("same_window", [True, False])
+@pytest.mark.one_engine
 def test_a_restored_backup_undoes_nothing(
     start, remote, tmp_path, copied, first_contact, same_window
 ):
@@ -142,6 +143,7 @@ def test_a_restored_backup_undoes_nothing(
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("same_window", [True, False])
+@pytest.mark.one_engine
 def test_a_backup_knows_what_a_folders_owner_committed(start, remote, tmp_path, home, same_window):
     (home / ".gitconfig").write_text("[user]\nname = Owner\nemail = owner@example.com\n")
     (folder := tmp_path / "notes").mkdir()
@@ -171,6 +173,7 @@ def test_a_backup_knows_what_a_folders_owner_committed(start, remote, tmp_path, 
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.one_engine
 def test_a_backups_edits_that_never_went_out_are_published(start, remote, tmp_path):
     service = start()
     site = service.add_target(GitTarget("site", remote.url))
@@ -240,6 +243,7 @@ def test_own_commits_on_the_parent_are_no_restored_backup(service, start, site, 
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.one_engine
 def test_an_edit_of_a_backups_version_merges_with_the_newer_one(start, remote, tmp_path):
     service, old = start(), b"1\n2\n3\n"
     service.add_target(GitTarget("site", remote.url)).write("a", old)

@@ -91,6 +91,7 @@ def test_read_and_diff_see_an_unpublished_resync(service, remote):
 
 
 @pytest.mark.parametrize("running", [True, False])
+@pytest.mark.one_engine
 def test_reports_from_another_process(service, http_server, http_remote, monkeypatch, running):
     http_server.token = "onlooker-token"
     monkeypatch.setenv("SITE_TOKEN", http_server.token)

@@ -154,6 +154,7 @@ def test_a_key_that_ssh_keygen_refuses_signs_nothing(service, remote, tmp_path, 
 
 
 @pytest.mark.parametrize("program", [None, "gpg.ssh.program", "gpg.program"])
+@pytest.mark.one_engine
 def test_a_clone_signs_as_its_config_says(
     service, remote, tmp_path, home, request, commands, program
 ):

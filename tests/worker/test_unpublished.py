@@ -212,6 +212,7 @@ def test_an_actor_that_keeps_crashing_is_failing(site, service, remote, monkeypa
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.one_engine
 def test_a_backups_edits_undo_nothing_at_the_repositorys_new_address(start, remote, tmp_path):
     service = start()
     service.add_target(GitTarget("site", remote.url)).submit([Write("a", "1"), Write("gone", "1")])

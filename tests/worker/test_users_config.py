@@ -197,6 +197,7 @@ def test_a_proxy_is_honoured(service, http_server, http_remote):
     assert http_remote.files() == {"a.md": b"a"}
 
 
+@pytest.mark.one_engine
 def test_a_clone_is_told_that_the_server_takes_no_signed_push(remote, tmp_path):
     remote.commit({"a.md": "a"})
     user = User.cloning(remote, tmp_path / "notes")

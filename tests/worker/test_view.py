@@ -179,7 +179,9 @@ def test_unread_versions_are_bounded_and_read_ones_stay(site, service, monkeypat
             site.read("a.md")
     service.flush()
     with service.context.journal._reading() as db:
-        kept = [it for (it,) in db.execute("SELECT content FROM versions ORDER BY position")]
+        kept = [
+            it for (it,) in db.execute("SELECT content FROM versions ORDER BY position NULLS FIRST")
+        ]
     assert kept == [b"%d" % number for number in (0, *range(41, 49))]
 
 

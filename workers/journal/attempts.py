@@ -3,12 +3,12 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
-from sqlite3 import Connection
 from typing import Any
 
 from branchworker.events.outcomes import Conflict
 from branchworker.workers.journal import catalog, pending
 from branchworker.workers.journal.leases import Overruled
+from branchworker.workers.journal.sql import NO_LIMIT, Connection
 
 
 @dataclass(slots=True)
@@ -43,13 +43,12 @@ class Attempt:
 
 def record(db: Connection, branch: int, attempt: Attempt) -> int:
     verdicts = _encoded(attempt.verdicts)
-    row = db.execute(
+    ((number,),) = db.execute(
         "INSERT INTO attempts (branch, head, parent, verdicts, in_clone, running_at)"
-        " VALUES (?, ?, ?, ?, ?, ?)",
+        " VALUES (?, ?, ?, ?, ?, ?) RETURNING id",
         (branch, attempt.head, attempt.parent, verdicts, attempt.in_clone, attempt.running_at),
-    )
-    assert row.lastrowid is not None
-    return row.lastrowid
+    ).fetchall()
+    return int(number)
 
 
 def record_push(
@@ -79,7 +78,7 @@ def update(db: Connection, attempt: Attempt) -> None:
     )
 
 
-def load(db: Connection, branch: int, *, newest: int = -1) -> list[Attempt]:
+def load(db: Connection, branch: int, *, newest: int = NO_LIMIT) -> list[Attempt]:
     """Oldest first."""
     rows = db.execute(
         "SELECT head, parent, verdicts, in_clone, id, answered, running_at, cut_short"
@@ -108,7 +107,7 @@ def end_push(db: Connection, branch: int, attempt: Attempt) -> None:
 
 def in_doubt(db: Connection, branch: int) -> float | None:
     """The latest `running_at` of the pushes that got no answer. None if all did."""
-    query = "SELECT max(running_at) FROM attempts WHERE branch = ? AND NOT answered"
+    query = "SELECT max(running_at) FROM attempts WHERE branch = ? AND answered = 0"
     running_at: float | None = db.execute(query, (branch,)).fetchone()[0]
     return running_at
 

@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Collection, Iterable, Mapping
-from sqlite3 import Connection
 from types import MappingProxyType
 from typing import NamedTuple
 
 from branchworker.events.edits import FROM_FOLDER
+from branchworker.events.errors import FolderInUse
+from branchworker.events.text import printable
 from branchworker.workers.journal import pending
-from branchworker.workers.journal.bulk import insert_all
+from branchworker.workers.journal.bulk import with_values
+from branchworker.workers.journal.members import Members
+from branchworker.workers.journal.sql import NO_LIMIT, Connection
 
 
 class Seen(NamedTuple):
@@ -24,6 +27,7 @@ class FolderRecord(NamedTuple):
     generation: int
     holding: bool
     problems: list[str]
+    home: str = ""
 
 
 class BaselineChange(NamedTuple):
@@ -34,6 +38,7 @@ class BaselineChange(NamedTuple):
 
 
 def apply(db: Connection, change: BaselineChange) -> None:
+    folder(db, change.folder)  # a replica that wakes late may have lost it
     remember(db, change.folder, change.seen)
     forget(db, change.folder, change.gone)
     if change.record is not None:
@@ -53,11 +58,21 @@ def retract(db: Connection, branch: int, folder_id: int, prefix: bytes, paths: s
     forget(db, folder_id, paths)
 
 
-def register(db: Connection, root: bytes, branch: int, prefix: bytes, target: str) -> FolderRecord:
+def register(
+    db: Connection, root: bytes, branch: int, prefix: bytes, target: str, members: Members
+) -> FolderRecord:
+    """A baseline describes one machine's files. On another machine, the folder starts afresh."""
     key = (root, branch, prefix)
-    db.execute("INSERT OR IGNORE INTO folders (root, branch, prefix) VALUES (?, ?, ?)", key)
-    query = "SELECT id FROM folders WHERE (root, branch, prefix) = (?, ?, ?)"
-    (folder_id,) = db.execute(query, key).fetchone()
+    query = "SELECT id, home FROM folders WHERE (root, branch, prefix) = (?, ?, ?)"
+    folder_id, home = db.execute(query, key).fetchone() or (None, members.home)
+    if home != members.home:
+        if members.has_live_at(home):
+            raise FolderInUse(f"{printable(root)} is taken in by another replica, from its disk")
+        db.execute("DELETE FROM baseline WHERE folder = ?", (folder_id,))
+        db.execute("DELETE FROM folders WHERE id = ?", (folder_id,))
+    if folder_id is None or home != members.home:
+        insert = "INSERT INTO folders (root, branch, prefix, home) VALUES (?, ?, ?, ?) RETURNING id"
+        ((folder_id,),) = db.execute(insert, (*key, members.home)).fetchall()
     db.execute("UPDATE targets SET folder = ? WHERE name = ?", (folder_id, target))
     return folder(db, folder_id)
 
@@ -77,11 +92,10 @@ def folders_of(db: Connection, branch: int, prefix: bytes) -> list[int]:
 
 
 def folder(db: Connection, folder_id: int) -> FolderRecord:
-    root, inode, generation, holding, problems = db.execute(
-        "SELECT root, inode, generation, holding, problems FROM folders WHERE id = ?",
-        (folder_id,),
-    ).fetchone()
-    return FolderRecord(folder_id, root, inode, generation, bool(holding), json.loads(problems))
+    query = "SELECT root, inode, generation, holding, problems, home FROM folders WHERE id = ?"
+    if (row := db.execute(query, (folder_id,)).fetchone()) is None:
+        raise FolderInUse("another replica has taken over the folder; restart this one")
+    return FolderRecord._make((folder_id, *row[:3], bool(row[3]), json.loads(row[4]), row[5]))
 
 
 def _save(db: Connection, record: FolderRecord) -> None:
@@ -119,7 +133,7 @@ def below(db: Connection, folder_id: int, directory: bytes) -> dict[bytes, Seen]
     return {path: Seen(mode, oid, stamp) for path, mode, oid, stamp in rows}
 
 
-def paths(db: Connection, folder_id: int, most: int = -1) -> list[bytes]:
+def paths(db: Connection, folder_id: int, most: int = NO_LIMIT) -> list[bytes]:
     query = "SELECT path FROM baseline WHERE folder = ? ORDER BY path LIMIT ?"
     return [path for (path,) in db.execute(query, (folder_id, most))]
 
@@ -130,9 +144,10 @@ def has_more_than(db: Connection, folder_id: int, count: int) -> bool:
 
 
 def remember(db: Connection, folder_id: int, files: Mapping[bytes, Seen]) -> None:
-    insert_all(
+    with_values(
         db,
-        "INSERT OR REPLACE INTO baseline",
+        "INSERT INTO baseline {values} ON CONFLICT (folder, path)"
+        " DO UPDATE SET mode = excluded.mode, oid = excluded.oid, stamp = excluded.stamp",
         [(folder_id, path, *seen) for path, seen in files.items()],
     )
 

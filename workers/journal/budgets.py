@@ -1,9 +1,10 @@
 """What each target's unpublished work on a branch costs, counted as it comes and goes."""
 
-from collections.abc import Mapping
-from sqlite3 import Connection
+from collections.abc import Mapping, Sequence
 
+from branchworker.workers.journal.bulk import with_values
 from branchworker.workers.journal.hidden import VISIBLE
+from branchworker.workers.journal.sql import Connection
 from branchworker.workers.submissions import ITEM_OVERHEAD
 
 
@@ -11,20 +12,28 @@ def costs(db: Connection, branch: int) -> dict[str, int]:
     return dict(db.execute("SELECT target, cost FROM backlogs WHERE branch = ?", (branch,)))
 
 
-def charge(db: Connection, branch: int, target: str, cost: int) -> int:
-    """Return the target's new total."""
-    rows = db.execute(
-        "INSERT INTO backlogs VALUES (?, ?, ?) ON CONFLICT (branch, target)"
-        " DO UPDATE SET cost = backlogs.cost + excluded.cost RETURNING cost",
-        (branch, target, cost),
-    ).fetchall()
-    return int(rows[0][0])
+def charge(db: Connection, charges: Sequence[tuple[int, str, int]]) -> list[int]:
+    """Each is a branch, a target and a cost. Return that target's total after each."""
+    sums: dict[tuple[int, str], int] = {}
+    for branch, target, cost in charges:
+        sums[branch, target] = sums.get((branch, target), 0) + cost
+    rows = with_values(
+        db,
+        "INSERT INTO backlogs {values} ON CONFLICT (branch, target)"
+        " DO UPDATE SET cost = backlogs.cost + excluded.cost RETURNING branch, target, cost",
+        [(*key, cost) for key, cost in sums.items()],
+    )
+    running = {(branch, target): total - sums[branch, target] for branch, target, total in rows}
+    totals = []
+    for branch, target, cost in charges:
+        running[branch, target] += cost
+        totals.append(running[branch, target])
+    return totals
 
 
 def refund(db: Connection, branch: int, freed: Mapping[str, int]) -> None:
-    for target, cost in freed.items():
-        if charge(db, branch, target, -cost) <= 0:
-            db.execute("DELETE FROM backlogs WHERE branch = ? AND target = ?", (branch, target))
+    if any(it <= 0 for it in charge(db, [(branch, name, -cost) for name, cost in freed.items()])):
+        db.execute("DELETE FROM backlogs WHERE branch = ? AND cost <= 0", (branch,))
 
 
 def recount(db: Connection) -> None:

@@ -1,8 +1,11 @@
 """Many rows: in few statements, and in slices that hold up other writes only for a moment."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
-from sqlite3 import Connection
+from typing import Any
+
+from branchworker.workers.journal.sql import Connection, marks
 
 ROWS_PER_SLICE = 1000
 _BYTES_PER_SLICE = 2 * 2**20
@@ -20,13 +23,19 @@ def slices(sizes: Iterable[int], most_rows: int = ROWS_PER_SLICE) -> Iterator[sl
         yield slice(start, end)
 
 
-def insert_all(db: Connection, insert: str, rows: Sequence[tuple[object, ...]]) -> None:
-    """`executemany` gives up the GIL for each row, and under load waits to get it back."""
-    if not rows:
-        return
-    one = f"({', '.join('?' * len(rows[0]))})"
-    whole = len(rows) - len(rows) % _ROWS_PER_STATEMENT
-    for start in range(0, whole, _ROWS_PER_STATEMENT):
-        values = list(chain.from_iterable(rows[start : start + _ROWS_PER_STATEMENT]))
-        db.execute(f"{insert} VALUES {', '.join([one] * _ROWS_PER_STATEMENT)}", values)
-    db.executemany(f"{insert} VALUES {one}", rows[whole:])
+def with_values(db: Connection, statement: str, rows: Sequence[tuple[object, ...]]) -> list[Any]:
+    """Run it with the rows in place of `{values}`, and return what it gives.
+
+    `executemany` takes a statement for each row, and under load waits for the GIL after each.
+    """
+    returned = []
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        part = rows[start : start + _ROWS_PER_STATEMENT]
+        filled = _filled(statement, len(part), len(part[0]))
+        returned += db.execute(filled, list(chain.from_iterable(part))).fetchall()
+    return returned
+
+
+@lru_cache(1024)
+def _filled(statement: str, rows: int, columns: int) -> str:
+    return statement.format(values="VALUES " + ", ".join([f"({marks(range(columns))})"] * rows))

@@ -1,12 +1,13 @@
 """The branches, targets and policies that the journal knows, and each branch's health."""
 
 import json
-from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from branchworker.workers.journal import uses
 from branchworker.workers.journal.hidden import VISIBLE
-from branchworker.workers.journal.uses import IsPresent, Use
+from branchworker.workers.journal.members import Members
+from branchworker.workers.journal.sql import Connection, marks
+from branchworker.workers.journal.uses import Use
 from branchworker.workers.submissions import Policy
 
 
@@ -72,27 +73,25 @@ class Place(NamedTuple):
     parent: str = ""
 
 
-def join(
-    db: Connection, place: Place, draft: Policy, member: int, is_present: IsPresent
-) -> tuple[int, Policy]:
-    """Register a target, and its branch. Return the branch's id, and the policy with its own."""
+def join(db: Connection, place: Place, draft: Policy, members: Members) -> tuple[Use, Policy]:
+    """Register a target, and its branch. The policy comes back with its id."""
     query = "UPDATE branches SET settings = ? WHERE (remote, name, is_clone) = (?, ?, ?)"
     insert = "INSERT INTO branches (settings, remote, name, is_clone) VALUES (?, ?, ?, ?)"
     values = (json.dumps(place.settings), *place[:3])
     found = db.execute(f"{query} RETURNING id", values).fetchall()
     ((branch_id,),) = found or db.execute(f"{insert} RETURNING id", values).fetchall()
-    use = Use(member, draft.target, branch_id, draft.prefix, place.signs, place.parent)
-    uses.begin(db, use, place.name, is_present)
+    use = Use(members.own, draft.target, branch_id, draft.prefix, place.signs, place.parent)
+    uses.begin(db, use, place.name, members)
     policy = _register_target(db, branch_id, draft)
-    if not uses.is_shared(db, draft.target, member, is_present):  # who may be watching its folder
+    if not uses.is_shared(db, draft.target, members):  # who may be watching its folder
         db.execute("UPDATE targets SET folder = NULL WHERE name = ?", (draft.target,))
-    return branch_id, policy
+    return use, policy
 
 
-def leave(db: Connection, name: str, member: int, is_present: IsPresent, *, forget: bool) -> None:
+def leave(db: Connection, name: str, members: Members, *, forget: bool) -> None:
     """A target that another member still uses is not forgotten."""
-    uses.end(db, member, name)
-    if forget and not uses.is_shared(db, name, member, is_present):
+    uses.end(db, members.own, name)
+    if forget and not uses.is_shared(db, name, members):
         forget_target(db, name)
 
 
@@ -119,7 +118,7 @@ def branches_with_work(db: Connection) -> list[BranchRecord]:
 
 
 def clone_branches(db: Connection, name: str) -> list[BranchRecord]:
-    query = "SELECT id FROM branches WHERE is_clone AND name = ? ORDER BY id"
+    query = "SELECT id FROM branches WHERE is_clone = 1 AND name = ? ORDER BY id"
     return [branch(db, branch_id) for (branch_id,) in db.execute(query, (name,)).fetchall()]
 
 
@@ -137,6 +136,13 @@ def set_health(db: Connection, branch_id: int, health: Health) -> None:
     )
 
 
+def mark_restored(db: Connection) -> None:
+    db.execute(
+        "UPDATE branches SET restored_through = coalesce((SELECT max(last) FROM receipts"
+        " WHERE branch = branches.id AND settled_at IS NULL), 0)"
+    )
+
+
 def set_suspended(db: Connection, branch_id: int, suspended: bool) -> None:
     query = "UPDATE branches SET suspended = :new WHERE id = :id AND suspended != :new"
     if db.execute(query, {"new": suspended, "id": branch_id}).rowcount:
@@ -147,10 +153,9 @@ def register_policy(db: Connection, branch_id: int, draft: Policy) -> Policy:
     """Return the settings with their id."""
     values = (branch_id, *draft[1:])
     columns = "branch, target, prefix, silence, max_window, on_conflict, template"
-    db.execute(f"INSERT OR IGNORE INTO policies ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?)", values)
-    (policy_id,) = db.execute(
-        f"SELECT id FROM policies WHERE ({columns}) = (?, ?, ?, ?, ?, ?, ?)", values
-    ).fetchone()
+    found = db.execute(f"SELECT id FROM policies WHERE ({columns}) = ({marks(values)})", values)
+    insert = f"INSERT INTO policies ({columns}) VALUES ({marks(values)}) RETURNING id"
+    ((policy_id,),) = found.fetchall() or db.execute(insert, values).fetchall()
     return draft._replace(id=policy_id)
 
 
@@ -212,7 +217,7 @@ def branches_awaited_by(db: Connection, target: str, since: int = 0) -> list[int
 
 def unpublished(db: Connection, record: BranchRecord, target: str, since: int = 0) -> Unpublished:
     edits, size, oldest, in_window, opened, author = db.execute(
-        "SELECT count(seq), total(length(content)), min(accepted_at),"
+        "SELECT count(seq), coalesce(sum(length(content)), 0), min(accepted_at),"
         " count(seq) FILTER (WHERE seq > :closed), min(accepted_at) FILTER (WHERE seq > :closed),"
         " max(edits.author) FILTER (WHERE seq > :closed)"
         f" FROM receipts LEFT JOIN edits ON seq BETWEEN first AND last AND {VISIBLE}"
@@ -231,7 +236,7 @@ def unpublished_edits(db: Connection, through_receipt: int | None = None) -> dic
     rows = db.execute(
         "SELECT branch, count(*) FROM receipts INDEXED BY open_receipts"
         f" LEFT JOIN edits ON seq BETWEEN first AND last AND {VISIBLE}"
-        " WHERE settled_at IS NULL AND (seq NOT NULL OR prune) AND id <= coalesce(?, id)"
+        " WHERE settled_at IS NULL AND (seq IS NOT NULL OR prune = 1) AND id <= coalesce(?, id)"
         " GROUP BY branch",
         (through_receipt,),
     )

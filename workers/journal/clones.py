@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
-from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from branchworker.workers.journal import attempts, baseline, pending
 from branchworker.workers.journal.attempts import Attempt
 from branchworker.workers.journal.baseline import Seen
+from branchworker.workers.journal.sql import Connection
 
 Successors = Mapping[str, Sequence[Mapping[str, Any]]]
 """For each old commit, those that take its place: as changes to its verdict, for receipts."""

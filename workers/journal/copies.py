@@ -1,8 +1,9 @@
 """Conflict copies that were made here, or that a clone has met. The branch says which remain."""
 
 from collections.abc import Iterable
-from sqlite3 import Connection
 from typing import NamedTuple
+
+from branchworker.workers.journal.sql import Connection
 
 _MOST_PER_FILE = 16  # for one writer; older ones were replaced, unless somebody has edited them
 
@@ -15,12 +16,10 @@ class Copy(NamedTuple):
 
 def remember(db: Connection, branch: int, made: Iterable[Copy]) -> None:
     for it in made:
-        db.execute("INSERT OR REPLACE INTO copies VALUES (?, ?, ?, ?)", (branch, *it))
-        db.execute(
-            "DELETE FROM copies WHERE rowid IN (SELECT rowid FROM copies"
-            " WHERE branch = ? AND path = ? AND writer IS ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
-            (branch, it.path, it.writer, _MOST_PER_FILE),
-        )
+        earlier = [old for old in of_path(db, branch, it.path) if old.writer == it.writer]
+        others = [old for old in earlier if old.copy != it.copy]
+        forget(db, branch, [it, *others[: 1 - _MOST_PER_FILE]])
+        db.execute("INSERT INTO copies VALUES (?, ?, ?, ?)", (branch, *it))
 
 
 def note(db: Connection, branch: int, met: Iterable[tuple[bytes, bytes]]) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from branchworker.events.text import to_bytes
@@ -14,6 +13,7 @@ from branchworker.workers.journal.appends import settled_through
 from branchworker.workers.journal.attempts import Verdict
 from branchworker.workers.journal.bulk import ROWS_PER_SLICE, slices
 from branchworker.workers.journal.hidden import VISIBLE
+from branchworker.workers.journal.sql import Connection
 
 Row = tuple[int, int, bytes, int, str | None, int]  # seq, receipt, path, size, base, flags
 
@@ -95,10 +95,12 @@ def _rows_by_write(db: Connection, branch: int, writes: list[Any]) -> dict[int, 
     if not writes:
         return rows
     span = writes[0][1], writes[-1][0]
-    calls = db.execute(
-        "SELECT last, id FROM receipts WHERE branch = ? AND settled_at IS NULL AND last >= ?"
-        " AND kind != 'save' ORDER BY last",
-        (branch, span[0]),
+    calls = iter(
+        db.execute(
+            "SELECT last, id FROM receipts WHERE branch = ? AND settled_at IS NULL AND last >= ?"
+            " AND first <= ? AND kind != 'save' ORDER BY last",
+            (branch, *span),
+        ).fetchall()
     )
     ends, write_ends, call_ends, receipt = iter(rows), 0, 0, 0
     for seq, path, size, base, flags in db.execute(
@@ -111,5 +113,4 @@ def _rows_by_write(db: Connection, branch: int, writes: list[Any]) -> dict[int, 
         while seq > call_ends:
             call_ends, receipt = next(calls)
         rows[write_ends].append((seq, receipt, path, size, base, flags))
-    calls.close()
     return rows

@@ -5,8 +5,9 @@ all that has changed since it last looked.
 """
 
 from collections.abc import Iterable
-from sqlite3 import Connection
 from typing import NamedTuple
+
+from branchworker.workers.journal.sql import Connection
 
 _INTO = "INTO definitions (name, settings, token_sha256) VALUES (?, ?, ?)"
 

@@ -1,7 +1,8 @@
-"""The remotes for which something was discarded, until its traces have left the disk."""
+"""The remotes for which something was discarded, until its traces have left each disk."""
 
-from sqlite3 import Connection
 from typing import NamedTuple
+
+from branchworker.workers.journal.sql import Connection
 
 
 class ErasureRequest(NamedTuple):
@@ -14,11 +15,12 @@ def request(db: Connection, branch: int) -> None:
     """In the transaction that discards, so that no kill can come between the two."""
     remote = "(SELECT remote FROM branches WHERE id = ?)"
     db.execute(f"DELETE FROM erasures WHERE remote = {remote}", (branch,))
-    db.execute(f"INSERT INTO erasures (remote) VALUES ({remote})", (branch,))
+    db.execute(f"INSERT INTO erasures (remote, home) SELECT {remote}, home FROM homes", (branch,))
 
 
-def requests(db: Connection) -> list[ErasureRequest]:
-    rows = db.execute("SELECT id, remote, mirror_retired FROM erasures ORDER BY id")
+def requests(db: Connection, home: str) -> list[ErasureRequest]:
+    query = "SELECT id, remote, mirror_retired FROM erasures WHERE home = ? ORDER BY id"
+    rows = db.execute(query, (home,))
     return [ErasureRequest(number, remote, bool(retired)) for number, remote, retired in rows]
 
 

@@ -1,14 +1,14 @@
 """Drops what is a day old and returns its space, in steps between which edits are acknowledged."""
 
 from collections import deque
-from sqlite3 import Connection
+from collections.abc import Callable
 
 from branchworker.workers.clock import Clock
+from branchworker.workers.journal.sql import Connection, marks
 
 RETENTION = 24 * 3600
 _ROWS_PER_STEP = 500
 _BYTES_PER_STEP = 2**20
-_PAGES_PER_STEP = 128
 
 
 class Horizon:
@@ -27,10 +27,12 @@ class Horizon:
         return now - RETENTION + min(offset for _, offset in offsets)
 
 
-def step(db: Connection, horizon: float, after: int) -> int | None:
+def step(
+    db: Connection, horizon: float, after: int, return_some_space: Callable[[Connection], bool]
+) -> int | None:
     """Start with `after` at 0, and pass each result to the next step. None ends the pass."""
     (last,) = db.execute(
-        "SELECT max(id) FROM (SELECT id FROM receipts WHERE id > ? ORDER BY id LIMIT ?)",
+        "SELECT max(id) FROM (SELECT id FROM receipts WHERE id > ? ORDER BY id LIMIT ?) AS part",
         (after, _ROWS_PER_STEP),
     ).fetchone()
     if last is not None:
@@ -39,14 +41,6 @@ def step(db: Connection, horizon: float, after: int) -> int | None:
     dropped, freed = _drop_versions(db, horizon), return_some_space(db)
     more_receipts = last is not None and last - after >= _ROWS_PER_STEP
     return (last or after) if more_receipts or dropped or freed else None
-
-
-def return_some_space(db: Connection) -> bool:
-    """False if there was none to return."""
-    (free_pages,) = db.execute("PRAGMA freelist_count").fetchone()
-    for _ in range(min(free_pages, _PAGES_PER_STEP)):  # Python steps a pragma once: one page
-        db.execute("PRAGMA incremental_vacuum(1)").close()
-    return bool(free_pages)
 
 
 def _drop_versions(db: Connection, horizon: float) -> bool:
@@ -60,5 +54,5 @@ def _drop_versions(db: Connection, horizon: float) -> bool:
         if (total := total + size) >= _BYTES_PER_STEP:
             break
     if rows:
-        db.execute(f"DELETE FROM versions WHERE rowid IN ({', '.join('?' * len(rows))})", rows)
+        db.execute(f"DELETE FROM versions WHERE rowid IN ({marks(rows)})", rows)
     return bool(rows)

@@ -1,12 +1,14 @@
 """How members hear of each other: a row for each branch that one has changed, and each notice.
 
-A member that is alone writes none.
+On SQLite, a member that is alone writes none.
 """
 
 import time
 from collections.abc import Iterable
-from sqlite3 import Connection
 from typing import NamedTuple
+
+from branchworker.workers.journal.bulk import with_values
+from branchworker.workers.journal.sql import Connection
 
 _KEPT_FOR = 60.0
 _TRIM_EVERY = 64
@@ -19,13 +21,13 @@ class News(NamedTuple):
     has_gap: bool  # the reader was away for so long that some of it is gone
 
 
-def post_changes(db: Connection, member: int, branches: Iterable[int]) -> None:
-    for branch in branches:
-        _post(db, member, branch, None)
+def post_changes(db: Connection, member: int, branches: Iterable[int]) -> tuple[int, float] | None:
+    """Return the last row's id and time."""
+    return _post(db, member, [(branch, None) for branch in branches])
 
 
 def post_notice(db: Connection, member: int, notice: str) -> None:
-    _post(db, member, None, notice)
+    _post(db, member, [(None, notice)])
 
 
 def newest(db: Connection) -> int:
@@ -49,15 +51,19 @@ def news(db: Connection, member: int, after: int) -> News:
     )
 
 
-def _post(db: Connection, member: int, branch: int | None, notice: str | None) -> None:
-    now = time.time()
-    (number,) = db.execute(
-        "INSERT INTO feed (member, branch, notice, posted_at) VALUES (?, ?, ?, ?) RETURNING id",
-        (member, branch, notice, now),
-    ).fetchall()[0]
-    if number % _TRIM_EVERY == 0:
+def _post(
+    db: Connection, member: int, items: list[tuple[int | None, str | None]]
+) -> tuple[int, float] | None:
+    """Numbered here, since a sequence leaves gaps, and a gap means that news is missing."""
+    if not items:
+        return None
+    now, before = time.time(), newest(db)
+    rows = [(number, member, *item, now) for number, item in enumerate(items, before + 1)]
+    with_values(db, "INSERT INTO feed {values}", rows)
+    if (before + len(rows)) // _TRIM_EVERY > before // _TRIM_EVERY:
         db.execute(
             "DELETE FROM feed WHERE id <"
             " (SELECT id FROM feed WHERE posted_at >= ? ORDER BY id LIMIT 1)",
             (now - _KEPT_FOR,),
         )
+    return before + len(rows), now

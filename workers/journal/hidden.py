@@ -5,9 +5,9 @@ to nothing, are hidden at once and then swept. A start sweeps whatever a crash h
 """
 
 from collections.abc import Callable
-from sqlite3 import Connection
 
 from branchworker.workers.journal.bulk import ROWS_PER_SLICE, slices
+from branchworker.workers.journal.sql import Connection
 
 VISIBLE = "NOT EXISTS (SELECT 1 FROM hidden WHERE seq BETWEEN low AND high)"
 """For each query of `edits` whose range may span such rows."""
@@ -26,7 +26,8 @@ def sweep(db: Connection) -> bool:
     number, low, high = row
     next_rows = "FROM edits WHERE seq BETWEEN ? AND ? ORDER BY seq"
     (sizes,) = db.execute(  # as one row, since each row fetched gives up the GIL
-        f"SELECT group_concat(size) FROM (SELECT length(content) AS size {next_rows} LIMIT ?)",
+        f"SELECT group_concat(size) FROM (SELECT length(content) AS size {next_rows} LIMIT ?)"
+        " AS part",
         (low, high, ROWS_PER_SLICE),
     ).fetchone()
     if sizes is None:
@@ -40,7 +41,7 @@ def sweep(db: Connection) -> bool:
 
 def abandon(db: Connection, is_live: Callable[[int | None], bool]) -> None:
     """The calls of members that died while storing them."""
-    rows = db.execute("SELECT id, member FROM hidden WHERE stored NOT NULL").fetchall()
+    rows = db.execute("SELECT id, member FROM hidden WHERE stored IS NOT NULL").fetchall()
     dead = [(number,) for number, member in rows if not is_live(member)]
     db.executemany("UPDATE hidden SET stored = NULL WHERE id = ?", dead)
 

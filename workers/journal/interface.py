@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
-from sqlite3 import Connection
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from branchworker.events.errors import TooLarge
 from branchworker.workers.journal import (
     appends,
     attempts,
@@ -27,6 +27,7 @@ from branchworker.workers.journal import (
     large_calls,
     leases,
     pending,
+    postgres,
     receipts,
     refused,
     relocation,
@@ -35,17 +36,20 @@ from branchworker.workers.journal import (
     versions,
     withdrawal,
 )
-from branchworker.workers.journal.appends import Appended, Repeated
-from branchworker.workers.journal.baseline import BaselineChange
+from branchworker.workers.journal.appends import Appended, Call, Repeated
+from branchworker.workers.journal.baseline import BaselineChange, FolderRecord
 from branchworker.workers.journal.bulk import ROWS_PER_SLICE
 from branchworker.workers.journal.catalog import BranchRecord, Place
+from branchworker.workers.journal.engine import Engine, Follower
+from branchworker.workers.journal.erasures import ErasureRequest
 from branchworker.workers.journal.leases import Lease, Why
 from branchworker.workers.journal.queries import JournalReader, Snapshot
 from branchworker.workers.journal.settlement import Confirmation, Settlement
-from branchworker.workers.journal.sqlite import database
-from branchworker.workers.journal.sqlite.engine import Engine, Follower
-from branchworker.workers.journal.sqlite.writer import Operation
+from branchworker.workers.journal.sql import Connection
+from branchworker.workers.journal.sqlite.database import Database
 from branchworker.workers.journal.steps import Steps, drive
+from branchworker.workers.journal.uses import Use
+from branchworker.workers.journal.writer import Operation
 from branchworker.workers.rules import Closed
 from branchworker.workers.submissions import Policy, Submission
 
@@ -57,10 +61,10 @@ Objection = Callable[[Snapshot], None]
 
 
 def command(
-    run: Callable[Concatenate[Connection, P], T], *, durable: bool = True, alone: bool = False
+    run: Callable[Concatenate[Connection, P], T], *, durable: bool = True
 ) -> Callable[Concatenate["Journal", P], Future[T]]:
     def named(self: "Journal", /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        return self._write(lambda db: run(db, *args, **kwargs), durable=durable, alone=alone)
+        return self._write(lambda db: run(db, *args, **kwargs), durable=durable)
 
     return named
 
@@ -83,12 +87,15 @@ def held(
 class Journal(JournalReader):
     """One member's access. Its changes are made in the order in which they were queued."""
 
-    def __init__(self, state_dir: Path) -> None:
-        super().__init__(state_dir)
-        self._engine = Engine(state_dir)
-        self._reading = self._engine.database.reading
-        self.members = self._engine.members
+    def __init__(self, state_dir: Path, database: str | None = None) -> None:
+        super().__init__(state_dir, database)
+        self.is_remote = database is not None  # so a read may take a while
         self._in_steps: set[Future[Any]] = set()
+        self._uses: dict[str, Use] = {}
+        opened = Database(state_dir) if database is None else postgres.join(state_dir, database)
+        self._engine = Engine(opened, self._catch_up_after_absence)
+        self._reading = opened.reading
+        self.members = self._engine.members
 
     # Branches and targets
     register_policy = command(catalog.register_policy)
@@ -101,17 +108,23 @@ class Journal(JournalReader):
         members = self.members
 
         def join(db: Connection) -> tuple[BranchRecord, Policy]:
-            branch, policy = catalog.join(db, place, draft, members.own, members.is_present)
+            use, policy = catalog.join(db, place, draft, members)
             if members.peers:
-                leases.ask_if_fitter(db, branch, members.own, members.is_live)
-                feed.post_changes(db, members.own, [branch])
-            return catalog.branch(db, branch), policy
+                leases.ask_if_fitter(db, use.branch, members)
+                feed.post_changes(db, members.own, [use.branch])
+            joined.append(use)
+            return catalog.branch(db, use.branch), policy
 
-        return self._write(join, durable=False)
+        def note(_: object) -> None:
+            if self.is_remote:
+                self._uses[draft.target] = joined[-1]
+
+        joined: list[Use] = []
+        return self._write(join, durable=False, then=note)
 
     def leave(self, branch: int, name: str, *, forget: bool) -> Future[None]:
-        own, is_present = self.members.own, self.members.is_present
-        leave = partial(catalog.leave, name=name, member=own, is_present=is_present, forget=forget)
+        self._uses.pop(name, None)
+        leave = partial(catalog.leave, name=name, members=self.members, forget=forget)
         return self._write(leave, branch, durable=forget)
 
     def revoke_uses(self, name: str) -> Future[None]:
@@ -138,16 +151,16 @@ class Journal(JournalReader):
                 return earlier
             if objection is not None:
                 objection(Snapshot(db))
-            placed = (
-                large_calls.reveal(db, stage) if stage else appends.place(db, branch, submission)
-            )
             if scanned is not None:
                 baseline.apply(db, scanned)
             if retried is not None:
                 refused.take_back(db, retried)
-            return appends.store(db, branch, submission, placed, wall())
+            return Call(branch, submission, wall, stage and large_calls.reveal(db, stage))(db)
 
         if not large_calls.is_needed(submission):
+            if objection is None and scanned is None and retried is None:
+                call: Any = Call(branch, submission, wall)  # the writer joins it with others
+                return self._write(call, branch)
             return self._write(store, branch)
         stored = self._in_turn(
             large_calls.store(self._write, self.members.own, branch, submission, store)
@@ -155,13 +168,18 @@ class Journal(JournalReader):
         stored.add_done_callback(lambda _: self._sweep())
         return stored
 
+    def check_fits(self, submission: Submission) -> None:
+        if (longest := self._engine.database.longest_name) is not None:
+            names = [(submission.key or "").encode(), *(edit.path for edit in submission.edits)]
+            if max(map(len, names)) > longest:
+                raise TooLarge(f"on PostgreSQL, a path or a key has at most {longest:,} bytes")
+
     # Leases
     def take_lease(
         self, branch: int, why: Why, done: Future[Lease | None] | None = None
     ) -> Future[Lease | None]:
         """Callbacks that `done` already has are sure to run on the writer's thread."""
-        own, is_live = self.members.own, self.members.is_live
-        take = partial(leases.take, branch=branch, member=own, is_live=is_live, why=why)
+        take = partial(leases.take, branch=branch, members=self.members, why=why)
         return self._write(take, branch, durable=False, done=done)
 
     def release_lease(self, branch: int) -> Future[None]:
@@ -259,7 +277,12 @@ class Journal(JournalReader):
     forget_copies = command(copies.forget)
 
     # Folders and clones
-    register_folder = command(baseline.register)
+    def register_folder(
+        self, root: bytes, branch: int, prefix: bytes, target: str
+    ) -> Future[FolderRecord]:
+        place = (root, branch, prefix, target)
+        return self._write(lambda db: baseline.register(db, *place, self.members))
+
     change_baseline = command(baseline.apply)
     note_baseline = command(baseline.apply, durable=False)
     reset_baseline = command(baseline.reset)
@@ -273,29 +296,30 @@ class Journal(JournalReader):
     set_policy = command(pending.set_policy)
 
     # Housekeeping
-    return_some_space = command(expiry.return_some_space, durable=False)
-    rewrite = command(database.rewrite, alone=True)
-    empty_log = command(database.empty_log, alone=True)
     note_mirror_retired = command(erasures.note_retired, durable=False)
     forget_erasures = command(erasures.forget, durable=False)
 
-    def bytes_in_use(self) -> int:
-        with self._reading() as db:
-            return database.bytes_in_use(db)
+    def erasure_requests(self) -> list[ErasureRequest]:
+        return self.erasure_requests_of(self.members.home)
+
+    def scrub(self, is_idle: bool, is_stopping: Callable[[], bool]) -> bool:
+        """Blocks while it removes the traces of deleted rows. False if that has to be repeated."""
+        return self._engine.database.scrub(self._write, is_idle, is_stopping)
 
     def expire(self, horizon: float) -> Future[None]:
         """`catch_up` does not wait for this."""
 
         def expire(after: int | None) -> Steps[None]:
             while after is not None:
-                step = partial(expiry.step, horizon=horizon, after=after)
+                step = partial(expiry.step, horizon=horizon, after=after, return_some_space=free)
                 after = yield self._write(step, durable=False)
 
+        free = self._engine.database.return_some_space
         return drive(expire(0))
 
     def clear_up_after_peers(self) -> None:
         self._write(partial(hidden.abandon, is_live=self.members.is_live), durable=False)
-        self._write(partial(uses.abandon, is_present=self.members.is_present), durable=False)
+        self._write(partial(uses.abandon, members=self.members), durable=False)
         self._sweep()
 
     # This member
@@ -317,6 +341,10 @@ class Journal(JournalReader):
         if (error := self._engine.database.displacement()) is not None:
             raise error
 
+    def check_in_reach(self) -> None:
+        """Raise Unavailable while the database is known to be away."""
+        self._engine.database.check_in_reach()
+
     @property
     def was_displaced(self) -> bool:
         """When it closed."""
@@ -326,7 +354,7 @@ class Journal(JournalReader):
         """A sentence for whoever is told that edits are left."""
         if (error := self._engine.database.displacement()) is not None:
             return f"They are at risk: {error}"
-        safe = f"Nothing is lost: the next run takes them from {self.state_dir}"
+        safe = f"Nothing is lost: the next run takes them from {self._engine.database.location}"
         return self._engine.database.fate_at_close or safe
 
     def close(self) -> None:
@@ -346,6 +374,16 @@ class Journal(JournalReader):
         done.set_running_or_notify_cancel()  # a caller who leaves does not take it back
         self._engine.writer.submit(Operation(run, done, durable, branches, then, alone))
         return done
+
+    def _catch_up_after_absence(self) -> None:
+        def restore(db: Connection) -> None:
+            uses.restore(db, list(self._uses.values()), self.members)
+
+        def tell(_: None) -> None:
+            if (follower := self._engine.follower) is not None:
+                follower.came_back()
+
+        self._write(restore, durable=False, then=tell)
 
     def _poll(self) -> None:
         self._engine.writer.call(partial(self._engine.poll, thorough=True)).exception()

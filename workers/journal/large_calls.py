@@ -8,7 +8,6 @@ those up, the call begins again further on. One last, short transaction reveals 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
-from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from branchworker.events.errors import StateError
@@ -16,6 +15,7 @@ from branchworker.workers.journal import appends
 from branchworker.workers.journal.appends import Appended, Placed, Repeated
 from branchworker.workers.journal.bulk import ROWS_PER_SLICE, slices
 from branchworker.workers.journal.numbering import sequence_range
+from branchworker.workers.journal.sql import Connection
 from branchworker.workers.journal.steps import Steps
 from branchworker.workers.submissions import Event, Submission
 
@@ -108,7 +108,7 @@ class _Staging:
 
     def _ahead(self, db: Connection, stage: Stage) -> list[tuple[int, int]]:
         return db.execute(
-            "SELECT id, stored FROM hidden WHERE stored NOT NULL AND low BETWEEN ? AND ?"
+            "SELECT id, stored FROM hidden WHERE stored IS NOT NULL AND low BETWEEN ? AND ?"
             " ORDER BY id",
             (sequence_range(self._branch)[0], stage.first - 1),
         ).fetchall()
@@ -119,11 +119,10 @@ class _Staging:
             sequence_range(self._branch),
         ).fetchone()
         first = max(appends.last_seq(db, self._branch), highest) + room
-        number = db.execute(
-            "INSERT INTO hidden (low, high, stored, member) VALUES (?, ?, 0, ?)",
+        ((number,),) = db.execute(
+            "INSERT INTO hidden (low, high, stored, member) VALUES (?, ?, 0, ?) RETURNING id",
             (first, first + len(self._submission.edits) - 1, self._member),
-        ).lastrowid
-        assert number is not None
+        ).fetchall()
         return Stage(number, first, room)
 
 
@@ -132,7 +131,7 @@ def _slices_of(submission: Submission) -> Iterator[slice]:
 
 
 def _change(db: Connection, statement: str, *values: int, stage: Stage) -> None:
-    query = f"{statement} WHERE id = ? AND stored NOT NULL"
+    query = f"{statement} WHERE id = ? AND stored IS NOT NULL"
     if not db.execute(query, (*values, stage.id)).rowcount:
         raise StateError("part of this call was swept before it was whole; send it again")
 

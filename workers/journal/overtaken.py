@@ -5,11 +5,12 @@ moves that tip past them, so those that the rest may yet overwrite are kept amon
 """
 
 from collections.abc import Mapping
-from sqlite3 import Connection
 
 from branchworker.workers.journal import pending
 from branchworker.workers.journal.hidden import VISIBLE
 from branchworker.workers.journal.numbering import sequence_range
+from branchworker.workers.journal.refused import REPLACING
+from branchworker.workers.journal.sql import Connection
 
 NO_BASE = ""
 """As the blob of a substitute base: what it leads to is the other writer's version."""
@@ -26,7 +27,7 @@ def paths_at_risk(db: Connection, branch: int, after: int) -> list[bytes]:
 
 def remember(db: Connection, branch: int, versions: Mapping[bytes, str]) -> None:
     db.executemany(
-        "INSERT OR REPLACE INTO substitutes VALUES (?, ?, ?, ?, NULL)",
+        f"INSERT INTO substitutes VALUES (?, ?, ?, ?, NULL) {REPLACING}",
         [(branch, path, NO_BASE, oid) for path, oid in versions.items()],
     )
 

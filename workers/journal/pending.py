@@ -5,19 +5,20 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from sqlite3 import Connection
 from typing import IO, NamedTuple
 
 from branchworker.events.edits import FROM_FOLDER, IN_LFS, KEEP_MODE, LANDED, OUTDATED
 from branchworker.events.errors import StateError
 from branchworker.events.text import to_bytes, to_text
 from branchworker.workers.journal import catalog
-from branchworker.workers.journal.bulk import insert_all
+from branchworker.workers.journal.bulk import with_values
 from branchworker.workers.journal.hidden import VISIBLE
 from branchworker.workers.journal.numbering import sequence_range
+from branchworker.workers.journal.sql import NO_LIMIT, Connection
 from branchworker.workers.rules import Closed
 from branchworker.workers.submissions import Kind, Policy
 
+_FIRST_PAGE = 4  # most readers stop at the first
 _EDIT = "seq, path, mode, oid, base, flags, length(content), expect"
 
 
@@ -95,16 +96,16 @@ def store_closed(
 ) -> None:
     """Windows must be stored in order: a gap would hide edits from every later recovery."""
     updated = db.execute(
-        "UPDATE branches SET closed_through = ? WHERE id = ? AND max(closed_through, ?) = ?",
-        (closed[-1].last, branch, sequence_range(branch)[0], after),
+        "UPDATE branches SET closed_through = ? WHERE id = ? AND closed_through IN (?, ?)",
+        (closed[-1].last, branch, after, 0 if after == sequence_range(branch)[0] else after),
     )
     if updated.rowcount != 1:
         raise StateError("an earlier window could not be stored")
     # In whole seconds, so that a date which stands still is used as it is.
     dates = {at: git_date(wall - int(now - at)) for at in {window.at for window in closed}}
-    insert_all(
+    with_values(
         db,
-        "INSERT INTO pending (last, first, policy, author, date, reason, request)",
+        "INSERT INTO pending (last, first, policy, author, date, reason, request) {values}",
         [
             (last, first, policy.id, author, dates[at], str(reason), request and request.receipt)
             for policy, author, first, last, reason, at, request, _ in closed
@@ -118,7 +119,7 @@ def git_date(moment: float) -> str:
 
 
 def load(
-    db: Connection, branch: int, through: int, *, after: int = 0, most: int = -1
+    db: Connection, branch: int, through: int, *, after: int = 0, most: int = NO_LIMIT
 ) -> list[PendingWrite]:
     policies = catalog.policies(db, branch)
     low, high = sequence_range(branch)
@@ -201,12 +202,17 @@ def copy_content(db: Connection, seq: int, file: IO[bytes]) -> None:
 def edits_of_path(db: Connection, branch: int, path: bytes, after: int) -> Iterator[StoredEdit]:
     """Newest first."""
     low, high = sequence_range(branch)
-    rows = db.execute(
-        f"SELECT {_EDIT} FROM edits INDEXED BY edits_by_path"
-        f" WHERE path = ? AND seq BETWEEN ? AND ? AND {VISIBLE} ORDER BY seq DESC",
-        (path, max(low, after + 1), high),
-    )
-    return map(StoredEdit._make, rows)
+    page = _FIRST_PAGE
+    while True:
+        rows = db.execute(
+            f"SELECT {_EDIT} FROM edits INDEXED BY edits_by_path"
+            f" WHERE path = ? AND seq BETWEEN ? AND ? AND {VISIBLE} ORDER BY seq DESC LIMIT ?",
+            (path, max(low, after + 1), high, page),
+        ).fetchall()
+        yield from map(StoredEdit._make, rows)
+        if len(rows) < page:
+            return
+        high, page = rows[-1][0] - 1, 8 * page
 
 
 def prunes(db: Connection, branch: int, after: int) -> list[tuple[int, bytes]]:
@@ -214,7 +220,7 @@ def prunes(db: Connection, branch: int, after: int) -> list[tuple[int, bytes]]:
     return db.execute(
         "SELECT max(first), prefix FROM receipts INDEXED BY open_prunes"
         " JOIN policies ON policies.id = policy WHERE receipts.branch = ? AND settled_at IS NULL"
-        " AND prune AND last > ? AND NOT flags & ? GROUP BY prefix ORDER BY 1 DESC",
+        " AND prune = 1 AND last > ? AND flags & ? = 0 GROUP BY prefix ORDER BY 1 DESC",
         (branch, after, OUTDATED),
     ).fetchall()
 
@@ -225,7 +231,7 @@ def mark_repeats(db: Connection, branch: int, repeats: Repeats) -> bool:
     db.executemany("UPDATE edits SET flags = flags | ? WHERE seq = ?", flags)
     resyncs = db.execute(
         "UPDATE receipts SET flags = flags | :bit WHERE branch = :branch AND settled_at IS NULL"
-        " AND kind = 'resync' AND last > :after AND last <= :through AND NOT flags & :bit",
+        " AND kind = 'resync' AND last > :after AND last <= :through AND flags & :bit = 0",
         {"bit": OUTDATED, "branch": branch, "after": repeats.after, "through": repeats.through},
     )
     return bool(flags or resyncs.rowcount)
@@ -234,8 +240,8 @@ def mark_repeats(db: Connection, branch: int, repeats: Repeats) -> bool:
 def lfs_pointers(db: Connection) -> list[bytes]:
     """Of the edits that wait, and of those that were set aside."""
     rows = db.execute(
-        "SELECT content FROM edits WHERE flags & :lfs"
-        " UNION SELECT content FROM refused WHERE flags & :lfs",
+        "SELECT content FROM edits WHERE flags & :lfs != 0"
+        " UNION SELECT content FROM refused WHERE flags & :lfs != 0",
         {"lfs": IN_LFS},
     )
     return [pointer for (pointer,) in rows]

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from sqlite3 import Connection
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from branchworker.workers.journal import (
@@ -16,6 +15,7 @@ from branchworker.workers.journal import (
     erasures,
     overtaken,
     pending,
+    postgres,
     receipts,
     refused,
     relocation,
@@ -23,7 +23,7 @@ from branchworker.workers.journal import (
     versions,
     withdrawal,
 )
-from branchworker.workers.journal.sqlite import members
+from branchworker.workers.journal.sql import Connection
 from branchworker.workers.journal.sqlite.file import JournalFile
 
 P = ParamSpec("P")
@@ -32,6 +32,12 @@ T = TypeVar("T")
 
 class Reading(Protocol):
     def __call__(self, *, whole: bool = True) -> AbstractContextManager[Connection]: ...
+
+
+class Onlooker(Protocol):
+    def reading(self, *, whole: bool = True) -> AbstractContextManager[Connection]: ...
+
+    def is_in_use(self) -> bool: ...
 
 
 def query(
@@ -90,7 +96,7 @@ class Queries:
     paths_at_risk = query(overtaken.paths_at_risk)
     work_of = query(withdrawal.of_target)
     waiting_changes = query(withdrawal.waiting_changes)
-    erasure_requests = query(erasures.requests, whole=False)
+    erasure_requests_of = query(erasures.requests, whole=False)
 
     # Attempts
     open_attempts = query(attempts.load, whole=False)
@@ -133,11 +139,12 @@ class Snapshot(Queries):
 class JournalReader(Queries):
     """Looks on without being a member, and leaves the journal's files as they are."""
 
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, database: str | None = None) -> None:
         self.state_dir = state_dir
         self._file = JournalFile(state_dir)
         self.path = self._file.path
-        super().__init__(self._file.reading)
+        self._onlooker: Onlooker = self._file if database is None else postgres.onlooker(database)
+        super().__init__(self._onlooker.reading)
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
@@ -145,8 +152,8 @@ class JournalReader(Queries):
             yield Snapshot(db)
 
     def is_in_use(self) -> bool:
-        """Whether a service is running on this state directory."""
-        return members.is_in_use(self.state_dir)
+        """Whether a service is running on this journal."""
+        return self._onlooker.is_in_use()
 
     def copy_into(self, state_dir: Path) -> None:
         self._file.copy_into(state_dir)

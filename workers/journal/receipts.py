@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Collection
-from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from branchworker.events.outcomes import Conflict, Outcome
+from branchworker.workers.journal.sql import Connection
 
 
 class Fate(NamedTuple):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from itertools import groupby
-from sqlite3 import Connection
 from typing import NamedTuple
 
 from branchworker.events.edits import (
@@ -19,10 +18,16 @@ from branchworker.events.outcomes import RefusedWrite
 from branchworker.events.text import printable, to_bytes, to_text
 from branchworker.workers.journal import erasures, pending
 from branchworker.workers.journal.numbering import sequence_range
+from branchworker.workers.journal.sql import Connection
 
 Substitutes = dict[tuple[bytes, str], str | None]
 """For a (path, blob) that never reached the branch: the base to use instead, or None if it was
 merged and its content is kept."""
+
+REPLACING = (
+    "ON CONFLICT (branch, path, oid)"
+    " DO UPDATE SET instead = excluded.instead, content = excluded.content"
+)
 
 
 class SetAside(NamedTuple):
@@ -66,9 +71,9 @@ def set_aside(
         previous[path] = edit.oid
         if edit.has_substitute:
             db.execute(
-                "INSERT OR REPLACE INTO substitutes SELECT :branch, :path, :oid, coalesce((SELECT"
+                "INSERT INTO substitutes VALUES (:branch, :path, :oid, coalesce((SELECT"
                 "  instead FROM substitutes WHERE (branch, path, oid) = (:branch, :path, :base)),"
-                " :base), NULL",
+                f" :base), NULL) {REPLACING}",
                 {"branch": branch, "path": path, "oid": edit.oid, "base": base},
             )
     pruned = [
@@ -79,9 +84,9 @@ def set_aside(
     if atomic and pruned:
         shared = (ids.setdefault(b"", newest + 1), policy, message)
         db.executemany(
-            f"INSERT INTO refused VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {PRUNED}, x'', NULL)",
+            f"INSERT INTO refused VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {PRUNED}, ?, NULL)",
             [
-                (seq, *shared, reason, now, path, author, DELETED, ABSENT, found)
+                (seq, *shared, reason, now, path, author, DELETED, ABSENT, found, b"")
                 for seq, (path, reason, found) in enumerate(pruned, _spare_seq(db, branch))
             ],
         )
@@ -98,8 +103,8 @@ def _spare_seq(db: Connection, branch: int) -> int:
 
 def keep_merged(db: Connection, branch: int, seq: int) -> None:
     db.execute(
-        "INSERT OR REPLACE INTO substitutes SELECT ?, path, oid, NULL, content FROM edits"
-        " WHERE seq = ?",
+        "INSERT INTO substitutes SELECT ?, path, oid, NULL, content FROM edits"
+        f" WHERE seq = ? {REPLACING}",
         (branch, seq),
     )
 
@@ -112,7 +117,7 @@ def supersede(db: Connection, branch: int, path: bytes, flags: int) -> None:
     """
     db.execute("DELETE FROM substitutes WHERE branch = ? AND path = ?", (branch, path))
     db.execute(
-        "DELETE FROM refused WHERE seq BETWEEN ? AND ? AND path = ? AND flags & ?",
+        "DELETE FROM refused WHERE seq BETWEEN ? AND ? AND path = ? AND flags & ? != 0",
         (*sequence_range(branch), path, flags & FROM_FOLDER),
     )
 
@@ -168,7 +173,7 @@ def take_back(db: Connection, refused_id: int) -> None:
     ).fetchall()
     discard(db, refused_id)
     # A later blind write was to replace this one, and not to conflict with it.
-    later = "FROM refused WHERE seq > ? AND seq <= ? AND flags & ?"
+    later = "FROM refused WHERE seq > ? AND seq <= ? AND flags & ? != 0"
     bounds = (its[0][3], sequence_range(its[0][4])[1], BLIND)
     followers = db.execute(f"SELECT seq, path, base {later}", bounds).fetchall()
     final = {path: oid for oid, path, *_ in its}
@@ -182,7 +187,7 @@ def take_back(db: Connection, refused_id: int) -> None:
 def forget_preconditions(db: Connection, receipt_id: str) -> None:
     """Drop what was set aside of a call's conditional edits."""
     db.execute(
-        "DELETE FROM refused WHERE expect NOT NULL AND seq IN (SELECT seq FROM receipts"
+        "DELETE FROM refused WHERE expect IS NOT NULL AND seq IN (SELECT seq FROM receipts"
         " JOIN refused ON seq BETWEEN first AND last WHERE public_id = ?)",
         (receipt_id,),
     )
@@ -193,7 +198,7 @@ def discard_for_good(db: Connection, refused_id: int) -> None:
     its = "FROM refused JOIN policies ON policies.id = policy WHERE refused.id = ?"
     if (row := db.execute(f"SELECT branch {its}", (refused_id,)).fetchone()) is None:
         raise _unknown(refused_id)
-    copies = f"(branch, path, oid) IN (SELECT branch, path, oid {its}) AND content NOT NULL"
+    copies = f"(branch, path, oid) IN (SELECT branch, path, oid {its}) AND content IS NOT NULL"
     db.execute(f"DELETE FROM versions WHERE {copies}", (refused_id,))
     discard(db, refused_id)
     erasures.request(db, row[0])

@@ -1,7 +1,9 @@
 """Follows a plain folder that has been renamed, and the state directory that is named after it."""
 
-from sqlite3 import Connection
+import json
 from typing import NamedTuple, TypeVar
+
+from branchworker.workers.journal.sql import Connection
 
 T = TypeVar("T")
 Pair = tuple[T, T]
@@ -16,7 +18,7 @@ def plain_folders(db: Connection) -> list[Origin]:
     """Those that have been scanned."""
     rows = db.execute(
         "SELECT DISTINCT root, inode FROM folders JOIN branches ON branches.id = branch"
-        " WHERE NOT is_clone AND inode IS NOT NULL ORDER BY root, inode"
+        " WHERE is_clone = 0 AND inode IS NOT NULL ORDER BY root, inode"
     )
     return [Origin(root, inode.partition(" ")[0]) for root, inode in rows]
 
@@ -42,8 +44,8 @@ def _rename_target(db: Connection, old: str, new: str) -> None:
 
 def _move_remote(db: Connection, old: str, new: str) -> None:
     """For a local repository, whose path is both its URL and its key."""
-    db.execute(
-        "UPDATE branches SET remote = ?, settings = json_set(settings, '$.url', ?)"
-        " WHERE remote = ?",
-        (new, new, old),
+    rows = db.execute("SELECT id, settings FROM branches WHERE remote = ?", (old,)).fetchall()
+    db.executemany(
+        "UPDATE branches SET remote = ?, settings = ? WHERE id = ?",
+        [(new, json.dumps(json.loads(it) | {"url": new}), branch) for branch, it in rows],
     )

@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
-from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from branchworker.events.edits import FROM_FOLDER
@@ -23,8 +22,10 @@ from branchworker.workers.journal import (
 )
 from branchworker.workers.journal.appends import settled_through
 from branchworker.workers.journal.attempts import Attempt, Verdict
+from branchworker.workers.journal.bulk import with_values
 from branchworker.workers.journal.copies import Copy
 from branchworker.workers.journal.coverage import Coverage, Covered, Row
+from branchworker.workers.journal.sql import Connection
 from branchworker.workers.submissions import ITEM_OVERHEAD
 
 _WHOLE = (CloseReason.ATOMIC, CloseReason.RESYNC)
@@ -80,7 +81,7 @@ def settle(
     pushed_at = confirmation.at if settled.commits and confirmation.pushed else None
     db.execute(
         "UPDATE branches SET tip = ?, pushed_at = coalesce(?, pushed_at),"
-        " generation = generation + (? AND tip IS NOT NULL) WHERE id = ?",
+        " generation = generation + CASE WHEN tip IS NULL THEN 0 ELSE ? END WHERE id = ?",
         (confirmation.tip, pushed_at, confirmation.restarted, branch),
     )
     attempts.forget(db, branch, confirmation.spent)
@@ -272,12 +273,13 @@ class _Settler:
                 found = map(astuple, dict.fromkeys(share.conflicts))
                 conflicts = json.dumps([*json.loads(conflicts or "[]"), *found])
             status = "refused" if reason else "committed" if commit else "unchanged"
-            settled_at = None if remaining else self._now
-            updates.append((remaining, status, commit, conflicts, reason, settled_at, receipt))
+            updates.append((receipt, remaining, status, commit, conflicts, reason))
             if not remaining:
                 self.result.latencies.append(max(self._now - accepted_at, 0))
-        self._db.executemany(
-            "UPDATE receipts SET remaining = ?, status = ?, commit_id = ?, conflicts = ?,"
-            " reason = ?, settled_at = ? WHERE id = ?",
-            updates,
+        with_values(
+            self._db,
+            "UPDATE receipts SET remaining = column2, status = column3, commit_id = column4,"
+            " conflicts = column5, reason = column6, settled_at = CASE column2 WHEN 0"
+            " THEN CAST(column7 AS DOUBLE PRECISION) END FROM ({values}) AS new WHERE id = column1",
+            [(*it, self._now) for it in updates],
         )

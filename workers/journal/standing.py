@@ -1,12 +1,14 @@
 """What a member needs to know of a branch in order to follow it, or to run its actor."""
 
-from itertools import takewhile
-from sqlite3 import Connection
+from bisect import bisect_left, bisect_right
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from branchworker.workers.journal import appends, budgets, catalog
 from branchworker.workers.journal.catalog import BranchRecord
+from branchworker.workers.journal.hidden import VISIBLE
 from branchworker.workers.journal.numbering import sequence_range
+from branchworker.workers.journal.sql import Connection
 from branchworker.workers.submissions import Accepted, Kind, is_joined
 
 _CALL = "position, id, policy, kind, author, message, prune, first, last, accepted_at, unfinished"
@@ -43,7 +45,7 @@ def unclosed(db: Connection, standing: Standing) -> list[Accepted]:
     rows = db.execute(
         f"SELECT {_CALL} FROM receipts"
         " WHERE branch = :branch AND settled_at IS NULL AND CASE kind WHEN 'save' THEN id NOT IN"
-        "  (SELECT request FROM pending WHERE last BETWEEN :low AND :high AND request NOT NULL)"
+        "  (SELECT request FROM pending WHERE last BETWEEN :low AND :high AND request IS NOT NULL)"
         "  ELSE last > :closed END ORDER BY last, position",
         {"branch": branch, "low": low, "high": high, "closed": standing.closed_through},
     ).fetchall()
@@ -53,23 +55,24 @@ def unclosed(db: Connection, standing: Standing) -> list[Accepted]:
 def calls_after(db: Connection, standing: Standing, position: int) -> list[Accepted]:
     newest_first = db.execute(
         f"SELECT {_CALL} FROM receipts WHERE branch = ? AND settled_at IS NULL"
-        " ORDER BY last DESC, position DESC",
-        (standing.record.id,),
-    )
-    rows = list(takewhile(lambda row: row[0] > position, newest_first))
-    newest_first.close()
-    return _calls(db, standing, rows[::-1])
+        " ORDER BY last DESC, position DESC LIMIT ?",
+        (standing.record.id, standing.record.position - position),
+    ).fetchall()
+    return _calls(db, standing, [row for row in reversed(newest_first) if row[0] > position])
 
 
 def _calls(db: Connection, standing: Standing, rows: list[Any]) -> list[Accepted]:
-    policies = catalog.policies(db, standing.record.id) if rows else {}
-    calls = []
+    if not rows:
+        return []
+    policies = catalog.policies(db, standing.record.id)
+    edits = db.execute(
+        "SELECT seq, author, path, length(content) FROM edits"
+        f" WHERE seq BETWEEN ? AND ? AND {VISIBLE} ORDER BY seq",
+        (max(min(row[7] for row in rows), standing.closed_through + 1), rows[-1][8]),
+    ).fetchall()
+    calls, seq = [], itemgetter(0)
     for _, receipt, policy, name, author, message, prune, first, last, at, unfinished in rows:
-        sizes = db.execute(
-            "SELECT seq, author, path, length(content) FROM edits"
-            " WHERE seq BETWEEN ? AND ? ORDER BY seq",
-            (max(first, standing.closed_through + 1), last),
-        ).fetchall()
+        sizes = edits[bisect_left(edits, first, key=seq) : bisect_right(edits, last, key=seq)]
         kind = Kind(name)
         events = appends.events_of(sizes, joined=is_joined(kind, (row[2] for row in sizes)))
         events = appends.of_call(kind, author, first, last, events)

@@ -1,14 +1,13 @@
 """Which running member uses which target, so that the rules for sharing a branch hold for all."""
 
-from collections.abc import Callable
-from sqlite3 import Connection
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from branchworker.events.errors import InvalidInput
 from branchworker.events.paths import parents_of
 from branchworker.events.text import to_text
-
-IsPresent = Callable[[int], bool]
+from branchworker.workers.journal.members import Members
+from branchworker.workers.journal.sql import Connection
 
 
 class Use(NamedTuple):
@@ -21,24 +20,24 @@ class Use(NamedTuple):
 
 
 _USE = "SELECT member, target, branch, prefix, signs, parent FROM uses"
-_ON_PRESENT_TERMS = (
-    "FROM uses JOIN branches ON branches.id = branch WHERE branch = :branch"
-    " AND (uses.signs, uses.parent) = (branches.signs, branches.parent)"
-)
 
 
-def begin(db: Connection, use: Use, branch_name: str, is_present: IsPresent) -> None:
+def begin(db: Connection, use: Use, branch_name: str, members: Members) -> None:
     """Raise if it cannot stand beside another. Its terms become the branch's."""
     end(db, use.member, use.target)
-    while (rival := _rival(db, use)) is not None:
-        if is_present(rival.member):
-            raise InvalidInput(_objection(use, rival, branch_name))
-        end(db, rival.member)
-    db.execute(
-        "UPDATE branches SET signs = ?, parent = ?, sharers = sharers + ? WHERE id = ?",
-        (use.signs, use.parent, not users_of(db, use.target), use.branch),
-    )
-    db.execute("INSERT INTO uses VALUES (?, ?, ?, ?, ?, ?)", use)
+    if (rival := _add(db, use, members)) is not None:
+        raise InvalidInput(_objection(use, rival, branch_name))
+    query = "UPDATE branches SET signs = ?, parent = ? WHERE id = ?"
+    db.execute(query, (use.signs, use.parent, use.branch))
+
+
+def restore(db: Connection, own: Iterable[Use], members: Members) -> None:
+    """Others drop the uses of a member that has been out of touch, and it may have lost a write."""
+    stored = set(map(Use._make, db.execute(f"{_USE} WHERE member = ?", (members.own,))))
+    for use in stored - (wanted := set(own)):
+        end(db, use.member, use.target)
+    for use in wanted - stored:
+        _add(db, use, members)
 
 
 def end(db: Connection, member: int, target: str | None = None) -> None:
@@ -58,9 +57,9 @@ def revoke(db: Connection, target: str, keeper: int) -> None:
         end(db, member, target)
 
 
-def abandon(db: Connection, is_present: IsPresent) -> None:
+def abandon(db: Connection, members: Members) -> None:
     for (member,) in db.execute("SELECT DISTINCT member FROM uses ORDER BY member").fetchall():
-        if not is_present(member):
+        if not members.is_present(member):
             end(db, member)
 
 
@@ -74,17 +73,29 @@ def users_of(db: Connection, target: str) -> set[int]:
     return {it for (it,) in db.execute("SELECT member FROM uses WHERE target = ?", (target,))}
 
 
-def is_shared(db: Connection, target: str, member: int, is_present: IsPresent) -> bool:
-    return any(map(is_present, users_of(db, target) - {member}))
+def is_shared(db: Connection, target: str, members: Members) -> bool:
+    return any(map(members.is_present, users_of(db, target) - {members.own}))
 
 
-def fitter(db: Connection, branch: int, member: int, is_live: IsPresent) -> int | None:
-    """Who should publish instead, if this member has no target there or has an older setup."""
-    named = {"branch": branch, "member": member}
-    if db.execute(f"SELECT 1 {_ON_PRESENT_TERMS} AND member = :member LIMIT 1", named).fetchone():
-        return None
-    rows = db.execute(f"SELECT DISTINCT member {_ON_PRESENT_TERMS} ORDER BY member", named)
-    return next((it for (it,) in rows.fetchall() if is_live(it)), None)
+def is_fit(db: Connection, branch: int, member: int) -> bool:
+    """Whether it has a target there, on the terms of the newest."""
+    query = (
+        "SELECT 1 FROM branches JOIN uses ON (uses.branch, uses.signs, uses.parent, member)"
+        " = (branches.id, branches.signs, branches.parent, ?) WHERE branches.id = ? LIMIT 1"
+    )
+    return db.execute(query, (member, branch)).fetchone() is not None
+
+
+def _add(db: Connection, use: Use, members: Members) -> Use | None:
+    """Or else return what stands in its way."""
+    while (rival := _rival(db, use)) is not None:
+        if members.is_present(rival.member):
+            return rival
+        end(db, rival.member)
+    if not users_of(db, use.target):
+        db.execute("UPDATE branches SET sharers = sharers + 1 WHERE id = ?", (use.branch,))
+    db.execute("INSERT INTO uses VALUES (?, ?, ?, ?, ?, ?)", use)
+    return None
 
 
 def _rival(db: Connection, use: Use) -> Use | None:
@@ -92,16 +103,15 @@ def _rival(db: Connection, use: Use) -> Use | None:
     others = f"{_USE} WHERE branch = :branch AND target != :target"
     above = {f"above{n}": it + b"/" for n, it in enumerate(parents_of(use.prefix))} | {"root": b""}
     named = use._asdict() | above | {"beyond": use.prefix[:-1] + b"0"}  # which follows the slash
-    for search in (
+    searches = (
         f"{_USE} WHERE target = :target AND (branch, prefix) != (:branch, :prefix)",
         f"{others} AND prefix IN ({', '.join(f':{it}' for it in above)})",
         f"{others} AND prefix >= :prefix AND prefix < :beyond" if use.prefix else others,
         f"{others} AND (signs, parent) < (:signs, :parent)",
         f"{others} AND (signs, parent) > (:signs, :parent)",
-    ):
-        if (row := db.execute(f"{search} LIMIT 1", named).fetchone()) is not None:
-            return Use._make(row)
-    return None
+    )
+    row = db.execute(f"{' UNION ALL '.join(searches)} LIMIT 1", named).fetchone()
+    return None if row is None else Use._make(row)
 
 
 def _objection(use: Use, rival: Use, branch: str) -> str:

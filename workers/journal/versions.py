@@ -3,11 +3,10 @@
 One that was replaced within its window, or merged, is in no commit, so its content is kept here.
 """
 
-from sqlite3 import Connection
-
 from branchworker.events.edits import FROM_FOLDER, REGULAR
 from branchworker.workers.journal.hidden import VISIBLE
 from branchworker.workers.journal.numbering import sequence_range
+from branchworker.workers.journal.sql import Connection
 
 UNREAD_BYTES = 64 * 2**20
 """Per target, of the versions that only their writer has seen. Past it, the oldest go."""
@@ -18,7 +17,8 @@ _ROW_OVERHEAD = 256
 def note_read(db: Connection, branch: int, path: bytes, oid: str, now: float) -> None:
     db.execute(
         "INSERT INTO versions (branch, path, oid, kept_at) VALUES (?, ?, ?, ?)"
-        " ON CONFLICT DO UPDATE SET kept_at = excluded.kept_at, target = NULL, position = NULL",
+        " ON CONFLICT (branch, path, oid)"
+        " DO UPDATE SET kept_at = excluded.kept_at, target = NULL, position = NULL",
         (branch, path, oid, now),
     )
 
@@ -37,10 +37,13 @@ def keep(db: Connection, branch: int, target: str, seqs: list[int], now: float) 
         if mode not in REGULAR or (flags & FROM_FOLDER and not was_read):
             continue
         position += 0 if was_read else size + _ROW_OVERHEAD
+        unread = (None, None) if was_read else (target, position)
         db.execute(
-            "INSERT OR REPLACE INTO versions SELECT ?, ?, ?, ?, ?, ?, content FROM edits"
-            " WHERE seq = ? AND NOT instr(substr(content, 1, 8000), x'00')",  # as Git tells text
-            (branch, path, oid, now, *((None, None) if was_read else (target, position)), seq),
+            "INSERT INTO versions SELECT ?, ?, ?, ?, ?, ?, content FROM edits"
+            " WHERE seq = ? AND instr(substr(content, 1, 8000), ?) = 0"  # as Git tells text
+            " ON CONFLICT (branch, path, oid) DO UPDATE SET kept_at = excluded.kept_at,"
+            " target = excluded.target, position = excluded.position, content = excluded.content",
+            (branch, path, oid, now, *unread, seq, b"\0"),
         )
     db.execute(
         "DELETE FROM versions WHERE target = ? AND position <= ?", (target, position - UNREAD_BYTES)
@@ -59,12 +62,12 @@ _EVERYWHERE = (
 
 
 def is_known(db: Connection, branch: int, path: bytes, oid: str) -> bool:
-    row = db.execute(f"SELECT 1 FROM ({_EVERYWHERE}) LIMIT 1", _named(branch, path, oid)).fetchone()
-    return row is not None
+    query = f"SELECT 1 FROM ({_EVERYWHERE}) AS found LIMIT 1"
+    return db.execute(query, _named(branch, path, oid)).fetchone() is not None
 
 
 def content(db: Connection, branch: int, path: bytes, oid: str) -> bytes | None:
-    query = f"SELECT content FROM ({_EVERYWHERE}) WHERE content NOT NULL LIMIT 1"
+    query = f"SELECT content FROM ({_EVERYWHERE}) AS found WHERE content IS NOT NULL LIMIT 1"
     row = db.execute(query, _named(branch, path, oid)).fetchone()
     return None if row is None else row[0]
 

@@ -7,7 +7,6 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from sqlite3 import Connection
 from typing import NamedTuple
 
 from branchworker.events.edits import (
@@ -33,6 +32,7 @@ from branchworker.workers.journal.bulk import ROWS_PER_SLICE, slices
 from branchworker.workers.journal.hidden import VISIBLE
 from branchworker.workers.journal.numbering import sequence_range
 from branchworker.workers.journal.pending import StoredEdit
+from branchworker.workers.journal.sql import Connection
 from branchworker.workers.submissions import ITEM_OVERHEAD, Policy
 
 EVERY_PATH = b""
@@ -143,11 +143,12 @@ def move(
         place = (branch, policy.id, catalog.advance(db, branch), seq + 1, seq + it.items)
         db.execute(
             "UPDATE receipts SET branch = ?, policy = ?, position = ?, first = ?, last = ?,"
-            f" flags = flags | CASE WHEN prune AND ? THEN {OUTDATED} ELSE 0 END WHERE id = ?",
+            f" flags = flags | CASE WHEN prune = 1 AND ? = 1 THEN {OUTDATED} ELSE 0 END"
+            " WHERE id = ?",
             (*place, last_change >= it.accepted_at, it.receipt),
         )
         seq += it.items
-    budgets.charge(db, branch, policy.target, sum(it.cost for it in work))
+    budgets.charge(db, [(branch, policy.target, sum(it.cost for it in work))])
     _vacate(db, source, policy.target, work)
     return sum(it.items for it in work)
 

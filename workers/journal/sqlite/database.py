@@ -4,23 +4,24 @@ import os
 import sqlite3
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from loguru import logger
 
 from branchworker.events.errors import StateError
 from branchworker.system.files import sync_data
-from branchworker.workers.journal import budgets, feed, hidden, uses
-from branchworker.workers.journal.sqlite import fork_guard, members, migration, witness
-from branchworker.workers.journal.sqlite.file import PATIENCE_MS, JournalFile
+from branchworker.workers.journal import budgets, catalog, feed, hidden, homes, uses
+from branchworker.workers.journal.sqlite import fork_guard, members, migration, scrubbing, witness
+from branchworker.workers.journal.sqlite.file import JournalFile
 from branchworker.workers.journal.sqlite.placement import Placement
 from branchworker.workers.journal.sqlite.turns import LastTurn, NoTurn, Turns
-from branchworker.workers.journal.sqlite.writer import Committed, Operation, run_group
+from branchworker.workers.journal.writer import Committed, Operation, run_group
 
 _IDLE_READERS = 4
-_PATIENCE_WITH_READERS_MS = 50  # acknowledgements wait meanwhile
 _NO_RECEIPTS = (
     "CREATE TEMP TRIGGER no_receipts BEFORE INSERT ON receipts"
     " BEGIN SELECT RAISE(ABORT, 'the journal is not in place'); END"
@@ -28,12 +29,14 @@ _NO_RECEIPTS = (
 
 
 class Database:
-    """`write` and `sync` are for one thread. `reading` is for any."""
+    longest_name: int | None = None
+    return_some_space = staticmethod(scrubbing.return_some_space)
 
     def __init__(self, state_dir: Path) -> None:
         self.file = JournalFile(state_dir)
+        self.location = str(state_dir)
         self.closed = False
-        self.fate_at_close: str | None = None  # if it was out of place then
+        self.fate_at_close: str | None = None
         self._usage = fork_guard.Usage()
         self._idle: list[sqlite3.Connection] = []
         self._in_place = True
@@ -42,6 +45,7 @@ class Database:
         with ExitStack() as held:
             try:
                 members.make_private(state_dir)
+                homes.check_is_unclaimed(state_dir)
                 self._turns = held.enter_context(closing(Turns(state_dir)))
             except OSError as error:
                 raise StateError(
@@ -64,7 +68,6 @@ class Database:
 
     @contextmanager
     def reading(self, *, whole: bool = True) -> Iterator[sqlite3.Connection]:
-        """With `whole`, all of its statements see one moment."""
         if self._placement.overwritten:  # it could give any answer
             raise self._placement.error()
         try:
@@ -97,7 +100,7 @@ class Database:
                 self._note_turn(self.members.own)
 
     def sync(self) -> None:
-        """Make all that any member has committed durable. Others may take their turn meanwhile."""
+        """Others may take their turn meanwhile."""
         with self._usage:
             try:
                 sync_data(self._log)
@@ -117,9 +120,22 @@ class Database:
         return self.file.explained(error) if self._in_place else self._placement.error()
 
     def displacement(self) -> StateError | None:
-        """Why a restart would not find what is written now. It costs two stats."""
+        """It costs two stats."""
         with self._usage:
             return None if self.closed or self._placement.holds() else self._placement.error()
+
+    def check_in_reach(self) -> None:
+        pass
+
+    def take_return(self) -> bool:
+        return False
+
+    def scrub(
+        self, write: Callable[..., Future[Any]], is_idle: bool, is_stopping: Callable[[], bool]
+    ) -> bool:
+        with self.reading() as db:
+            is_small = scrubbing.is_small(db)
+        return scrubbing.scrub(write, is_idle or is_small, is_stopping)
 
     def close(self) -> None:
         """Once nothing writes any more."""
@@ -206,20 +222,13 @@ class Database:
                     self._open_readers()
 
     def _commit(self, group: Sequence[Operation], failures: dict[int, Exception]) -> Committed:
-        db, done, guarded = self._db, None, False
-        while done is None:
-            db.execute("BEGIN IMMEDIATE")
-            with db:
-                progress = None
-                done, guarded = run_group(db, group, failures, guarded), True
-                if done is None:
-                    db.rollback()
-                    continue
-                if self.members.peers:
-                    branches = {it for number in done.changed for it in group[number].branches}
-                    feed.post_changes(db, self.members.own, sorted(branches))
-                if done.changed and any(operation.durable for operation in group):
-                    progress = witness.count_commit(db)
+        db, progress = self._db, None
+        with db:
+            done = run_group(db, lambda: db.execute("BEGIN IMMEDIATE"), group, failures)
+            if self.members.peers:
+                feed.post_changes(db, self.members.own, done.branches(group))
+            if done.changed and any(operation.durable for operation in group):
+                progress = witness.count_commit(db)
         self._unsynced = progress or self._unsynced
         return done
 
@@ -257,7 +266,9 @@ class Database:
             return f"{trouble}, so they may be lost"
         db, state_dir = self._db, self.file.state_dir
         with suppress(sqlite3.Error):
-            empty_log(db)  # a journal that was moved becomes whole, and its log fits no other
+            scrubbing.empty_log(
+                db
+            )  # a journal that was moved becomes whole, and its log fits no other
         name = f"rescued-{time.strftime('%Y%m%d-%H%M%S')}-{self.members.own % 10_000:04}.sqlite3"
         rescued = state_dir / name
         try:
@@ -286,31 +297,4 @@ def _tidy(db: sqlite3.Connection, *, restored: bool) -> None:
         uses.clear(db)
         budgets.recount(db)
         if restored:
-            witness.mark_restored(db)
-
-
-def bytes_in_use(db: sqlite3.Connection) -> int:
-    pages, free, size = (
-        db.execute(f"PRAGMA {name}").fetchone()[0]
-        for name in ("page_count", "freelist_count", "page_size")
-    )
-    return int((pages - free) * size)
-
-
-def rewrite(db: sqlite3.Connection) -> bool:
-    """Leave no trace of deleted rows. False if a reader kept the old pages from going.
-
-    Writes wait for as long as it takes to copy what is in use. `secure_delete` would instead
-    write all content a second time as it settles.
-    """
-    db.execute("VACUUM").close()
-    return empty_log(db)
-
-
-def empty_log(db: sqlite3.Connection) -> bool:
-    """False if a reader still needs some of it."""
-    db.execute(f"PRAGMA busy_timeout = {_PATIENCE_WITH_READERS_MS}")
-    try:
-        return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
-    finally:
-        db.execute(f"PRAGMA busy_timeout = {PATIENCE_MS}")
+            catalog.mark_restored(db)

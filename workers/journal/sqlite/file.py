@@ -9,6 +9,7 @@ from pathlib import Path
 from branchworker.events.edits import blob_id
 from branchworker.events.errors import StateError
 from branchworker.events.text import counted
+from branchworker.workers.journal import homes
 from branchworker.workers.journal.sqlite import members, migration, witness
 from branchworker.workers.journal.sqlite.migration import FORMAT_VERSION
 
@@ -27,6 +28,7 @@ class JournalFile:
     @contextmanager
     def reading(self, *, whole: bool = True) -> Iterator[sqlite3.Connection]:
         """For whoever is no member. Read-only, or it would fold a crash's log into the file."""
+        homes.check_is_unclaimed(self.state_dir)
         try:
             with closing(self._onlooker()) as connection:
                 if whole:
@@ -35,6 +37,9 @@ class JournalFile:
         except sqlite3.Error as error:
             raise self.explained(error) from error
 
+    def is_in_use(self) -> bool:
+        return members.is_in_use(self.state_dir)
+
     def connect(self, mode: str) -> sqlite3.Connection:
         connection = sqlite3.connect(
             f"{self.path.as_uri()}?mode={mode}",
@@ -42,6 +47,7 @@ class JournalFile:
             timeout=PATIENCE_MS / 1000,
             isolation_level=None,
             check_same_thread=False,
+            cached_statements=512,
         )
         try:
             if (version := migration.format_of(connection)) < 1:
@@ -96,7 +102,7 @@ class JournalFile:
         unfinished = self.path.with_suffix(".new")
         unfinished.unlink(missing_ok=True)
         unfinished.touch(mode=0o600)
-        schema = files(__package__).joinpath("schema.sql").read_text()
+        schema = files("branchworker.workers.journal").joinpath("schema.sql").read_text()
         with closing(sqlite3.connect(unfinished, isolation_level=None)) as connection:
             connection.executescript(
                 "PRAGMA journal_mode = MEMORY; PRAGMA auto_vacuum = INCREMENTAL;"

@@ -32,7 +32,7 @@ UPDATE receipts SET public_id = id || '-' || public_id, position = id;
 CREATE UNIQUE INDEX receipts_by_public_id ON receipts (public_id);
 DROP INDEX open_receipts;
 CREATE INDEX open_receipts ON receipts (branch, last, position) WHERE settled_at IS NULL;
-CREATE INDEX open_prunes ON receipts (branch) WHERE settled_at IS NULL AND prune;
+CREATE INDEX open_prunes ON receipts (branch) WHERE settled_at IS NULL AND prune = 1;
 
 CREATE TABLE versions (
     branch INTEGER NOT NULL,
@@ -64,9 +64,9 @@ CREATE TABLE copies (
     branch INTEGER NOT NULL,
     path BLOB NOT NULL,
     copy BLOB NOT NULL,
-    writer TEXT,
-    UNIQUE (branch, path, copy)
+    writer TEXT
 );
+CREATE INDEX copies_by_path ON copies (branch, path);
 
 CREATE TABLE definitions (
     revision INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -78,7 +78,8 @@ CREATE TABLE definitions (
 CREATE TABLE erasures (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     remote TEXT NOT NULL,
-    mirror_retired INTEGER NOT NULL DEFAULT 0
+    mirror_retired INTEGER NOT NULL DEFAULT 0,
+    home TEXT NOT NULL DEFAULT ''
 );
 
 CREATE TABLE hidden (
@@ -103,3 +104,6 @@ CREATE TABLE feed (
     notice TEXT,
     posted_at REAL NOT NULL
 );
+
+ALTER TABLE folders ADD home TEXT NOT NULL DEFAULT '';
+CREATE VIEW homes AS SELECT '' AS home;

@@ -7,11 +7,8 @@ from pathlib import Path
 
 from branchworker.events.errors import StateError
 from branchworker.workers.clock import monotonic
+from branchworker.workers.journal.members import LOOK_INTERVAL, SILENT_AFTER
 from branchworker.workers.locks import FileLock, is_held
-
-LOOK_INTERVAL = 0.2
-SILENT_AFTER = 5.0
-"""Seconds without a sign of life, after which a member's leases may be taken."""
 
 _FOLDER = "members"
 _RELEASE_LOCK = "lock"  # 0.1.0 takes it alone, and so cannot start beside a member
@@ -19,6 +16,9 @@ _RELEASE_LOCK = "lock"  # 0.1.0 takes it alone, and so cannot start beside a mem
 
 class Members:
     """Join only with the turn to write, so that no two take themselves for the first."""
+
+    home = ""
+    spreads = False  # they share the mirrors, and some live only for one command
 
     def __init__(self, state_dir: Path) -> None:
         self.own = int.from_bytes(os.urandom(7)) + 1
@@ -37,7 +37,7 @@ class Members:
         self.look()
 
     def is_present(self, member: int) -> bool:
-        """Whether its process is there, even if that has been stopped."""
+        """Also if its process has been stopped."""
         return member == self.own or is_held(self._folder / str(member))
 
     @property
@@ -45,7 +45,6 @@ class Members:
         return bool(self._silent())
 
     def is_live(self, member: int | None) -> bool:
-        """Whether its leases stand. Like `look`, it is for the writer's thread."""
         if member is None or member == self.own:
             return member is not None
         if not self.is_present(member):
@@ -55,8 +54,10 @@ class Members:
         return member not in self._silent()
 
     def is_live_peer(self, member: int | None) -> bool:
-        """As of the last look, for any thread."""
         return member in self.peers and member not in self._silent()
+
+    def has_live_at(self, home: str) -> bool:
+        return home == self.home
 
     def look(self) -> None:
         """See who is there, and give a sign of life."""
@@ -79,7 +80,6 @@ class Members:
         self._has_departures |= bool(before - (self.peers - self._silent()))
 
     def take_departures(self) -> bool:
-        """Whether a peer has left or fallen silent since this was last asked."""
         departed, self._has_departures = self._has_departures, False
         return departed
 

@@ -46,13 +46,6 @@ def count_commit(db: Connection) -> Progress:
     return progress_of(db)
 
 
-def mark_restored(db: Connection) -> None:
-    db.execute(
-        "UPDATE branches SET restored_through = coalesce((SELECT max(last) FROM receipts"
-        " WHERE branch = branches.id AND settled_at IS NULL), 0)"
-    )
-
-
 def testimony(state_dir: Path) -> Testimony | None:
     try:
         with open(state_dir / FILE_NAME, "rb") as file:

@@ -1,4 +1,5 @@
--- Format 2. Paths are BLOBs, because a file name need not be UTF-8. Times are epoch seconds.
+-- Format 2, for both engines; postgres/dialect.py translates it.
+-- Paths are BLOBs, because a file name need not be UTF-8. Times are epoch seconds.
 -- A sequence number is (branch id << 40) + a counter, so a branch's rows are one range of rowids.
 
 CREATE TABLE branches (
@@ -96,7 +97,7 @@ CREATE TABLE receipts (
 CREATE UNIQUE INDEX receipts_by_public_id ON receipts (public_id);
 CREATE UNIQUE INDEX receipts_by_key ON receipts (target, key) WHERE key IS NOT NULL;
 CREATE INDEX open_receipts ON receipts (branch, last, position) WHERE settled_at IS NULL;
-CREATE INDEX open_prunes ON receipts (branch) WHERE settled_at IS NULL AND prune;
+CREATE INDEX open_prunes ON receipts (branch) WHERE settled_at IS NULL AND prune = 1;
 
 -- Each belongs to the open receipt whose range it is in. The numbers have gaps.
 CREATE TABLE edits (
@@ -218,9 +219,9 @@ CREATE TABLE copies (
     branch INTEGER NOT NULL,
     path BLOB NOT NULL,
     copy BLOB NOT NULL,
-    writer TEXT,                           -- NULL if it was made elsewhere
-    UNIQUE (branch, path, copy)
+    writer TEXT                            -- NULL if it was made elsewhere
 );
+CREATE INDEX copies_by_path ON copies (branch, path);
 
 -- The targets that were added over HTTP.
 CREATE TABLE definitions (
@@ -234,7 +235,8 @@ CREATE TABLE definitions (
 CREATE TABLE erasures (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     remote TEXT NOT NULL,
-    mirror_retired INTEGER NOT NULL DEFAULT 0
+    mirror_retired INTEGER NOT NULL DEFAULT 0,
+    home TEXT NOT NULL DEFAULT ''
 );
 
 CREATE TABLE folders (
@@ -247,6 +249,7 @@ CREATE TABLE folders (
     holding INTEGER NOT NULL DEFAULT 0,    -- deletions wait for confirmation
     problems TEXT NOT NULL DEFAULT '[]',   -- JSON
     clone_head TEXT,                       -- the commit that a clone's baseline is relative to
+    home TEXT NOT NULL DEFAULT '',         -- the state directory of the machine that it is on
     UNIQUE (root, branch, prefix)
 );
 
@@ -260,3 +263,6 @@ CREATE TABLE baseline (
     stamp BLOB NOT NULL,                   -- size, times and inode; empty when not to be trusted
     PRIMARY KEY (folder, path)
 ) WITHOUT ROWID;
+
+-- The state directories that may hold copies of content. PostgreSQL has its own view.
+CREATE VIEW homes AS SELECT '' AS home;

@@ -1,16 +1,17 @@
-"""A process's one writer. Changes that wait together share a transaction and an fsync."""
+"""A process's one writer. Changes that wait together share a transaction and a sync."""
 
-import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
 from loguru import logger
 
-from branchworker.events.errors import Closed, StateError
+from branchworker.events.errors import Closed, StateError, Unavailable
 from branchworker.workers.clock import monotonic
+from branchworker.workers.journal import appends
+from branchworker.workers.journal.sql import Connection
 
 _LARGEST_GROUP = 512
 _QUICKEST_POLL = 0.005
@@ -19,7 +20,7 @@ _POLLS_PER_LULL = 10  # the longer nothing has happened, the less often it looks
 
 
 class Operation(NamedTuple):
-    run: Callable[[sqlite3.Connection], Any]
+    run: Callable[[Connection], Any]
     done: Future[Any]
     durable: bool
     branches: tuple[int, ...] = ()  # whose standing it may change
@@ -30,6 +31,9 @@ class Operation(NamedTuple):
 class Committed(NamedTuple):
     results: dict[int, Any]  # by place in the group, like the failures
     changed: set[int]  # the places of those that changed a row
+
+    def branches(self, group: Sequence[Operation]) -> list[int]:
+        return sorted({it for number in self.changed for it in group[number].branches})
 
 
 class Store(Protocol):
@@ -117,7 +121,8 @@ class Writer:
             is_call = group[0].run is _nothing
             results, changed = ({0: None}, set()) if is_call else self._store.write(group, failures)
         except Exception as error:
-            if len(group) > 1:  # a full disk may still have room for most of them
+            # A full disk may still have room for most of them. A lost commit must not be repeated.
+            if len(group) > 1 and not isinstance(error, Unavailable):
                 for number, operation in enumerate(group):
                     if number in failures:
                         operation.done.set_exception(self._store.explained(failures[number]))
@@ -125,7 +130,7 @@ class Writer:
                         self._serve([operation])
                 return
             results, changed = {}, set()
-            failures.setdefault(0, error)
+            failures = dict.fromkeys(range(len(group)), error) | failures
         for number, result in results.items():
             if (then := group[number].then) is not None:
                 with logger.catch(message="A change could not be announced"):
@@ -145,39 +150,80 @@ class Writer:
                 operation.done.set_result(results[number])
 
 
-def _nothing(db: sqlite3.Connection) -> None:
+def _nothing(db: Connection) -> None:
     pass
 
 
 def run_group(
-    db: sqlite3.Connection,
+    db: Connection,
+    begin: Callable[[], object],
     group: Sequence[Operation],
     failures: dict[int, Exception],
-    guarded: bool,
-) -> Committed | None:
-    """None if a failure has spoilt the transaction. What has failed is never run again.
+) -> Committed:
+    """Leave open a transaction with all that succeeds. What has failed is never run again.
 
     Savepoints are too slow for every write, and most failures come before any change. So they are
     used only in a group where one has not.
     """
-    done = Committed({}, set())
-    for number, operation in enumerate(group):
-        if number in failures:
-            continue
+    guarded = False
+    while True:
+        begin()
+        if (done := _try(db, group, failures, guarded)) is not None:
+            return done
+        db.rollback()
+        guarded = True
+
+
+def _try(
+    db: Connection, group: Sequence[Operation], failures: dict[int, Exception], guarded: bool
+) -> Committed | None:
+    """None if a failure has spoilt the transaction."""
+    done, refusals = Committed({}, set()), {}
+    for numbers in _batches(group, failures, 1 if guarded else appends.MOST_TOGETHER):
         if guarded:
             db.execute("SAVEPOINT operation")
-        before = db.total_changes
+        before, runs = db.total_changes, [group[it].run for it in numbers]
         try:
-            done.results[number] = operation.run(db)
+            results = appends.store_all(db, runs) if runs[1:] else [runs[0](db)]  # type: ignore[arg-type]
+        except Unavailable:
+            raise
         except Exception as error:
-            failures[number] = error
+            if runs[1:]:
+                return None
+            failures[numbers[0]] = error
             if not db.in_transaction or (db.total_changes != before and not guarded):
                 return None
             if guarded:
                 db.execute("ROLLBACK TO operation")
         else:
-            if db.total_changes != before:
-                done.changed.add(number)
+            for number, result in zip(numbers, results, strict=True):
+                if runs[1:] and isinstance(result, Exception):
+                    refusals[number] = result
+                    continue
+                done.results[number] = result
+                if db.total_changes != before and not isinstance(result, appends.Repeated):
+                    done.changed.add(number)
         if guarded:
             db.execute("RELEASE operation")
+    failures.update(refusals)
     return done
+
+
+def _batches(
+    group: Sequence[Operation], failures: dict[int, Exception], most: int
+) -> Iterator[list[int]]:
+    """Plain calls in a row are stored together, which saves most of their statements."""
+    calls: list[int] = []
+    for number, operation in enumerate(group):
+        if number in failures:
+            continue
+        is_call = isinstance(operation.run, appends.Call)
+        if calls and (not is_call or len(calls) == most):
+            yield calls
+            calls = []
+        if is_call:
+            calls.append(number)
+        else:
+            yield [number]
+    if calls:
+        yield calls

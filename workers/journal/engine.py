@@ -1,8 +1,8 @@
-"""Runs the journal's operations on SQLite, and tells a follower what any member has changed."""
+"""Runs the journal's operations on a database, and tells a follower what any member has changed."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, suppress
 from typing import Any, Protocol
 
 from loguru import logger
@@ -11,9 +11,52 @@ from branchworker.events.errors import StateError
 from branchworker.workers.clock import monotonic
 from branchworker.workers.journal import feed
 from branchworker.workers.journal.appends import Appended
-from branchworker.workers.journal.sqlite.database import Database
-from branchworker.workers.journal.sqlite.members import LOOK_INTERVAL
-from branchworker.workers.journal.sqlite.writer import Committed, Operation, Writer
+from branchworker.workers.journal.members import LOOK_INTERVAL, Members
+from branchworker.workers.journal.sql import Connection
+from branchworker.workers.journal.writer import Committed, Operation, Writer
+
+
+class Database(Protocol):
+    """One member's connections. `write` and `sync` are for one thread, `reading` for any."""
+
+    location: str  # for messages
+    joined_at: int  # in the feed
+    longest_name: int | None  # of a path or a key, in bytes
+    closed: bool
+    fate_at_close: str | None  # if it was out of place then
+
+    @property
+    def members(self) -> Members: ...
+
+    def reading(self, *, whole: bool = True) -> AbstractContextManager[Connection]:
+        """With `whole`, all of its statements see one moment."""
+
+    def write(self, group: Sequence[Operation], failures: dict[int, Exception]) -> Committed:
+        """In one transaction, with the turn to write."""
+
+    def sync(self) -> None:
+        """Make all that any member has committed durable."""
+
+    def explained(self, error: Exception) -> Exception: ...
+
+    def displacement(self) -> StateError | None:
+        """Why a restart would not find what is written now."""
+
+    def check_in_reach(self) -> None:
+        """Raise Unavailable if it is known to be away."""
+
+    def take_return(self) -> bool:
+        """Whether this member has been out of touch, and is back, since this was last asked."""
+
+    def return_some_space(self, db: Connection) -> bool:
+        """False if there was none to return."""
+
+    def scrub(
+        self, write: Callable[..., Future[Any]], is_idle: bool, is_stopping: Callable[[], bool]
+    ) -> bool:
+        """Remove the traces of deleted rows. False if that has to be repeated."""
+
+    def close(self) -> None: ...
 
 
 class Follower(Protocol):
@@ -30,10 +73,14 @@ class Follower(Protocol):
     def lost_track(self) -> None:
         """A member has left, or changes were missed: any branch may need a look."""
 
+    def came_back(self) -> None:
+        """The database is in reach again. Writes that failed meanwhile may have been made."""
+
 
 class Engine:
-    def __init__(self, state_dir: Path) -> None:
-        self.database = Database(state_dir)
+    def __init__(self, database: Database, on_return: Callable[[], object]) -> None:
+        self.database = database
+        self._on_return = on_return
         self.members = self.database.members
         self.follower: Follower | None = None
         self._heard_through = self.database.joined_at
@@ -85,6 +132,8 @@ class Engine:
         if thorough or monotonic() >= self._looked_at + LOOK_INTERVAL:
             self._looked_at = monotonic()
             self.members.look()
+        if self.database.take_return():
+            self._on_return()
         news = feed.News(self._heard_through, set(), [], False)
         with suppress(StateError), self.database.reading(whole=False) as db:
             news = feed.news(db, self.members.own, self._heard_through)

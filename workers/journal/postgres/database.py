@@ -1,0 +1,178 @@
+"""One member's use of a PostgreSQL journal, from joining to leaving."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from loguru import logger
+
+from branchworker.events.errors import StateError, Unavailable
+from branchworker.workers.clock import monotonic
+from branchworker.workers.journal import feed, homes, sql
+from branchworker.workers.journal.members import SILENT_AFTER
+from branchworker.workers.journal.postgres import layout, turns
+from branchworker.workers.journal.postgres.connection import Address, Connection
+from branchworker.workers.journal.postgres.dialect import translated
+from branchworker.workers.journal.postgres.heartbeat import INTERVAL, Heartbeat
+from branchworker.workers.journal.postgres.members import ROLL, Members
+from branchworker.workers.journal.postgres.pool import SNAPSHOT, Pool
+from branchworker.workers.journal.sqlite.file import FILE_NAME
+from branchworker.workers.journal.sqlite.members import make_private
+from branchworker.workers.journal.writer import Committed, Operation, run_group
+
+# The members, and with no home, the feed's newest row and the last one that was seen.
+_ROLL_CALL = translated(
+    f"{ROLL} UNION ALL SELECT id, '', posted_at FROM feed"
+    " WHERE id IN (?, (SELECT max(id) FROM feed))"
+).text
+
+
+class Database:
+    longest_name: int | None = 2048  # an index entry has about 2,700 bytes
+    fate_at_close: str | None = None
+
+    def __init__(self, state_dir: Path, url: str) -> None:
+        address = Address(url)
+        self.location = address.name
+        self.closed = False
+        self._pool = Pool(address)
+        self.reading = self._pool.reading
+        self._waiting_since: float | None = None  # for the turn
+        self._is_in_doubt = False  # a write has failed, and may have been made
+        self._newest = (0, 0.0)  # row of the feed that has been seen, and when it was posted
+        self._has_gone_back = False
+        with ExitStack() as undo:
+            self._db = undo.enter_context(closing(self._pool.new()))
+            self._db.execute("SELECT 1")  # first, so that a wrong address leaves no mark
+            self.members = Members(_home_of(state_dir), self._look)
+            self._join()
+            self._heartbeat = Heartbeat(address, self._pool, self.members, self._is_kept_waiting)
+            undo.pop_all()
+
+    def write(self, group: Sequence[Operation], failures: dict[int, Exception]) -> Committed:
+        db = self._db
+        try:
+            done = run_group(db, self._begin, group, failures)
+            posted = feed.post_changes(db, self.members.own, done.branches(group))
+            db.commit()
+        except BaseException as error:
+            self._is_in_doubt |= isinstance(error, Unavailable)
+            db.rollback()
+            raise
+        self._newest = posted or self._newest
+        return done
+
+    def sync(self) -> None:
+        """Each commit is synced."""
+
+    def explained(self, error: Exception) -> Exception:
+        return error
+
+    def displacement(self) -> StateError | None:
+        if self._has_gone_back:
+            return StateError(
+                f"{self.location} has gone back to an earlier state while in use, as after a"
+                " restore, so no edit is accepted; restart branchworker"
+            )
+        return None
+
+    def check_in_reach(self) -> None:
+        self._pool.check()
+
+    def take_return(self) -> bool:
+        if self._pool.away is not None or not (self._is_in_doubt or self._heartbeat.has_returned):
+            return False
+        self._is_in_doubt = self._heartbeat.has_returned = False
+        return True
+
+    def return_some_space(self, db: sql.Connection) -> bool:
+        """Autovacuum does that."""
+        return False
+
+    def scrub(
+        self, write: Callable[..., Future[Any]], is_idle: bool, is_stopping: Callable[[], bool]
+    ) -> bool:
+        """The database's files, log and backups are its administrator's."""
+        return True
+
+    def close(self) -> None:
+        self.closed = True
+        self._heartbeat.stop()
+        self._db.close()
+        self._pool.close()
+
+    def _join(self) -> None:
+        self._db.begin(turns.taking(self.members.own))
+        layout.prepare(self._db, self.location)
+        self.members.enter(self._db)
+        self._see(self._db.script(self._roll_call()))
+        self.joined_at = self._newest[0]
+        self._db.commit()
+
+    def _begin(self) -> None:
+        self._pool.check()
+        self._waiting_since = monotonic()
+        try:
+            self._see(self._db.begin(f"{turns.taking(self.members.own)}; {self._roll_call()}"))
+        finally:
+            self._waiting_since = None
+        if (error := self.displacement()) is not None:
+            raise error
+
+    def _is_kept_waiting(self) -> bool:
+        since = self._waiting_since
+        return since is not None and monotonic() > since + INTERVAL
+
+    def _look(self) -> None:
+        self._pool.exempt_this_thread()
+        try:
+            self._pool.check()
+            self._see(self._db.script(self._roll_call()))
+        except StateError:
+            self.members.note_absence()
+
+    def _roll_call(self) -> str:
+        return _ROLL_CALL.replace("$1", str(self._newest[0]))
+
+    def _see(self, rows: sql.Rows) -> None:
+        found = rows.fetchall()
+        self.members.see(it for it in found if it[1])
+        posted = {number: at for number, home, at in found if not home}
+        (known, at), newest = self._newest, max(posted.items(), default=(0, 0.0))
+        if not self._has_gone_back and (newest[0] < known or posted.get(known, at) != at):
+            self._has_gone_back = True
+            logger.error("{}", self.displacement())
+        self._newest = newest
+
+
+class Onlooker:
+    def __init__(self, url: str) -> None:
+        self._address = Address(url)
+
+    @contextmanager
+    def reading(self, *, whole: bool = True) -> Iterator[Connection]:
+        with closing(Connection(self._address, self._address.connect)) as db:
+            db.begin(SNAPSHOT)
+            layout.check(db, self._address.name)
+            yield db
+
+    def is_in_use(self) -> bool:
+        with self.reading() as db:
+            return any(silence < SILENT_AFTER for *_, silence in db.execute(ROLL))
+
+
+def _home_of(state_dir: Path) -> str:
+    if (journal := state_dir / FILE_NAME).exists():
+        raise StateError(
+            f"{state_dir} has a journal of its own; move it into the database with `branchworker"
+            f" migrate`, or delete {journal} to do without its unpublished edits"
+        )
+    try:
+        make_private(state_dir)
+        return homes.claim(state_dir)
+    except OSError as error:
+        raise StateError(
+            f"cannot use {state_dir} as the state directory: {error.strerror}"
+        ) from None

@@ -1,0 +1,50 @@
+"""Making the journal's tables, and checking those that are there."""
+
+from branchworker.events.errors import StateError
+from branchworker.workers.journal import catalog
+from branchworker.workers.journal.postgres import dialect
+from branchworker.workers.journal.postgres.connection import Connection
+from branchworker.workers.journal.sqlite.migration import FORMAT_VERSION
+
+_OLDEST_SERVER = 15
+# A dump is restored into new tables, and a recovery or a promotion starts a new timeline.
+_LINEAGE = (
+    f"'{dialect.SCHEMA}.journal'::regclass::oid"
+    " || ' ' || left(pg_walfile_name(pg_current_wal_lsn()), 8)"
+)
+
+
+def prepare(db: Connection, name: str) -> None:
+    """With the turn to write."""
+    version, encoding, has_schema = db.execute(
+        "SELECT current_setting('server_version_num')::int / 10000,"
+        " current_setting('server_encoding'), to_regnamespace(?) IS NOT NULL",
+        (dialect.SCHEMA,),
+    ).fetchone()
+    if version < _OLDEST_SERVER:
+        raise StateError(f"{name} is on PostgreSQL {version}; it takes {_OLDEST_SERVER} or later")
+    if encoding not in ("UTF8", "SQL_ASCII"):
+        raise StateError(f"{name} has the encoding {encoding}; create it with ENCODING 'UTF8'")
+    if not has_schema:
+        db.execute(f"CREATE SCHEMA {dialect.SCHEMA}")
+    if not exists(db):
+        db.script(dialect.schema())
+        db.execute(f"INSERT INTO journal VALUES (?, {_LINEAGE})", (FORMAT_VERSION,))
+    check(db, name)
+    if db.execute(f"UPDATE journal SET lineage = {_LINEAGE} WHERE lineage != {_LINEAGE}").rowcount:
+        catalog.mark_restored(db)
+
+
+def exists(db: Connection) -> bool:
+    query = "SELECT 1 FROM pg_tables WHERE (schemaname, tablename) = (?, 'journal')"
+    return db.execute(query, (dialect.SCHEMA,)).fetchone() is not None
+
+
+def check(db: Connection, name: str) -> None:
+    if not exists(db):
+        raise StateError(f"{name} holds no journal yet")
+    if (found := db.execute("SELECT format FROM journal").fetchone()[0]) > FORMAT_VERSION:
+        raise StateError(
+            f"the journal in {name} has format {found}, and this release reads up to"
+            f" {FORMAT_VERSION}; upgrade branchworker"
+        )

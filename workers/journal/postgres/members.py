@@ -1,0 +1,87 @@
+"""Who has a PostgreSQL journal open: a row for each, judged by the database's clock."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from branchworker.workers.clock import monotonic
+from branchworker.workers.journal.members import SILENT_AFTER
+from branchworker.workers.journal.sql import Connection
+
+SILENCE = "extract(epoch FROM clock_timestamp() - seen_at)::float8"
+ROLL = f"SELECT id, home, {SILENCE} FROM members WHERE NOT has_left AND {SILENCE} < 86400"
+
+_KEPT_FOR = "30 days"  # for which a state directory that is not in use still gets its erasures
+_GRACE = 3.0  # for the others to come back too, once the database has
+
+
+class Members:
+    spreads = True
+
+    def __init__(self, home: str, look: Callable[[], None]) -> None:
+        self.own = int.from_bytes(os.urandom(7)) + 1
+        self.home = home
+        self.peers: frozenset[int] = frozenset()
+        self.met = {self.own}
+        self.has_silent_peer = False
+        self._look = look
+        self._homes: set[str] = set()
+        self._lenient_until = 0.0
+        self._has_departures = False
+
+    def is_present(self, member: int) -> bool:
+        """One that was silent puts its uses back when it returns."""
+        return self.is_live(member)
+
+    def is_live(self, member: int | None) -> bool:
+        return member == self.own or member in self.peers
+
+    def is_live_peer(self, member: int | None) -> bool:
+        return member in self.peers
+
+    def has_live_at(self, home: str) -> bool:
+        return home in self._homes
+
+    def look(self) -> None:
+        self._look()
+
+    def take_departures(self) -> bool:
+        departed, self._has_departures = self._has_departures, False
+        return departed
+
+    def note_absence(self) -> None:
+        """If it was the database that was away, their silence is not theirs."""
+        self._lenient_until = monotonic() + _GRACE
+
+    def see(self, roll: Iterable[Any]) -> None:
+        spared = self.peers if monotonic() < self._lenient_until else ()
+        others = [it for it in roll if it[0] != self.own]
+        live = {it: home for it, home, silence in others if silence < SILENT_AFTER or it in spared}
+        self._has_departures |= not self.peers <= live.keys()
+        self.peers, self._homes = frozenset(live), set(live.values())
+        self.has_silent_peer = len(live) < len(others)
+        self.met |= self.peers
+
+    def enter(self, db: Connection) -> None:
+        """With the turn to write."""
+        db.execute(
+            f"DELETE FROM members WHERE seen_at < now() - interval '{_KEPT_FOR}'"
+            f" OR (home = ? AND (has_left OR {SILENCE} > ?))",
+            (self.home, SILENT_AFTER),
+        )
+        self.beat(db)
+        db.execute("DELETE FROM erasures WHERE home NOT IN (SELECT home FROM homes)")
+
+    def beat(self, db: Connection) -> bool:
+        """Give a sign of life. Return whether the others may have given this member up."""
+        (silence,) = db.execute(
+            f"WITH before AS (SELECT {SILENCE} AS silence FROM members WHERE id = :own)"
+            " INSERT INTO members VALUES (:own, :home, clock_timestamp())"
+            " ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at"
+            " RETURNING (SELECT silence FROM before)",
+            {"own": self.own, "home": self.home},
+        ).fetchone()
+        return silence is None or silence > SILENT_AFTER - 1
+
+    def leave(self, db: Connection) -> None:
+        db.execute("UPDATE members SET has_left = true WHERE id = ?", (self.own,))
