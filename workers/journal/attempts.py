@@ -2,13 +2,17 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from branchworker.events.outcomes import Conflict
 from branchworker.workers.journal import catalog, pending
 from branchworker.workers.journal.leases import Overruled
 from branchworker.workers.journal.sql import NO_LIMIT, Connection
+
+conflict_row = attrgetter("path", "resolution", "copy", "driver")
+"""As it is stored. `dataclasses.astuple` takes thirty times as long."""
 
 
 @dataclass(slots=True)
@@ -121,7 +125,7 @@ def _encoded(verdicts: list[Verdict]) -> str:
     rows = [
         (v.last, v.commit, v.subject, v.only, v.conflicts, v.refused, v.spared) for v in verdicts
     ]
-    return json.dumps(rows, default=astuple)
+    return json.dumps(rows, default=conflict_row)
 
 
 def _decoded(verdicts: str) -> list[Verdict]:

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from branchworker.events.edits import FROM_FOLDER
@@ -270,7 +270,7 @@ class _Settler:
             commit = share.commit or commit
             reason = printable(share.reason) if share.reason else reason
             if share.conflicts:
-                found = map(astuple, dict.fromkeys(share.conflicts))
+                found = map(attempts.conflict_row, dict.fromkeys(share.conflicts))
                 conflicts = json.dumps([*json.loads(conflicts or "[]"), *found])
             status = "refused" if reason else "committed" if commit else "unchanged"
             updates.append((receipt, remaining, status, commit, conflicts, reason))

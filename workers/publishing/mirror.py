@@ -228,6 +228,8 @@ class Mirror(Repository):
         self, endpoint: Endpoint, oids: set[str], work: WorkClass, options: Sequence[str] = ()
     ) -> bool:
         config = {"fetch.negotiationAlgorithm": "noop"}
+        if endpoint.is_local:  # its search for deltas takes longer than all the rest
+            config[f"remote.{_REMOTE}.uploadpack"] = "git -c pack.window=0 upload-pack"
         with self.in_use() as mirror:
             mirror.prepare()
             with private_git_dir(mirror, ()) as own:
