@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from branchworker.events.errors import InvalidInput
@@ -149,3 +150,9 @@ def parents_of(path: bytes) -> list[bytes]:
         parents.append(path[:end])
         end = path.find(b"/", end + 1)
     return parents
+
+
+def directories_of(paths: Iterable[bytes]) -> set[bytes]:
+    """The parents of all of them."""
+    nearest = {path.rpartition(b"/")[0] for path in paths} - {b""}
+    return nearest.union(*map(parents_of, nearest))

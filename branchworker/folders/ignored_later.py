@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from branchworker.admission import WorkClass
 from branchworker.events.edits import ABSENT, DELETED, FROM_FOLDER, UNSEEN
 from branchworker.events.notices import Attention
-from branchworker.events.paths import parents_of
+from branchworker.events.paths import directories_of, parents_of
 from branchworker.events.text import listed, to_text
 from branchworker.folders.comparison import Source
 from branchworker.folders.rename_guesses import former_names
@@ -23,12 +23,15 @@ def unwanted(
     """Those that would be left out if they were new now. No ignore rule binds `forced` ones."""
     layout, ignores = source.layout, source.ignores
     root = os.fsencode(layout.root) + b"/"
-    paths = set(filter(layout.covers, paths)) - {layout.scope}
-    directories = {parent for path in paths for parent in parents_of(path)}
-    links = {it for it in directories if os.path.islink(root + it)}  # Git looks beyond none
-    asked = [path for path in paths.difference(forced) if links.isdisjoint(parents_of(path))]
-    may_match = asked and (source.in_clone or ignores.may_be_ignored(asked, work))
-    return ignores.excluded(paths, work) | (ignores.ignored(asked, work) if may_match else set())
+    paths = paths - {layout.scope}
+    excluded = set(filter(layout.covers, ignores.excluded(paths, work)))
+    if not paths or not (source.in_clone or ignores.may_be_ignored(paths, work)):
+        return excluded
+    asked = list(filter(layout.covers, paths.difference(forced)))
+    # Git looks beyond no link.
+    if links := {it for it in directories_of(asked) if os.path.islink(root + it)}:
+        asked = [path for path in asked if links.isdisjoint(parents_of(path))]
+    return excluded | ignores.ignored(asked, work)
 
 
 def retract(

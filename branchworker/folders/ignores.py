@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from branchworker.admission import WorkClass
-from branchworker.events.paths import parents_of
+from branchworker.events.paths import directories_of
 from branchworker.events.text import to_bytes
 from branchworker.system.scratch import ScratchDirectory
 from branchworker.workers.repository import Repository, nul_separated
@@ -44,7 +44,7 @@ class Ignores:
             configured = self._repository.settings(work).get("core.excludesfile")
             usual = f"{os.getenv('XDG_CONFIG_HOME') or '~/.config'}/git/ignore"
             self._users_file = os.path.expanduser(configured or usual)
-        directories = {b".", *(parent for path in paths for parent in parents_of(path))}
+        directories = {b".", *directories_of(paths)}
         files = [os.fsencode(self._users_file), *(it + b"/" + IGNORE_FILE for it in directories)]
         return any(os.path.exists(os.path.join(self._root, file)) for file in files)
 

@@ -12,7 +12,7 @@ from branchworker.workers.journal.leases import Overruled
 from branchworker.workers.journal.sql import NO_LIMIT, Connection
 
 conflict_row = attrgetter("path", "resolution", "copy", "driver")
-"""As it is stored. `dataclasses.astuple` takes thirty times as long."""
+"""As it is stored. `dataclasses.astuple` takes fifty times as long."""
 
 
 @dataclass(slots=True)
