@@ -18,7 +18,7 @@ from branchworker.clones.libgit2 import allow_extensions, is_foreign, vouched_fo
 from branchworker.clones.routing import RemoteUrls, Settings, Upstream, Url, pushes_to_url, route
 from branchworker.events.edits import REGULAR
 from branchworker.events.errors import InvalidInput
-from branchworker.events.paths import parents_of, path_problem
+from branchworker.events.paths import directories_of, path_problem
 from branchworker.events.text import to_text
 from branchworker.folders.file_reader import stamp_of
 from branchworker.folders.git_files import outer_attribute_files, user_config_files
@@ -158,7 +158,7 @@ class Clone(Repository):
         if (outer := outer_attribute_files(self.config())) is None:
             return True
         directories = {path.rpartition(b"/")[0] + b"/" for path in paths} - {b"/"}
-        parents = {b".", *(parent for it in directories for parent in parents_of(it))}
+        parents = {b".", *directories_of(directories)}
         inner = (f"{self.work_tree}/{os.fsdecode(parent)}/.gitattributes" for parent in parents)
         return any(map(os.path.lexists, (*inner, f"{self.common_dir}/info/attributes", *outer)))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from branchworker.admission import WorkClass
 from branchworker.clones.clone import Clone
 from branchworker.events.edits import ABSENT, REGULAR
-from branchworker.events.paths import parents_of
+from branchworker.events.paths import directories_of
 from branchworker.folders.ignores import IGNORE_FILE, check_ignore
 from branchworker.system.scratch import ScratchDirectory
 from branchworker.workers.commits.tree import Tree
@@ -24,7 +24,7 @@ def untracked_at(
     with clone.objects() as objects:
         tree = Tree(objects, commit)
         paths = [path for path in paths if tree.entry(path) is None and not clone.unfit(path)]
-        directories = {parent + b"/" for path in paths for parent in parents_of(path)}
+        directories = {it + b"/" for it in directories_of(paths)}
         found = {it + IGNORE_FILE: tree.file(it + IGNORE_FILE) for it in {b"", *directories}}
     rules = {file: it.oid for file, it in found.items() if it and it.mode in REGULAR}
     if not paths or not rules:

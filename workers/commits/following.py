@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from branchworker.events.edits import ABSENT, DELETED, DIRECTORY, EMPTY, KEEP_MODE, OUTDATED, UNSEEN
-from branchworker.events.paths import parents_of
+from branchworker.events.paths import directories_of, parents_of
 from branchworker.workers.commits import filters
 from branchworker.workers.commits.conflicts import Conflicts
 from branchworker.workers.commits.draft import Draft
@@ -162,11 +162,11 @@ class Following:
         origin = self._draft.write.origin
         if origin is None or not self._directories:
             return set()
-        refilled = {it for path in added for it in parents_of(path)}
+        refilled = directories_of(added)
         tree = self._draft.tree_at(origin)
         return {
             directory
-            for directory in {it for path in deleted for it in parents_of(path)} - refilled
+            for directory in directories_of(deleted) - refilled
             if all(path in deleted for path, _ in tree.files_below(directory))
         }
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 
 from branchworker.admission import WorkClass
 from branchworker.events.edits import EMPTY, FILE, SUBMODULE
-from branchworker.events.paths import parents_of
+from branchworker.events.paths import directories_of, parents_of
 from branchworker.workers.commits.blobs import Blobs, Later
 from branchworker.workers.commits.tree import Entry
 from branchworker.workers.merging import trial
@@ -36,9 +36,9 @@ class Renames:
 
         The first three arguments describe the side that may have renamed.
         """
-        directories = {it for path in deleted for it in parents_of(path)}
+        directories = directories_of(deleted)
         kept = set(filter(has_directory, directories))
-        emptied = {it for path in paths if path not in deleted for it in parents_of(path)}
+        emptied = directories_of(it for it in paths if it not in deleted)
         emptied &= directories - kept
         sources = {it for it in deleted if it in paths or not emptied.isdisjoint(parents_of(it))}
         old, new = self._candidates(deleted, added, sources)
