@@ -33,7 +33,16 @@ def is_local_history(repository: Path) -> bool:
 
 
 def has_state(state_dir: Path) -> bool:
+    return has_own_journal(state_dir) or is_replica(state_dir)
+
+
+def has_own_journal(state_dir: Path) -> bool:
     return os.path.exists(state_dir / "journal.sqlite3")
+
+
+def is_replica(state_dir: Path) -> bool:
+    """Whether its journal is in PostgreSQL."""
+    return os.path.isfile(state_dir / "replica")
 
 
 def default_service_dir() -> Path:

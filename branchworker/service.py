@@ -218,6 +218,13 @@ class Service:
                 " move or discard them"
             )
 
+    def flush_stored(self, names: Sequence[str], timeout: Duration | None = None) -> None:
+        """For a command that has no targets: whichever member holds their branches publishes."""
+        journal = self._present().journal
+        awaited = {branch: it for it in names for branch in journal.branches_awaited_by(it, 0)}
+        workers = [self._running(branch, name) for branch, name in awaited.items()]
+        Flushing(workers, [], None if timeout is None else seconds(timeout, "timeout")).run()
+
     def receipt(self, receipt_id: str) -> Receipt:
         return self.context.receipts.find(receipt_id)
 

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from branchworker.cli import conflicts, doctor, pending, publish, reports, requests, serve
+from branchworker.cli import conflicts, doctor, migrate, pending, publish, reports, requests, serve
 from branchworker.cli.examples import examples_of
 from branchworker.events.errors import BranchworkerError, InvalidInput
 from branchworker.events.text import printable
@@ -29,6 +29,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     pending.suspend,
     pending.resume,
     doctor.doctor,
+    migrate.migrate,
 )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from branchworker.admission import Budget, Endpoint, GitError, WorkClass, require_git
+from branchworker.cli.locate import journal_of
 from branchworker.clones.clone import Clone
 from branchworker.clones.opening import check_is_part_of, own_remote
 from branchworker.events.errors import BranchworkerError
@@ -16,7 +17,8 @@ from branchworker.folders.walking import walk
 from branchworker.locations import state_dir_for
 from branchworker.registry import stored_remote
 from branchworker.system.watches import watch_limit
-from branchworker.workers.journal.queries import JournalReader
+from branchworker.workers.journal import postgres
+from branchworker.workers.journal.sqlite.file import JournalFile
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.repository import Repository, create_bare
 
@@ -41,9 +43,14 @@ def examine(
     if not git.ok:
         return
     if config is not None:
-        from branchworker.server.config import surroundings_of
+        from branchworker.server.config import load, surroundings_of
 
         state_dir, remotes, folders = surroundings_of(config)
+        if (settings := (loaded := load(config)).settings).database or settings.database_env:
+            remedy = "Correct `database` or `database_env`, or see to the server."
+            yield _attempt("database", lambda: _database(loaded.database), remedy)
+            if not (unmoved := _attempt("journal", partial(_absent, state_dir))).ok:
+                yield unmoved
     else:
         folders = [existing(folder or Path())] if folder or not state_dir else []
         state_dir = (state_dir or state_dir_for(folders[0])).expanduser().resolve()
@@ -92,8 +99,17 @@ def _clone(clone: Clone, watched: Path, remote: str | None) -> Iterator[Check]:
         yield from _remote(clone, upstream.remote, upstream.endpoint)
 
 
+def _database(url: str | None) -> str:
+    return postgres.onlooker(url or "").describe()
+
+
+def _absent(state_dir: Path) -> str:
+    JournalFile(state_dir).check_is_absent()
+    return "none of its own"
+
+
 def _remotes_in(state_dir: Path) -> list[Remote]:
-    journal = JournalReader(state_dir)
+    journal = journal_of(state_dir, None)
     if not journal.path.exists():
         return []
     with journal.snapshot() as snapshot:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import socket
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from pathlib import Path
@@ -16,10 +17,19 @@ from branchworker.events.errors import BranchworkerError, InvalidInput
 
 _TOKEN_VARIABLE = "BRANCHWORKER_TOKEN"
 _PATIENCE = 300
+_SILENCE = 5.0  # before a process is asked for a sign of life, and twice that for the sign
 
 
 class Unreachable(BranchworkerError):
     pass
+
+
+class Silent(BranchworkerError):
+    def __init__(self, socket_path: Path) -> None:
+        super().__init__(
+            f"the process at {socket_path} does not answer. If it was stopped, as by Ctrl-Z, let it"
+            " go on or kill it; if it is still starting, try again. It may yet do what was asked"
+        )
 
 
 class Client:
@@ -73,6 +83,30 @@ class _OverSocket(HTTPHandler):
         class Connection(HTTPConnection):
             def connect(self) -> None:
                 self.sock = socket.socket(socket.AF_UNIX)
+                self.sock.settimeout(_PATIENCE)
                 command_sockets.connect(self.sock, path)
 
+            def getresponse(self) -> HTTPResponse:
+                """A flush may take any time, as long as its process is alive."""
+                silent_for = 0.0
+                while not select.select([self.sock], [], [], _SILENCE)[0]:
+                    silent_for = 0 if _shows_life(path) else silent_for + _SILENCE
+                    if silent_for > _PATIENCE:
+                        raise Silent(path)
+                return super().getresponse()
+
         return self.do_open(Connection, req)
+
+
+def _shows_life(path: Path) -> bool:
+    """False if it no longer listens, as during its last flush."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(2 * _SILENCE)
+        try:
+            command_sockets.connect(probe, path)
+            probe.sendall(b"GET /api/v1/ HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            return bool(probe.recv(1))
+        except TimeoutError:
+            raise Silent(path) from None
+        except OSError:
+            return False

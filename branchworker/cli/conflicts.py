@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from branchworker.cli import rendering
-from branchworker.cli.locate import locate, narrowed
+from branchworker.cli.locate import journal_of, locate, narrowed
 from branchworker.cli.options import AsJson, Config, StateDir, Targets, Where
 from branchworker.events.errors import BranchworkerError, InvalidInput
 from branchworker.events.text import printable, to_text
@@ -31,7 +31,7 @@ def conflicts(
     """List files that were changed on both sides, and where each version is."""
     source = _locate(folder, state_dir, config)
     if isinstance(source, Path):
-        found = _listed(source, narrowed(folder, state_dir, targets))
+        found = _listed(source, config, narrowed(folder, state_dir, targets))
     else:
         from branchworker.reports.conflicts import copies_in
         from branchworker.resolution import Home
@@ -70,7 +70,7 @@ def resolve(
     source = _locate(None if state_dir or config else place, state_dir, config)
     if isinstance(source, Path):
         with suppress(InvalidInput):  # it may be a path on the branch
-            targets = narrowed(place.parent, source if config else state_dir, targets)
+            targets = narrowed(place.parent, source if config else state_dir, targets, config)
         lines = _resolved(source, config, targets, file, place, mine=side, keep=keep)
     else:
         from branchworker import resolution
@@ -97,15 +97,14 @@ def _resolved(
     """Return what to tell the user."""
     from branchworker.cli.processes import Processes
     from branchworker.resolution import Choice, home_of, summary
-    from branchworker.workers.journal.queries import JournalReader
 
-    name = (running := Processes(state_dir)).one_name(targets)
-    with JournalReader(state_dir).snapshot() as snapshot:
+    name = (running := Processes(state_dir, config)).one_name(targets)
+    with running.journal.snapshot() as snapshot:
         home = home_of(snapshot, name)
         prefix = next((to_text(it.policy.prefix) for it in snapshot.targets(name)), "")
     path, is_clone = (home.on_branch(place), home.is_clone) if home else (None, False)
     runs = name in running.owners
-    with running.reaching(name, config) as client:
+    with running.reaching(name) as client:
         if is_clone and runs:  # so that history has the version that goes
             with suppress(BranchworkerError):
                 client.ask("POST", "flush", target=name)
@@ -143,15 +142,14 @@ def _locate(folder: Path | None, state_dir: Path | None, config: Path | None) ->
 
 
 def _listed(
-    state_dir: Path, targets: list[str] | None
+    state_dir: Path, config: Path | None, targets: list[str] | None
 ) -> "list[tuple[dict[str, Any], Home | None]]":
     from branchworker.cli.processes import Processes
     from branchworker.reports.inspector import Inspector
     from branchworker.resolution import home_of
-    from branchworker.workers.journal.queries import JournalReader
 
-    inspector, found = Inspector(journal := JournalReader(state_dir)), []
-    running = Processes(state_dir)
+    inspector, found = Inspector(journal := journal_of(state_dir, config)), []
+    running = Processes(state_dir, config)
     for record in inspector.records(targets or None):
         with journal.snapshot() as snapshot:
             home = home_of(snapshot, record.policy.target)

@@ -48,6 +48,10 @@ _EXAMPLES = {
     "suspend": "branchworker suspend ~/notes",
     "resume": "branchworker resume ~/notes",
     "doctor": "branchworker doctor ~/notes --remote git@example.com:me/notes.git",
+    "migrate": """
+        branchworker migrate --config service.toml
+        branchworker migrate --state-dir state --database-env DATABASE_URL
+    """,
 }
 
 

@@ -35,7 +35,7 @@ def pending(
     if not discard and not move:
         _list(reports.gather("status", running, targets, fresh=False))
         return
-    with running.reaching(name := running.one_name(targets), config) as client:
+    with running.reaching(name := running.one_name(targets)) as client:
         if discard:
             done = client.ask("DELETE", "targets", name, "pending", force=force)
         else:
@@ -64,7 +64,7 @@ def _switch(
 ) -> Any:
     """Return the branch's name."""
     running, targets = reach(folder, state_dir, config, targets)
-    with running.reaching(name := running.one_name(targets), config) as client:
+    with running.reaching(name := running.one_name(targets)) as client:
         client.ask("POST", "targets", name, action)
         return client.ask("GET", "status", target=name)[0]["branch"]
 

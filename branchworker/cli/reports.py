@@ -11,6 +11,7 @@ from branchworker.cli import rendering
 from branchworker.cli.locate import folders_in, reach
 from branchworker.cli.options import AsJson, Config, ServiceUrl, StateDir, Targets, Where
 from branchworker.events.errors import InvalidInput
+from branchworker.locations import has_own_journal
 
 if TYPE_CHECKING:
     from branchworker.cli.processes import Processes
@@ -70,7 +71,8 @@ def _report(
         running, names = reach(*where, targets)
         reports = gather(name, running, names, **arguments)
         # A process tells only of its own folders, and a configuration may have dropped one.
-        if running.clients and not names and where[2] is None:
+        is_readable = where[2] is None and has_own_journal(running.state_dir)
+        if running.clients and not names and is_readable:
             told = {it["target"] for it in reports}
             if others := [it for it in folders_in(running.state_dir) if it not in told]:
                 reports += gather(name, running, others, **arguments)
@@ -98,12 +100,12 @@ def gather(name: str, running: "Processes", targets: list[str], **arguments: Any
         ]
     else:
         from branchworker.reports.inspector import Inspector
-        from branchworker.workers.journal.queries import JournalReader
 
-        inspect = getattr(Inspector(JournalReader(running.state_dir)), name)
+        inspect = getattr(Inspector(running.journal), name)
         reports = [asdict(report) for report in inspect(targets or None, **arguments)]
     unwatched = [it for it in reports if it["target"] not in running.owners]
-    if arguments.get("fresh") and unwatched:
+    # A rehearsal runs on a copy of the journal's file.
+    if arguments.get("fresh") and unwatched and has_own_journal(running.state_dir):
         from branchworker.cli.unwatched import add_changes
 
         add_changes(running.state_dir, unwatched)

@@ -4,11 +4,11 @@ import json
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from branchworker.cli.locate import locate, narrowed, reach
+from branchworker.cli.locate import journal_of, locate, narrowed, reach
 from branchworker.cli.options import AsJson, Config, StateDir, Targets, Where
 from branchworker.events.durations import seconds
 from branchworker.events.errors import BranchworkerError, InvalidInput
@@ -43,6 +43,11 @@ def save(
 ) -> None:
     """Commit a watched folder's latest edits now, with a message."""
     running, names = reach(folder, state_dir, config, targets)
+    if not running.clients and running.has_distant_replica():
+        raise BranchworkerError(
+            "no replica runs on this machine, so nothing was saved; run this beside one, or POST to"
+            " /api/v1/targets/NAME/save"
+        )
     if idle := _idle(folder, running, names, by_name=bool(targets)):
         raise BranchworkerError(
             f"{idle}, so nothing was saved; `branchworker sync FOLDER -m MESSAGE`"
@@ -77,6 +82,10 @@ def flush(
     if timeout is not None:
         seconds(timeout, "timeout")
     running, names = reach(folder, state_dir, config, targets)
+    if not running.clients and running.has_distant_replica():
+        if confirm_deletions:
+            raise BranchworkerError("confirm deletions on the machine that watches the folder")
+        _tell_flushed(*_flush_from_afar(running, names, timeout))
     if idle := _idle(folder, running, names, by_name=bool(targets)):
         option = " --confirm-deletions" * confirm_deletions
         raise BranchworkerError(
@@ -91,7 +100,24 @@ def flush(
         left = client.ask("POST", "flush", target=share, timeout=timeout)
         problems += left["problems"]
         refusals |= {it["id"]: it for it in left["refused"]}
-    problems += [f"Refused: {listed(it['paths'])}: {it['reason']}" for it in refusals.values()]
+    _tell_flushed(problems, list(refusals.values()))
+
+
+def _flush_from_afar(
+    running: "Processes", names: list[str], timeout: str | None
+) -> tuple[list[str], list[Any]]:
+    """Through the journal, which has each branch's holder do it."""
+    from branchworker.reports.inspector import Inspector
+
+    statuses = Inspector(running.journal).status(names or None)
+    with running.standing_in() as service:
+        service.flush_stored([it.target for it in statuses], timeout)
+        refusals = [asdict(it) for it in service.refused() if not names or it.target in names]
+    return [problem for it in statuses for problem in it.problems], refusals
+
+
+def _tell_flushed(problems: list[str], refusals: list[Any]) -> NoReturn:
+    problems += [f"Refused: {listed(it['paths'])}: {it['reason']}" for it in refusals]
     for problem in problems:
         typer.echo(printable(problem), err=True)
     typer.echo("Published all but the above" if problems else "Everything is published")
@@ -111,9 +137,8 @@ def refused(
 ) -> None:
     """List, retry or discard changes that the remote refused."""
     from branchworker.cli.processes import Processes
-    from branchworker.workers.journal.queries import JournalReader
 
-    journal = JournalReader(locate(folder, state_dir, config))
+    journal = journal_of(locate(folder, state_dir, config), config)
     if retry is not None and discard is not None:
         raise InvalidInput("give --retry or --discard, not both")
     if (number := discard if retry is None else retry) is None:
@@ -121,7 +146,7 @@ def refused(
         _list([it for it in journal.refused_writes() if not names or it.target in names], as_json)
         return
     name = journal.refused_write(number)[2].target
-    with Processes(journal.state_dir).reaching(name, config) as client:
+    with Processes(journal.state_dir, config).reaching(name) as client:
         route = "targets", name, "refused", number
         if retry is None:
             client.ask("DELETE", *route)

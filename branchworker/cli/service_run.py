@@ -22,6 +22,7 @@ from branchworker.server.running import Server
 from branchworker.server.tenants import Tenants
 from branchworker.server.validation import blaming
 from branchworker.service import Service
+from branchworker.workers.journal import postgres
 from branchworker.workers.publishing.remote import Remote
 
 _BUILT_IN = "the built-in configuration"
@@ -54,9 +55,13 @@ def check(config: Config) -> None:
     for name, remote in config.remotes().items():
         with blaming(f"{config.source}: remotes.{printable(name)}"):
             _check_reachable(remote)
+    options = config.service_options
+    if (url := options.pop("database")) is not None:
+        with blaming(config.source):
+            postgres.onlooker(url)  # which reads the URL, and connects to nothing
     with (
         TemporaryDirectory(prefix="branchworker-") as scratch,
-        closing(Service(scratch, **config.service_options)) as service,
+        closing(Service(scratch, **options)) as service,
     ):
         Tenants(service, config, watch=False)
         targets, branches = len(service.targets), len(service.workers)

@@ -14,10 +14,12 @@ from branchworker.folders.file_reader import stamp_of
 from branchworker.folders.ignores import IGNORE_FILE, Ignores
 from branchworker.folders.layout import Layout, is_temporary, within
 from branchworker.folders.unfinished import has_passing_name
+from branchworker.workers.journal import homes
 from branchworker.workers.journal.baseline import Seen
 from branchworker.workers.journal.sqlite.file import FILE_NAME
 
 _JOURNAL = os.fsencode(FILE_NAME)
+_MARK = os.fsencode(homes.FILE_NAME)
 _NOTHING_TRACKED = (
     "Git's index was emptied, and only tracked files go out. Changes wait for the next scan after"
     " it is filled again"
@@ -164,7 +166,7 @@ class Survey:
         except OSError as error:
             self._unreadable(directory, error)
             return []
-        if directory and _JOURNAL in names and self._is_state_dir(directory):
+        if directory and (_JOURNAL in names or _MARK in names) and self._is_state_dir(directory):
             self._found.state_dirs.add(directory)
             return []
         if b".git" in names:
@@ -200,9 +202,9 @@ class Survey:
 
     def _is_state_dir(self, directory: bytes) -> bool:
         """It may hold tokens, and the content of other folders."""
-        return all(
-            os.path.lexists(self._root + directory + b"/" + it) for it in (_JOURNAL, b"lock")
-        )
+        inside = self._root + directory + b"/"
+        has_journal = all(os.path.lexists(inside + it) for it in (_JOURNAL, b"lock"))
+        return has_journal or homes.is_mark(inside + _MARK)
 
     def _sort(self, level: list[tuple[bytes, os.stat_result]]) -> list[bytes]:
         """Note the files of one level, and return the directories to enter."""

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from branchworker.admission import fan_out, redact
@@ -17,8 +18,8 @@ from branchworker.reports.history import commits_of
 from branchworker.reports.shapes import ConflictCopy, TargetDiff, TargetLog, TargetStatus
 from branchworker.reports.status import Statuses
 from branchworker.reports.unpublished import files_of
-from branchworker.workers.journal.catalog import TargetRecord
-from branchworker.workers.journal.queries import JournalReader
+from branchworker.workers.journal.catalog import BranchRecord, TargetRecord
+from branchworker.workers.journal.queries import JournalReader, Queries
 from branchworker.workers.repository import READ_ERRORS
 
 Report = TypeVar("Report", TargetStatus, TargetLog, TargetDiff)
@@ -37,16 +38,16 @@ class Inspector:
     ) -> list[TargetStatus]:
         registry = self._registry
         now = registry.context.clock.wall() if registry else time.time()
-        owned = registry is None and self._journal.is_in_use()
+        members = None if registry else self._journal.running_members()
         records = self.records(names)
         if names is None:  # a target's one entry tells of its work elsewhere too
             firsts = {it.policy.target: it for it in reversed(records)}
             records = [it for it in records if firsts[it.policy.target] is it]
         with self._journal.snapshot() as snapshot:
             statuses = (
-                Statuses(snapshot, registry.worker, registry.is_left_to_peer, now)
+                Statuses(snapshot, registry.worker, lambda it, _: registry.is_left_to_peer(it), now)
                 if registry
-                else Statuses(snapshot, lambda _: None, lambda _: owned, now)
+                else Statuses(snapshot, lambda _: None, partial(_runs, snapshot, members), now)
             )
             reports = [statuses.of(it, 0 if former else it.since) for it in records]
             clones = {it.branch for it in records if snapshot.branch(it.branch).is_clone}
@@ -140,6 +141,16 @@ class Inspector:
             if registry is None or registry.has_target(it.branch, name) or (it.branch, name) in busy
         }
         return [*listed.values(), *(it for key, it in busy.items() if key not in listed)]
+
+
+def _runs(snapshot: Queries, members: set[int] | None, branch: BranchRecord, name: str) -> bool:
+    """Whether one of these members has the target, or is publishing what it has left there."""
+    if members is None:
+        return True
+    is_its_place = any(it.branch == branch.id for it in snapshot.targets(name))
+    if is_its_place and members & snapshot.users_of(name):
+        return True
+    return branch.holder in members and branch.id in snapshot.branches_awaited_by(name, 0)
 
 
 def _filled(

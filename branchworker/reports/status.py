@@ -20,7 +20,7 @@ _MOST_PATHS = 100
 class Statuses:
     snapshot: Queries
     worker: Callable[[int], Branch | None]
-    runs_elsewhere: Callable[[BranchRecord], bool]  # in another process
+    runs_elsewhere: Callable[[BranchRecord, str], bool]  # a target there, in another process
     now: float
 
     def of(self, record: TargetRecord, since: int) -> TargetStatus:
@@ -53,7 +53,7 @@ class Statuses:
             path=to_text(record.policy.prefix).removesuffix("/"),
             folder=os.fsdecode(folder.root) if folder else None,
             state=state,
-            running=self._is_running(branch),
+            running=self._is_running(branch, name),
             window=(
                 None
                 if work.window_opened is None
@@ -83,11 +83,11 @@ class Statuses:
         paths = sorted(self.snapshot.unpublished_paths(branch.id, name, since))[:_MOST_PATHS]
         error = (
             "that branch is suspended" if branch.suspended
-            else branch.health.error if self._is_running(branch)
+            else branch.health.error if self._is_running(branch, name)
             else "nothing is publishing to that branch"
         )  # fmt: skip
         url = branch.settings["url"]
         return Elsewhere(url, branch.name, work.edits, list(map(to_text, paths)), error)
 
-    def _is_running(self, branch: BranchRecord) -> bool:
-        return self.worker(branch.id) is not None or self.runs_elsewhere(branch)
+    def _is_running(self, branch: BranchRecord, name: str) -> bool:
+        return self.worker(branch.id) is not None or self.runs_elsewhere(branch, name)

@@ -208,10 +208,6 @@ def load(file: Path) -> Config:
         return Config(validated(Settings, data), str(file), file.absolute().parent)
 
 
-def state_dir_of(config: Path) -> Path:
-    return load(config).state_dir
-
-
 def surroundings_of(config: Path) -> tuple[Path, list[Remote], list[Path]]:
     """The state directory, the remotes and the folders."""
     loaded = load(config)

@@ -1,6 +1,7 @@
 """How a target that was added over HTTP is stored, in the journal and by 0.1.0 in a file."""
 
 import json
+from pathlib import Path
 from typing import Any, Literal
 
 from branchworker.events.errors import StateError
@@ -37,16 +38,20 @@ def settings_of(stored: Definition) -> TargetSettings:
 
 def migrate(journal: Journal) -> None:
     """The file goes last, so after a crash this is done again."""
-    path = journal.state_dir / FILE_NAME
+    if (path := journal.state_dir / FILE_NAME).exists():
+        journal.adopt_definitions(in_file(journal.state_dir)).result()
+        path.unlink()
+
+
+def in_file(state_dir: Path) -> list[Definition]:
+    path = state_dir / FILE_NAME
     try:
         targets = validated(_File, json.loads(path.read_bytes())).targets
     except FileNotFoundError:
-        return
+        return []
     except ValueError as error:
         raise StateError(
             f"{path} is damaged ({error}); restore it, or move it away to start without the"
             " targets that were added over HTTP"
         ) from None
-    found = [definition(name, it.settings, it.token_sha256) for name, it in targets.items()]
-    journal.adopt_definitions(found).result()
-    path.unlink()
+    return [definition(name, it.settings, it.token_sha256) for name, it in targets.items()]

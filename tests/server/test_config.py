@@ -10,7 +10,7 @@ from branchworker import InvalidInput
 from branchworker.cli.publish import watch
 from branchworker.cli.service_run import check
 from branchworker.cli.setting_flags import with_settings
-from branchworker.server.config import TargetSettings, load, state_dir_of, surroundings_of
+from branchworker.server.config import TargetSettings, load, surroundings_of
 from branchworker.settings import FolderKeywords, FolderOptions, TargetOptions
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "service.toml"
@@ -36,7 +36,7 @@ def test_paths_start_at_the_file_and_no_secret_is_needed_to_find_them(tmp_path, 
         '[targets.site]\nremote = "local"\nfolder = "pages"\ntoken_file = "absent"\n'
     )
     state_dir, (local, ssh), folders = surroundings_of(file)
-    assert state_dir == state_dir_of(file) == tmp_path / "state"
+    assert state_dir == load(file).state_dir == tmp_path / "state"
     assert local.endpoint.url == str(tmp_path / "site.git")
     assert ssh.local_files == [home / "key", tmp_path / "k/sign"]
     assert folders == [tmp_path / "pages"]

@@ -20,6 +20,7 @@ from branchworker.workers.journal import (
     refused,
     relocation,
     standing,
+    uses,
     versions,
     withdrawal,
 )
@@ -37,7 +38,8 @@ class Reading(Protocol):
 class Onlooker(Protocol):
     def reading(self, *, whole: bool = True) -> AbstractContextManager[Connection]: ...
 
-    def is_in_use(self) -> bool: ...
+    def running_members(self) -> set[int] | None:
+        """None while a release that knows of no members is running."""
 
 
 def query(
@@ -66,6 +68,7 @@ class Queries:
     policies = query(catalog.policies)
     definitions_revision = query(definitions.revision, whole=False)
     definitions_after = query(definitions.changed_after)
+    users_of = query(uses.users_of, whole=False)
     standing_of = query(standing.of_branch)
 
     # Calls
@@ -153,7 +156,10 @@ class JournalReader(Queries):
 
     def is_in_use(self) -> bool:
         """Whether a service is running on this journal."""
-        return self._onlooker.is_in_use()
+        return self.running_members() != set()
+
+    def running_members(self) -> set[int] | None:
+        return self._onlooker.running_members()
 
     def copy_into(self, state_dir: Path) -> None:
         self._file.copy_into(state_dir)

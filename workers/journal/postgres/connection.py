@@ -114,7 +114,7 @@ class Connection:
 
     def execute(self, statement: str, values: Any = (), /) -> Rows:
         text, names, writes = translated(statement)
-        given = _storable([values[it] for it in names] if names else values)
+        given = storable([values[it] for it in names] if names else values)
         rows = self._call(lambda raw: raw.execute(text, given, binary=True))
         self.total_changes += rows.rowcount if writes else 0
         return rows if rows.pgresult and rows.pgresult.nfields else _NoRows(rows.rowcount)
@@ -125,7 +125,7 @@ class Connection:
             cursor.executemany(translated(statement).text, given)
             return cursor.rowcount
 
-        if given := list(map(_storable, rows)):
+        if given := list(map(storable, rows)):
             self.total_changes += self._call(run)
 
     def with_driver(self, use: Callable[[psycopg.Connection[Any]], T]) -> T:
@@ -177,7 +177,7 @@ class Connection:
             raise self._address.explained(error) from None
 
 
-def _storable(values: Iterable[Any]) -> list[Any]:
+def storable(values: Iterable[Any]) -> list[Any]:
     """Only a remote's own words can hold a NUL, which PostgreSQL's text cannot."""
     return [it.replace("\0", "\ufffd") if isinstance(it, str) else it for it in values]
 

@@ -11,14 +11,13 @@ from loguru import logger
 from branchworker.events.errors import StateError, Unavailable
 from branchworker.workers.clock import monotonic
 from branchworker.workers.journal import feed, homes, sql
-from branchworker.workers.journal.members import SILENT_AFTER
 from branchworker.workers.journal.postgres import layout, turns
 from branchworker.workers.journal.postgres.connection import Address, Connection
 from branchworker.workers.journal.postgres.dialect import translated
 from branchworker.workers.journal.postgres.heartbeat import INTERVAL, Heartbeat
-from branchworker.workers.journal.postgres.members import ROLL, Members
+from branchworker.workers.journal.postgres.members import ROLL, Members, live_in
 from branchworker.workers.journal.postgres.pool import SNAPSHOT, Pool
-from branchworker.workers.journal.sqlite.file import FILE_NAME
+from branchworker.workers.journal.sqlite.file import JournalFile
 from branchworker.workers.journal.sqlite.members import make_private
 from branchworker.workers.journal.writer import Committed, Operation, run_group
 
@@ -158,17 +157,18 @@ class Onlooker:
             layout.check(db, self._address.name)
             yield db
 
-    def is_in_use(self) -> bool:
+    def running_members(self) -> set[int]:
         with self.reading() as db:
-            return any(silence < SILENT_AFTER for *_, silence in db.execute(ROLL))
+            return live_in(db)
+
+    def describe(self) -> str:
+        """Raise if no member could use it."""
+        with closing(Connection(self._address, self._address.connect)) as db:
+            return layout.describe(db, self._address.name)
 
 
 def _home_of(state_dir: Path) -> str:
-    if (journal := state_dir / FILE_NAME).exists():
-        raise StateError(
-            f"{state_dir} has a journal of its own; move it into the database with `branchworker"
-            f" migrate`, or delete {journal} to do without its unpublished edits"
-        )
+    JournalFile(state_dir).check_is_absent()
     try:
         make_private(state_dir)
         return homes.claim(state_dir)

@@ -16,16 +16,8 @@ _LINEAGE = (
 
 def prepare(db: Connection, name: str) -> None:
     """With the turn to write."""
-    version, encoding, has_schema = db.execute(
-        "SELECT current_setting('server_version_num')::int / 10000,"
-        " current_setting('server_encoding'), to_regnamespace(?) IS NOT NULL",
-        (dialect.SCHEMA,),
-    ).fetchone()
-    if version < _OLDEST_SERVER:
-        raise StateError(f"{name} is on PostgreSQL {version}; it takes {_OLDEST_SERVER} or later")
-    if encoding not in ("UTF8", "SQL_ASCII"):
-        raise StateError(f"{name} has the encoding {encoding}; create it with ENCODING 'UTF8'")
-    if not has_schema:
+    _checked_version(db, name)
+    if db.execute("SELECT to_regnamespace(?) IS NULL", (dialect.SCHEMA,)).fetchone()[0]:
         db.execute(f"CREATE SCHEMA {dialect.SCHEMA}")
     if not exists(db):
         db.script(dialect.schema())
@@ -33,6 +25,28 @@ def prepare(db: Connection, name: str) -> None:
     check(db, name)
     if db.execute(f"UPDATE journal SET lineage = {_LINEAGE} WHERE lineage != {_LINEAGE}").rowcount:
         catalog.mark_restored(db)
+
+
+def describe(db: Connection, name: str) -> str:
+    server = f"{name} is on PostgreSQL {_checked_version(db, name)}"
+    if db.execute("SELECT current_setting('transaction_read_only')").fetchone()[0] == "on":
+        raise StateError(f"{name} is read-only, as a standby is")
+    if not exists(db):
+        return f"{server}, with no journal yet"
+    check(db, name)
+    return f"{server}, with a journal of format {FORMAT_VERSION}"
+
+
+def _checked_version(db: Connection, name: str) -> int:
+    version, encoding = db.execute(
+        "SELECT current_setting('server_version_num')::int / 10000,"
+        " current_setting('server_encoding')"
+    ).fetchone()
+    if version < _OLDEST_SERVER:
+        raise StateError(f"{name} is on PostgreSQL {version}; it takes {_OLDEST_SERVER} or later")
+    if encoding not in ("UTF8", "SQL_ASCII"):
+        raise StateError(f"{name} has the encoding {encoding}; create it with ENCODING 'UTF8'")
+    return int(version)
 
 
 def exists(db: Connection) -> bool:

@@ -15,6 +15,10 @@ _KEPT_FOR = "30 days"  # for which a state directory that is not in use still ge
 _GRACE = 3.0  # for the others to come back too, once the database has
 
 
+def live_in(db: Connection) -> set[int]:
+    return {member for member, _, silence in db.execute(ROLL) if silence < SILENT_AFTER}
+
+
 class Members:
     spreads = True
 

@@ -152,6 +152,7 @@ class Database:
         state_dir = self.file.state_dir
         self.members = members.Members(state_dir)
         joined.callback(self.members.leave)
+        homes.check_is_unclaimed(state_dir)  # again, since a move may have ended meanwhile
         is_first = not self.members.peers
         noted = witness.testimony(state_dir) if is_first else None
         restored, warning = self.file.prepare(noted) if is_first else (False, None)

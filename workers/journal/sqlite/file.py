@@ -37,8 +37,8 @@ class JournalFile:
         except sqlite3.Error as error:
             raise self.explained(error) from error
 
-    def is_in_use(self) -> bool:
-        return members.is_in_use(self.state_dir)
+    def running_members(self) -> set[int] | None:
+        return members.present_in(self.state_dir)
 
     def connect(self, mode: str) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -67,11 +67,21 @@ class JournalFile:
     def prepare(self, noted: witness.Testimony | None) -> tuple[bool, str | None]:
         """For the first member. Return whether it is a restored backup, and what to warn of."""
         if self.path.exists():
-            return self._check(noted)
+            return self.check(noted)
         self._create()
         if noted is not None and noted.progress.receipts:
             return False, f"the journal {self.path} is gone, with any edits that were unpublished"
         return False, None
+
+    def check_is_absent(self) -> None:
+        """For whoever uses a database instead."""
+        homes.check_is_not_moving(self.state_dir)
+        if self.path.exists():
+            raise StateError(
+                f"{self.state_dir} has a journal of its own; move it into the database with"
+                f" `branchworker migrate`, or delete {self.path} to do without its unpublished"
+                " edits"
+            )
 
     def copy_into(self, state_dir: Path) -> None:
         with self.reading() as db, closing(sqlite3.connect(state_dir / FILE_NAME)) as copy:
@@ -111,7 +121,7 @@ class JournalFile:
             )
         unfinished.rename(self.path)
 
-    def _check(self, noted: witness.Testimony | None) -> tuple[bool, str | None]:
+    def check(self, noted: witness.Testimony | None) -> tuple[bool, str | None]:
         """Read-only, since a connection that may write folds the log into the file as it closes."""
         if self.path.stat().st_size == 0:  # SQLite would delete the log and start afresh
             raise self._damaged("it is empty")

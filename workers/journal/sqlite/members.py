@@ -11,7 +11,7 @@ from branchworker.workers.journal.members import LOOK_INTERVAL, SILENT_AFTER
 from branchworker.workers.locks import FileLock, is_held
 
 _FOLDER = "members"
-_RELEASE_LOCK = "lock"  # 0.1.0 takes it alone, and so cannot start beside a member
+RELEASE_LOCK = "lock"  # 0.1.0 takes it alone, and so cannot start beside a member
 
 
 class Members:
@@ -29,7 +29,7 @@ class Members:
         self._looked_at = monotonic()
         self._has_departures = False
         with ExitStack() as held:
-            release_lock = held.enter_context(FileLock(state_dir / _RELEASE_LOCK))
+            release_lock = held.enter_context(FileLock(state_dir / RELEASE_LOCK))
             if not release_lock.take(shared=True, wait=False):
                 raise older_release(state_dir)
             self._presence = self._enter()
@@ -126,9 +126,15 @@ def make_private(state_dir: Path) -> None:
 
 
 def is_in_use(state_dir: Path) -> bool:
+    return present_in(state_dir) != set()
+
+
+def present_in(state_dir: Path) -> set[int] | None:
+    """None while 0.1.0 has it, which is no member."""
+    if is_held(state_dir / RELEASE_LOCK):
+        return None
     folder = state_dir / _FOLDER
-    members = [folder / str(it) for it in _listed(folder)] if folder.is_dir() else []
-    return any(map(is_held, [*members, state_dir / _RELEASE_LOCK]))
+    return {it for it in _listed(folder) if is_held(folder / str(it))} if folder.is_dir() else set()
 
 
 def _listed(folder: Path) -> list[int]:
