@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     from branchworker.events.outcomes import Commit, Conflict, Outcome, RefusedWrite
     from branchworker.events.signals import Signals
     from branchworker.git_target import GitTarget
+    from branchworker.reads.listing import TreeEntry
+    from branchworker.reads.past import Revision
     from branchworker.reports.shapes import (
         ConflictCopy,
         Elsewhere,
@@ -89,6 +91,7 @@ __all__ = [
     "Refused",
     "RefusedWrite",
     "Remote",
+    "Revision",
     "Service",
     "Signals",
     "StateError",
@@ -97,6 +100,7 @@ __all__ = [
     "TargetLog",
     "TargetStatus",
     "TooLarge",
+    "TreeEntry",
     "Unavailable",
     "WaitTimeout",
     "WindowClosed",

@@ -1,29 +1,38 @@
 """A running target: what `Service.add_target` returns."""
 
+import builtins
 import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Unpack
+from typing import TypeVar, Unpack
 
 from branchworker.admission import WorkClass
 from branchworker.events.durations import Duration, seconds
+from branchworker.events.edits import checked_commit
 from branchworker.events.errors import Closed, InvalidInput
-from branchworker.events.paths import parse_path
+from branchworker.events.outcomes import Outcome
+from branchworker.events.paths import as_directory, parse_path, parse_place
 from branchworker.flushing import Flushing
 from branchworker.folders.folder import Folder
 from branchworker.git_target import GitTarget
 from branchworker.member import Member
 from branchworker.reads.inquiry import Inquiry
+from branchworker.reads.listing import TreeEntry
+from branchworker.reads.past import Revision
 from branchworker.reads.reader import Reader
 from branchworker.reads.view import Freshness, Stale
 from branchworker.settings import FolderKeywords, FolderOptions
+from branchworker.updating import Change, update
 from branchworker.workers.branch import Branch
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.receipts import Receipt
 from branchworker.workers.submissions import Kind, Policy, Submission
 from branchworker.writes import Writes
+
+T = TypeVar("T")
+Name = str | os.PathLike[str]
 
 
 def join(member: Member, target: GitTarget) -> tuple[Branch, Policy]:
@@ -34,7 +43,7 @@ def join(member: Member, target: GitTarget) -> tuple[Branch, Policy]:
 class Target(Writes[Receipt]):
     """Safe to share between threads. Its calls return once the edits are durable.
 
-    `aio` has the same calls for asyncio, where they hold no thread: `await target.aio.write(…)`.
+    `aio` has its writes and reads for asyncio: `await target.aio.write(…)`.
     `worker`, `policy`, `reader`, `follow`, `rejoin` and `mark_removed` are internal.
     """
 
@@ -46,7 +55,7 @@ class Target(Writes[Receipt]):
         definition: GitTarget | None = None,
     ) -> None:
         super().__init__(policy, self._accept_blocking)
-        self.aio: Writes[Awaitable[Receipt]] = Writes(policy, self._accept_async)
+        self.aio = AsyncTarget(self, policy)
         self.name = policy.target
         self.policy = policy
         self.worker = worker
@@ -68,17 +77,55 @@ class Target(Writes[Receipt]):
     def reader(self) -> Reader:
         return self._member().inspector.reader
 
-    def read(self, path: str | os.PathLike[str], *, max_age: Duration = 0) -> bytes | None:
+    def read(self, path: Name, *, max_age: Duration = 0, at: str | None = None) -> bytes | None:
         """The newest accepted edit of a file, or else the remote's. None if there is no file.
 
         If the branch's tip was last seen more than `max_age` ago, the remote is asked. Raises
-        GitError if that fails.
+        GitError if that fails. `at` is a commit of the branch.
         """
-        self._member()
-        self._check_is_not_removed()
-        freshness = Freshness(self.reader.now(), seconds(max_age, "max_age"))
-        place = parse_path(path, self.policy.prefix)
-        return self.reader.read(self.worker.backlog.id, place, freshness, lambda it: it.content())
+        freshness, place = self._freshness(max_age), parse_path(path, self.policy.prefix)
+        branch, commit = self.worker.backlog.id, checked_commit(at)
+        return self.reader.read(branch, place, freshness, lambda it: it.content(), commit)
+
+    def list(
+        self,
+        directory: Name = "",
+        *,
+        recursive: bool = False,
+        max_age: Duration = 0,
+        at: str | None = None,
+    ) -> builtins.list[TreeEntry]:
+        """What `read` would find there, in Git's order. A directory that is absent has nothing."""
+        freshness, prefix = self._freshness(max_age), self.policy.prefix
+        place = as_directory(parse_place(directory, prefix))
+        found = self.reader.listing(
+            self.worker.backlog.id, place, freshness, at=checked_commit(at), recursive=recursive
+        )
+        return [it.within(prefix) for it in found]
+
+    def history(
+        self, path: Name = "", *, limit: int = 20, max_age: Duration = 0, at: str | None = None
+    ) -> builtins.list[Revision]:
+        """The published commits that changed it, newest first and through renames."""
+        if isinstance(limit, bool) or not isinstance(limit, int) or not 0 < limit < 2**31:
+            raise InvalidInput(f"limit must be a whole number above zero, not {limit!r}")
+        freshness, prefix = self._freshness(max_age), self.policy.prefix
+        place, commit = parse_place(path, prefix), checked_commit(at)
+        branch = self.worker.backlog.id
+        return self.reader.history(branch, prefix, place, freshness, at=commit, count=limit)
+
+    def update(
+        self,
+        path: Name,
+        function: Change,
+        *,
+        author: str | None = None,
+        message: str | None = None,
+        timeout: Duration | None = None,
+    ) -> Outcome:
+        """Give the file what `function` makes of it, again until no other change comes between."""
+        patience = None if timeout is None else seconds(timeout, "timeout")
+        return update(self, path, function, author=author, message=message, timeout=patience)
 
     def flush(self, timeout: Duration | None = None) -> None:
         """Like `Service.flush`, for this target's branch."""
@@ -136,6 +183,11 @@ class Target(Writes[Receipt]):
             self.worker, _ = join(member, self._definition)
         return self._gone is None
 
+    def _freshness(self, max_age: Duration) -> Freshness:
+        self._member()
+        self._check_is_not_removed()
+        return Freshness(self.reader.now(), seconds(max_age, "max_age"))
+
     def _flushing(self, timeout: Duration | None) -> Flushing:
         if self._member().context is not self.worker.backlog.context:  # it was the parent's
             self._check_is_not_removed()
@@ -192,3 +244,51 @@ class Target(Writes[Receipt]):
                 return await asyncio.wrap_future(self._begin(submission, inquiry))
             except Stale as stale:
                 await inquiry.catch_up_async(stale)
+
+
+class AsyncTarget(Writes[Awaitable[Receipt]]):
+    """A write holds no thread while it waits. Any other call takes one of the event loop's."""
+
+    def __init__(self, target: Target, policy: Policy) -> None:
+        super().__init__(policy, target._accept_async)
+        self._target = target
+
+    async def read(
+        self, path: Name, *, max_age: Duration = 0, at: str | None = None
+    ) -> bytes | None:
+        return await _in_thread(partial(self._target.read, path, max_age=max_age, at=at))
+
+    async def list(
+        self,
+        directory: Name = "",
+        *,
+        recursive: bool = False,
+        max_age: Duration = 0,
+        at: str | None = None,
+    ) -> builtins.list[TreeEntry]:
+        listing = partial(self._target.list, directory, recursive=recursive, max_age=max_age, at=at)
+        return await _in_thread(listing)
+
+    async def history(
+        self, path: Name = "", *, limit: int = 20, max_age: Duration = 0, at: str | None = None
+    ) -> builtins.list[Revision]:
+        history = partial(self._target.history, path, limit=limit, max_age=max_age, at=at)
+        return await _in_thread(history)
+
+    async def update(
+        self,
+        path: Name,
+        function: Change,
+        *,
+        author: str | None = None,
+        message: str | None = None,
+        timeout: Duration | None = None,
+    ) -> Outcome:
+        call = partial(self._target.update, author=author, message=message, timeout=timeout)
+        return await _in_thread(partial(call, path, function))
+
+
+def _in_thread(call: Callable[[], T]) -> Awaitable[T]:
+    import asyncio
+
+    return asyncio.to_thread(call)

@@ -139,6 +139,13 @@ def _checked_id(oid: object, what: str) -> str:
     return oid.lower()
 
 
+def checked_commit(at: object) -> str | None:
+    """Whole, since a mirror holds other branches' commits, which a short id could be tried on."""
+    if at is not None and not (isinstance(at, str) and _OBJECT_ID.fullmatch(at)):
+        raise InvalidInput("at must be a commit id of 40 hexadecimal digits")
+    return at and at.lower()
+
+
 def _checked_content(write: Write) -> bytes:
     content = write.content
     if isinstance(content, str):

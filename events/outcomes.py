@@ -71,6 +71,11 @@ class Outcome:
     conflicts: tuple[Conflict, ...] = ()
     reason: str | None = None
 
+    @property
+    def lost_to_another_change(self) -> bool:
+        """It was refused for a conflict or a precondition, and so may be made anew."""
+        return any(it.resolution == "refused" for it in self.conflicts)
+
 
 @dataclass(frozen=True, slots=True)
 class RefusedWrite:

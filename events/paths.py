@@ -98,6 +98,18 @@ def parse_path(path: object, prefix: bytes = b"", *, writing: bool = False) -> b
     return whole
 
 
+def parse_place(path: object, prefix: bytes) -> bytes:
+    """A file or a directory, with no slash at its end. The empty name is the target's own."""
+    name = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if isinstance(name, str) and name in ("", ".", "/"):
+        return prefix.removesuffix(b"/")
+    return parse_path(name.removesuffix("/") if isinstance(name, str) else name, prefix)
+
+
+def as_directory(path: bytes) -> bytes:
+    return path and path + b"/"
+
+
 def parse_prefix(path: str) -> bytes:
     """A target's directory as it is joined to paths: `docs/`, or nothing for the root."""
     if not isinstance(path, str):

@@ -1,23 +1,30 @@
 """Opens views of branches, and reads files through them."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
+from itertools import islice
 from typing import TypeVar
 
 from branchworker.admission import Failure, GitError
 from branchworker.events.edits import DELETED, SUBMODULE
+from branchworker.events.errors import BranchworkerError
+from branchworker.reads import past
 from branchworker.reads.files import AcceptedFile, File, PublishedFile
 from branchworker.reads.inquiry import Inquiry
+from branchworker.reads.listing import Listed, walk
+from branchworker.reads.past import Revision
 from branchworker.reads.sources import CloneSource, MirrorSource, Source
 from branchworker.reads.tips import Tips
 from branchworker.reads.view import ANY_AGE, Freshness, Stale, View
 from branchworker.registry import Registry, stored_remote
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.clock import NEVER, Moment, moment
+from branchworker.workers.commits.tree import Tree
 from branchworker.workers.journal.catalog import BranchRecord
+from branchworker.workers.journal.pending import StoredEdit
 from branchworker.workers.journal.queries import JournalReader, Snapshot
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.repository import READ_ERRORS
@@ -42,9 +49,19 @@ class Reader:
         return moment(registry.context.clock.now() if registry else time.monotonic())
 
     def read(
-        self, branch: int, path: bytes, freshness: Freshness, load: Callable[[File], T]
+        self,
+        branch: int,
+        path: bytes,
+        freshness: Freshness,
+        load: Callable[[File], T],
+        at: str | None = None,
     ) -> T | None:
         """What `load` makes of the file at a path. None if there is no file."""
+        if at is not None:
+            entry = self._look_at(branch, freshness, at, lambda tree: tree.file(path))
+            if entry is None or entry.mode == SUBMODULE:
+                return None
+            return self._load_published(branch, entry.oid, load)
         inquiry = Inquiry(self, branch, freshness)
         while True:
             try:
@@ -59,6 +76,72 @@ class Reader:
             except Stale as stale:
                 inquiry.catch_up(stale)
 
+    def listing(
+        self,
+        branch: int,
+        directory: bytes,
+        freshness: Freshness,
+        *,
+        at: str | None,
+        recursive: bool,
+        after: bytes = b"",
+        most: int | None = None,
+    ) -> list[Listed]:
+        def page(tree: Tree, edits: Mapping[bytes, StoredEdit]) -> list[Listed]:
+            return list(
+                islice(walk(tree, edits, directory, recursive=recursive, after=after), most)
+            )
+
+        def present(view: View) -> list[Listed]:
+            edits = view.accepted_below(directory, freshness)
+            return page(view.tree, edits)
+
+        if at is None:
+            return self.look(branch, present, freshness)
+        return self._look_at(branch, freshness, at, lambda tree: page(tree, {}))
+
+    def history(
+        self,
+        branch: int,
+        prefix: bytes,
+        path: bytes,
+        freshness: Freshness,
+        *,
+        at: str | None,
+        count: int,
+    ) -> list[Revision]:
+        def ask(source: Source, start: str | None) -> list[Revision]:
+            return past.revisions(source, start, prefix, path, count) if start else []
+
+        return self._in_the_past(branch, freshness, at, ask)
+
+    def _look_at(self, branch: int, freshness: Freshness, at: str, look: Callable[[Tree], T]) -> T:
+        def ask(source: Source, commit: str | None) -> T:
+            with source.repository.objects() as objects:
+                return look(Tree(objects, commit))
+
+        return self._in_the_past(branch, freshness, at, ask)
+
+    def _in_the_past(
+        self,
+        branch: int,
+        freshness: Freshness,
+        at: str | None,
+        ask: Callable[[Source, str | None], T],
+    ) -> T:
+        """Outside any view, since it may fetch, and a snapshot must be brief."""
+        inquiry = Inquiry(self, branch, freshness)
+        while True:
+            try:
+                with self.view(branch) as view:
+                    tip = view.fresh_tip(freshness)
+                with self.source(branch).in_use() as source, self._healing(source):
+                    if at is not None:
+                        past.require_ancestor(source, tip, at)
+                    return ask(source, at or tip)
+            except Stale as stale:
+                inquiry.catch_up(stale)
+
     def _load_published(self, branch: int, oid: str, load: Callable[[File], T]) -> T:
         began = self.now()
         try:
@@ -68,9 +151,9 @@ class Reader:
             self._tips_of(branch).note_failure(error, began)
             raise
 
-    def look(self, branch: int, look: Callable[[View], T]) -> T:
-        """At a tip of any age, which is fetched only if none is known."""
-        inquiry = Inquiry(self, branch, ANY_AGE)
+    def look(self, branch: int, look: Callable[[View], T], freshness: Freshness = ANY_AGE) -> T:
+        """A tip of any age is fetched only if none is known."""
+        inquiry = Inquiry(self, branch, freshness)
         while True:
             try:
                 with self.view(branch) as view:
@@ -134,6 +217,8 @@ class Reader:
         """A branch that is only ever read has no publication to rebuild its damaged mirror."""
         try:
             yield
+        except BranchworkerError:  # some of which are ValueErrors too
+            raise
         except READ_ERRORS as error:
             if self._registry is not None and source.heal(error, self.now()):
                 raise Stale(optional=False) from error

@@ -50,6 +50,8 @@ class Source(Protocol):
 
     def get_blobs(self, oids: Collection[str]) -> None: ...
 
+    def deepen(self, depth: int) -> None: ...
+
     def tip(self, snapshot: Queries, now: Moment, known: Callable[[], Tip | None]) -> Tip | None:
         """What a view starts from. `known` gives what was last heard of the remote."""
 
@@ -110,6 +112,9 @@ class MirrorSource:
         if missing := missing - mirror.has(missing):
             raise GitError(Failure.OTHER, f"the remote did not send the blob {min(missing)}")
 
+    def deepen(self, depth: int) -> None:
+        self.repository.fetch(self._reachable().endpoint, self._refs(), WORK, depth=depth)
+
     def tip(self, snapshot: Queries, now: Moment, known: Callable[[], Tip | None]) -> Tip | None:
         return known() if self.repository.git_dir.is_dir() else None  # it has yet to be made
 
@@ -125,15 +130,12 @@ class MirrorSource:
         for depth in DEPTHS:
             with suppress(HistoryTooShallow), mirror.objects() as objects:
                 return moves.last_changes(objects, tip, since, committer, whole=False)
-            mirror.fetch(self._reachable().endpoint, self._refs(), WORK, depth=depth)
+            self.deepen(depth)
         with mirror.objects() as objects:
             return moves.last_changes(objects, tip, since, committer, whole=True)
 
     def once_held(self, tip: str, versions: Collection[Version]) -> set[Version]:
-        def deepen(_: int, depth: int) -> None:
-            self.repository.fetch(self._reachable().endpoint, self._refs(), WORK, depth=depth)
-
-        history = History(self.repository, WORK, deepen)
+        history = History(self.repository, WORK, lambda _, depth: self.deepen(depth))
         for version in versions:
             with suppress(Later):
                 history.has_held(self._record.id, tip, *version)
@@ -194,6 +196,9 @@ class CloneSource:
 
     def get_blobs(self, oids: Collection[str]) -> None:
         self.repository.fetch_missing(oids, WORK)
+
+    def deepen(self, depth: int) -> None:
+        """How deep a clone is, is its owner's choice."""
 
     def tip(self, snapshot: Queries, now: Moment, known: Callable[[], Tip | None]) -> Tip | None:
         return Tip(self.local(), now, snapshot.recorded_through(self._id))

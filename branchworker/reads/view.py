@@ -1,5 +1,6 @@
 """A target's content: its branch's tip with the accepted edits on top."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import cached_property
 from typing import NamedTuple
@@ -60,7 +61,8 @@ class View:
 
     def file(self, path: bytes, freshness: Freshness) -> StoredEdit:
         """As the edit that gives the path its content. Only one from the journal has a `seq`."""
-        if (accepted := self._accepted(path)) is None:
+        edits = self.snapshot.edits_of_path(self._branch.id, path, self._after)
+        if (accepted := self._last_word(path, edits)) is None:
             if not freshness.allows(self.tip):
                 raise Stale(optional=False)
             return as_edit(path, self.tree.file(path))
@@ -72,6 +74,24 @@ class View:
             if is_closed and self.snapshot.push_in_doubt(self._branch.id) is not None:
                 raise Stale(optional=True)
         return edit
+
+    def fresh_tip(self, freshness: Freshness) -> str | None:
+        if self.tip is None or not freshness.allows(self.tip):
+            raise Stale(optional=False)
+        return self.tip.commit
+
+    def accepted_below(self, directory: bytes, freshness: Freshness) -> dict[bytes, StoredEdit]:
+        """The journal's last word on each path there, for a tip that `freshness` allows."""
+        self.fresh_tip(freshness)
+        by_path: dict[bytes, list[StoredEdit]] = {}
+        for edit in self.snapshot.edits_below(self._branch.id, directory, self._after):
+            by_path.setdefault(edit.path, []).append(edit)
+        for _, prefix in self._prunes:
+            if prefix.startswith(directory) or directory.startswith(prefix):
+                for path, _ in self.tree.files_below(max(prefix, directory)[:-1]):
+                    by_path.setdefault(path, [])
+        words = {path: self._last_word(path, reversed(edits)) for path, edits in by_path.items()}
+        return {path: word[0] for path, word in words.items() if word is not None}
 
     def touched(self, target: str, prefix: bytes, since: int) -> set[bytes]:
         """The paths that a target's accepted edits may change."""
@@ -95,14 +115,17 @@ class View:
     def _prunes(self) -> list[tuple[int, bytes]]:
         return self.snapshot.prunes(self._branch.id, self._after)
 
-    def _accepted(self, path: bytes) -> tuple[StoredEdit, int] | None:
-        """The last word of the journal on a path, and its place in the order."""
+    def _last_word(
+        self, path: bytes, newest_first: Iterable[StoredEdit]
+    ) -> tuple[StoredEdit, int] | None:
+        """Of the journal on a path, and its place in the order."""
         covering = (first for first, prefix in self._prunes if path.startswith(prefix))
         pruned_at = 0 if is_attribute_file(path) else next(covering, 0)
-        after = max(self._after, pruned_at - 1)
-        for edit in self.snapshot.edits_of_path(self._branch.id, path, after):
+        for edit in newest_first:
+            if (position := edit.seq or 0) < pruned_at:
+                break
             if not edit.is_void and not edit.flags & OUTDATED:
-                return edit, edit.seq or 0
+                return edit, position
         return (as_edit(path, None), pruned_at) if pruned_at else None
 
 

@@ -173,7 +173,7 @@ class Call:
     def file_path(self) -> str:
         """From the raw URL, because the server's own decoding loses bytes that are not UTF-8."""
         whole = unquote(self.request.scope["raw_path"].decode(), errors="surrogateescape")
-        return whole.split("/", 6)[6]
+        return "".join(whole.split("/", 6)[6:])
 
     def query(self, model: type[M]) -> M:
         values: dict[str, Any] = {}

@@ -6,20 +6,20 @@ from functools import partial
 
 from starlette.responses import Response, StreamingResponse
 
-from branchworker.events.edits import MAX_FILE_BYTES, blob_id, meets
+from branchworker.events.edits import MAX_FILE_BYTES, blob_id, checked_commit, meets
 from branchworker.events.errors import NotFound
 from branchworker.events.outcomes import Outcome
 from branchworker.events.paths import parse_path
 from branchworker.events.text import printable
 from branchworker.reads.files import File
 from branchworker.reads.inquiry import unmet
-from branchworker.reads.view import Freshness
 from branchworker.server import conditions
 from branchworker.server.bodies import SMALL
+from branchworker.server.browsing import AtQuery, freshness_of
 from branchworker.server.calls import Call
 from branchworker.server.receipt_replies import answer, outcome_of
 from branchworker.server.replies import INERT
-from branchworker.server.schemas import DeleteQuery, Query, WriteQuery
+from branchworker.server.schemas import DeleteQuery, WriteQuery
 from branchworker.server.spool import Spool
 from branchworker.workers.receipts import Receipt
 
@@ -74,15 +74,14 @@ async def delete_file(call: Call, query: DeleteQuery) -> Response:
     return await _answer(call, receipt, await outcome_of(call, receipt, query))
 
 
-async def get_file(call: Call, _: Query) -> Response:
+async def get_file(call: Call, query: AtQuery) -> Response:
     target, name, request = call.target(), call.file_path(), call.request
     path, backlog = parse_path(name, target.policy.prefix), target.worker.backlog
     required, unwanted = (
         conditions.if_match(request.headers),
         conditions.if_none_match(request.headers),
     )
-    # Asked now and not when it gets a thread, or a queue of reads would each fetch.
-    freshness = Freshness(target.reader.now(), conditions.max_age(request.headers))
+    freshness, at = freshness_of(call), checked_commit(query.at)
     spool = call.parts.spools.setdefault(target, Spool())
 
     def respond(file: File) -> Response:
@@ -98,7 +97,7 @@ async def get_file(call: Call, _: Query) -> Response:
             return Response(file.content(), 200, headers, BYTES)
         return StreamingResponse(spool.hold(file, size).chunks(), 200, headers, BYTES)
 
-    read = partial(target.reader.read, backlog.id, path, freshness, respond)
+    read = partial(target.reader.read, backlog.id, path, freshness, respond, at)
     if (response := await call.in_thread(read, remote=backlog.remote)) is None:
         raise NotFound(f"target {target.name} has no file '{printable(name)}'")
     return response

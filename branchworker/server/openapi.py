@@ -54,7 +54,7 @@ def _operation(operation: Operation, schemas: dict[Any, _Json]) -> _Json:
         for status, kind in operation.replies.items()
     }
     described: _Json = {
-        "operationId": operation.handler.__name__,
+        "operationId": operation.handler.__name__ + "_root" * _is_for_root(operation),
         "summary": operation.summary + " (admin only)" * (operation.access == "admin"),
         "parameters": list(_parameters(operation)),
         "responses": responses,
@@ -66,6 +66,10 @@ def _operation(operation: Operation, schemas: dict[Any, _Json]) -> _Json:
     if operation.body is not None:
         described["requestBody"] = _content(operation.body, schemas)
     return described
+
+
+def _is_for_root(operation: Operation) -> bool:
+    return any(it.path == f"{operation.path}/{{path}}" for it in OPERATIONS)
 
 
 def _content(kind: Any, schemas: dict[Any, _Json]) -> _Json:

@@ -39,7 +39,7 @@ async def answer(call: Call, receipt: Receipt, outcome: Outcome | None) -> Respo
     if outcome is None:
         status = 202
     elif outcome.status == "refused":
-        status = 412 if any(it.resolution == "refused" for it in outcome.conflicts) else 422
+        status = 412 if outcome.lost_to_another_change else 422
     else:
         status = 409 if outcome.status == "discarded" else 200
     location = {"Location": f"/api/v1/receipts/{receipt.id}"}

@@ -10,6 +10,7 @@ from branchworker.admission import Snapshot
 from branchworker.events.outcomes import RefusedWrite
 from branchworker.reports.shapes import ConflictCopy, TargetDiff, TargetLog, TargetStatus
 from branchworker.server import (
+    browsing,
     decisions,
     files,
     receipt_replies,
@@ -47,6 +48,7 @@ _TARGET = _API + "/targets/{name}"
 _FILE = _TARGET + "/files/{path}"
 _KEY = ("Idempotency-Key",)
 _CONDITIONS = ("If-Match", "If-None-Match", *_KEY)
+_FRESHNESS = ("Cache-Control",)
 _RECEIPTS = {
     **dict.fromkeys((200, 202, 422), ReceiptReply),
     **dict.fromkeys((409, 412), ReceiptReply | schemas.Problem),  # after a wait, or at once
@@ -59,7 +61,14 @@ OPERATIONS = (
     Operation("DELETE", _FILE, files.delete_file, "Delete a file", _RECEIPTS,
               query=schemas.DeleteQuery, headers=_CONDITIONS),
     Operation("GET", _FILE, files.get_file, "Read a file's newest accepted version",
-              {200: BYTES, 304: None}, headers=("If-Match", "If-None-Match", "Cache-Control")),
+              {200: BYTES, 304: None}, query=browsing.AtQuery,
+              headers=("If-Match", "If-None-Match", *_FRESHNESS)),
+    *(Operation("GET", _TARGET + path, browsing.get_tree, "List a directory",
+                {200: browsing.TreePage}, query=browsing.TreeQuery, headers=_FRESHNESS)
+      for path in ("/tree", "/tree/{path}")),
+    *(Operation("GET", _TARGET + path, browsing.get_history, "List the commits that changed a path",
+                {200: browsing.HistoryPage}, query=browsing.HistoryQuery, headers=_FRESHNESS)
+      for path in ("/history", "/history/{path}")),
     Operation("POST", _TARGET + "/edits", writing.post_edits, "Send many edits", _RECEIPTS,
               query=WaitQuery, body=schemas.EditsBody, headers=_KEY),
     Operation("POST", _TARGET + "/resync", writing.post_resync, "Match a snapshot", _RECEIPTS,

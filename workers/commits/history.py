@@ -105,7 +105,11 @@ class History:
         if unseen:
             yield
         for depth in DEPTHS:
-            if not unseen or self._deepen is None or not self._is_cut_off(tip):
+            if (
+                not unseen
+                or self._deepen is None
+                or not is_cut_off(self._repository, tip, self._work)
+            ):
                 return
             self._deepen(branch, depth)
             yield
@@ -115,13 +119,14 @@ class History:
         changes = _CHANGE.finditer(self._repository.git(command, self._work).stdout)
         return wanted.intersection((it[3], it[side].decode()) for it in changes for side in (1, 2))
 
-    def _is_cut_off(self, tip: str) -> bool:
-        if not (shallow := self._repository.shallow_commits()):
-            return False
-        roots = self._repository.git(["rev-list", "--max-parents=0", tip], self._work).stdout
-        with self._repository.objects() as objects:
-            ends = shallow.intersection(roots.decode().split())
-            return any(parent_commits(objects, commit) for commit in ends)
+
+def is_cut_off(repository: Repository, tip: str, work: WorkClass) -> bool:
+    if not (shallow := repository.shallow_commits()):
+        return False
+    roots = repository.git(["rev-list", "--max-parents=0", tip], work).stdout
+    with repository.objects() as objects:
+        ends = shallow.intersection(roots.decode().split())
+        return any(parent_commits(objects, commit) for commit in ends)
 
 
 def pathspecs(paths: Collection[bytes]) -> list[str]:

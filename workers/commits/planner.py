@@ -155,12 +155,13 @@ class Planner:
             # A change of mode may have been refused with the version that a folder builds on.
             unsaid = KEEP_MODE if edit.flags & FROM_FOLDER else 0
             edit = edit._replace(base=instead, flags=edit.flags & ~unsaid)
-        self._check_conditions(edit, current)
         ours = None if edit.mode == DELETED else Entry(_mode_for(edit, current), edit.oid)
+        # First, or a caller would hear that it failed and repeat what may have been published.
+        if ours != current and (edit.flags & OUTDATED or draft.write.outdated):
+            raise Refusal(_OUTDATED)
+        self._check_conditions(edit, current)
         if ours == current:
             return
-        if edit.flags & OUTDATED or draft.write.outdated:
-            raise Refusal(_OUTDATED)
         if edit.oid != found:
             if edit.mode in REGULAR:
                 filters.check(draft, edit, place)

@@ -174,6 +174,17 @@ def edits_after(db: Connection, branch: int, after: int) -> list[StoredEdit]:
     return stored_edits(db, max(low, after + 1), high)
 
 
+def edits_below(db: Connection, branch: int, directory: bytes, after: int) -> list[StoredEdit]:
+    """Oldest first. `directory` is empty or ends with a slash."""
+    low, high = sequence_range(branch)
+    rows = db.execute(
+        f"SELECT {_EDIT} FROM edits WHERE seq BETWEEN ? AND ? AND substr(path, 1, ?) = ?"
+        f" AND {VISIBLE} ORDER BY seq",
+        (max(low, after + 1), high, len(directory), directory),
+    )
+    return list(map(StoredEdit._make, rows))
+
+
 def paths_of(db: Connection, branch: int, target: str, since: int) -> set[bytes]:
     rows = db.execute(
         f"SELECT path FROM receipts JOIN edits ON seq BETWEEN first AND last AND {VISIBLE}"

@@ -90,6 +90,7 @@ class Queries:
     use_present_templates = query(pending.use_present_templates)
     stored_edits = query(pending.stored_edits)
     edits_after = query(pending.edits_after)
+    edits_below = query(pending.edits_below, whole=False)
     authors = query(pending.authors)
     prunes = query(pending.prunes)
     content = query(pending.content, whole=False)
