@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from pygit2.enums import ObjectType
+
 from branchworker.events.edits import DIRECTORY, SUBMODULE
 from branchworker.events.errors import NotFound
 from branchworker.events.text import to_text
@@ -11,7 +13,7 @@ from branchworker.reads.sources import WORK, Source
 from branchworker.workers.commits.history import is_cut_off, pathspecs
 from branchworker.workers.commits.tree import Entry, Tree, differences
 from branchworker.workers.publishing.fetching import parent_commits
-from branchworker.workers.repository import contains
+from branchworker.workers.repository import has_object
 
 _DEPTHS = (64, 512, 4096, 2**31 - 1)
 _MOST_COMPARED = 30  # deleted files, with one that was added; more would not fit in pathspecs
@@ -31,11 +33,14 @@ class Revision:
 
 def require_ancestor(source: Source, tip: str | None, commit: str) -> None:
     """A mirror also holds other branches' commits, which must look like none at all."""
+    repository = source.repository
     for _ in _ever_deeper(source, tip) if tip else ():
-        with source.repository.objects() as objects:
-            is_commit = commit in objects and objects[commit].type_str == "commit"
-            if is_commit and contains(objects, tip, commit):
-                return
+        with repository.objects() as objects:
+            kind = has_object(objects, commit) and objects.odb.read_header(commit)[0]
+        # By Git, since pygit2 would hold the GIL for the whole walk.
+        command = ["merge-base", "--is-ancestor", commit, str(tip)]
+        if kind == ObjectType.COMMIT and not repository.git(command, WORK, check=False).returncode:
+            return
     raise NotFound(f"the branch has no commit {commit}")
 
 
