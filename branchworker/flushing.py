@@ -38,14 +38,24 @@ class Flushing(NamedTuple):
     async def run_async(self) -> None:
         import asyncio  # slow to load, and only its users need it
 
-        deadline = self._deadline()
-        with closing(self._steps()) as steps:
-            for futures in filter(None, steps):
+        deadline, steps = self._deadline(), self._steps()
+        step: asyncio.Future[list[Future[None]] | None] | None = None
+        try:
+            while True:
+                # On a thread, since a step may read the journal, which may be far away.
+                step = asyncio.get_running_loop().run_in_executor(None, _next, steps)
+                if (futures := await asyncio.shield(step)) is None:
+                    return
                 watched = asyncio.gather(*map(asyncio.wrap_future, futures), return_exceptions=True)
                 try:
                     await asyncio.wait_for(watched, _left(deadline))
                 except TimeoutError:
                     raise self._timed_out() from None
+        finally:
+            if step is None or step.done():
+                steps.close()
+            else:
+                step.add_done_callback(lambda _: steps.close())
 
     def _deadline(self) -> float | None:
         return None if self.timeout is None else time.monotonic() + self.timeout
@@ -95,6 +105,10 @@ class Flushing(NamedTuple):
         failing = next((it for it in self.branches if it.health.error), None)
         cause = f"; {failing.backlog.name}: {failing.health.error}" if failing else ""
         return WaitTimeout(f"not everything was published within {self.timeout:g} s{cause}")
+
+
+def _next(steps: Steps) -> list[Future[None]] | None:
+    return next(filter(None, steps), None)
 
 
 def _left(deadline: float | None) -> float | None:

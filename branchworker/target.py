@@ -44,7 +44,8 @@ class Target(Writes[Receipt]):
     """Safe to share between threads. Its calls return once the edits are durable.
 
     `aio` has its writes and reads for asyncio: `await target.aio.write(…)`.
-    `worker`, `policy`, `reader`, `follow`, `rejoin` and `mark_removed` are internal.
+    `worker`, `policy`, `reader`, `follow`, `rejoin`, `mark_removed` and `accept_async` are
+    internal.
     """
 
     def __init__(
@@ -232,7 +233,7 @@ class Target(Writes[Receipt]):
             except Stale as stale:
                 inquiry.catch_up(stale)
 
-    async def _accept_async(self, submission: Submission) -> Receipt:
+    async def accept_async(self, submission: Submission) -> Receipt:
         import asyncio  # slow to load, and only its users need it
 
         self._member()
@@ -250,7 +251,7 @@ class AsyncTarget(Writes[Awaitable[Receipt]]):
     """A write holds no thread while it waits. Any other call takes one of the event loop's."""
 
     def __init__(self, target: Target, policy: Policy) -> None:
-        super().__init__(policy, target._accept_async)
+        super().__init__(policy, target.accept_async)
         self._target = target
 
     async def read(

@@ -90,6 +90,9 @@ class Gate:
     def has_backlog(self) -> bool:
         return bool(self._stored)
 
+    def backlog_of(self, target: str) -> int:
+        return self._backlog[target]
+
     def is_paused(self, target: str) -> bool:
         return self._paused is not None and (
             self.sharers <= 1 or target in self._paused_targets or self._is_past_share(target)

@@ -90,6 +90,9 @@ class Receipts:
             _resolve(settled, error)
         return settled
 
+    def watch_receipt(self, receipt: Receipt) -> Future[Outcome]:
+        return self.watch(receipt._number)
+
     def review(self, branch: int) -> None:
         """Some of the branch's receipts may have settled, or have moved to another."""
         with self._lock:

@@ -88,13 +88,13 @@ def serve(config: Config, *, as_json: bool, verbose: bool) -> int:
     if config.source == _BUILT_IN:
         config.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         remote_choice.embedded_remote(config.state_dir)
-    with StopSignals() as stop:
+    with StopSignals(reloads=config.as_written is not None) as stop:
         with Server(config) as server:
             if as_json:
                 logger.info("Listening on {url}", url=server.url, event="listening")
             else:
                 say("\n".join(map(printable, _banner(config, server))))
-            stop.wait()
+            stop.wait(server.reload)
             logger.info("Stopping: publishing what is left")
         if not server.unpublished:
             logger.info("Stopped: nothing is left to publish")

@@ -4,16 +4,19 @@ import os
 import selectors
 import signal
 import socket
+from collections.abc import Callable
 from typing import Any, Self
 
 
 class StopSignals:
     """The first signal ends `wait`, or raises KeyboardInterrupt if `interrupts`.
 
-    A second one always interrupts, which cuts the final flush short.
+    A second one always interrupts, which cuts the final flush short. With `reloads`, SIGHUP is
+    not one of them.
     """
 
-    def __init__(self, *, interrupts: bool = False) -> None:
+    def __init__(self, *, interrupts: bool = False, reloads: bool = False) -> None:
+        self._reloads = reloads
         self._interrupts = interrupts
         self._previous: dict[signal.Signals, Any] = {}
 
@@ -23,7 +26,9 @@ class StopSignals:
         os.set_blocking(self._writer, False)
         self._previous_wakeup = signal.set_wakeup_fd(self._writer)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            if number == signal.SIGHUP and self._reloads:
+                self._previous[number] = signal.signal(number, lambda *_: None)
+            elif number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 self._previous[number] = signal.signal(number, self._handle)
         return self
 
@@ -34,8 +39,9 @@ class StopSignals:
         os.close(self._reader)
         os.close(self._writer)
 
-    def wait(self) -> None:
-        os.read(self._reader, 1)
+    def wait(self, reload: Callable[[], None] = lambda: None) -> None:
+        while os.read(self._reader, 1)[0] == signal.SIGHUP and self._reloads:
+            reload()
 
     def wait_for_caller(self, listener: socket.socket) -> bool:
         """False if a signal comes first."""

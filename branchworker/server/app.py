@@ -15,7 +15,7 @@ from branchworker.events.errors import InvalidInput, NotFound
 from branchworker.server import openapi
 from branchworker.server.bodies import SMALL
 from branchworker.server.calls import Call, Parts
-from branchworker.server.replies import INERT, Rejected, failure, forbidden, to_json
+from branchworker.server.replies import INERT, Rejected, failure, to_json
 from branchworker.server.routes import OPERATIONS, Operation
 
 _CONDITIONS = ("If-Match", "If-None-Match")
@@ -76,8 +76,7 @@ class _Endpoint:
             raise Rejected(405, "method_not_allowed", f"use {allowed} here", {"Allow": allowed})
         if operation.access != "public":
             await call.authenticate()
-            if operation.access == "admin" and not call.is_admin:
-                raise forbidden("only the admin's token reaches this")
+            call.check_may(operation.access)
         for name in _CONDITIONS if operation.method != "GET" else ():
             if name in call.request.headers and name not in operation.headers:
                 raise InvalidInput(f"{name} applies only to one file; in JSON edits, use `expect`")

@@ -13,27 +13,34 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from branchworker.events.authors import parse_author
-from branchworker.events.errors import InvalidInput
+from branchworker.events.errors import Closed, InvalidInput
 from branchworker.events.text import printable
 from branchworker.server import tokens
 from branchworker.server.bodies import SMALL, Body, BodyBudgets, small_body
 from branchworker.server.body_budget import Owner
 from branchworker.server.connections import Connections
 from branchworker.server.event_stream import EventStream
+from branchworker.server.follower import Follower
+from branchworker.server.limits import Limits
 from branchworker.server.metrics import Metrics
 from branchworker.server.overview import Overviews
 from branchworker.server.parsing import parsed
 from branchworker.server.privacy import TenantView
 from branchworker.server.protocol import Http
 from branchworker.server.replies import Rejected, busy, forbidden, reply
+from branchworker.server.roster import Configured, Roster, Tenant
 from branchworker.server.spool import Spool
-from branchworker.server.tenants import Configured, Roster, Tenant, Tenants
+from branchworker.server.tenants import Tenants
+from branchworker.server.tokens import Grant
 from branchworker.server.validation import M, blaming, validated
 from branchworker.service import Service
 from branchworker.target import Target
+from branchworker.workers.receipts import Receipt
+from branchworker.writes import Writes
 
 T = TypeVar("T")
 
+_OWNER = Grant(tokens.ADMIN, "write")  # of the state directory, on its socket
 _THREADS_PER_TARGET = 4
 _THREADS_PER_REMOTE = 16
 _MOST_STREAMS = 100
@@ -52,6 +59,8 @@ class Parts:
     metrics: Metrics
     body_threads: Executor  # apart from the others, which may be waiting for a remote
     connections: Connections
+    follower: Follower
+    limits: Limits
     body_budgets: BodyBudgets = field(default_factory=BodyBudgets)
     spools: WeakKeyDictionary[Target, Spool] = field(default_factory=WeakKeyDictionary)
     turns: WeakValueDictionary[Any, asyncio.Semaphore] = field(default_factory=WeakValueDictionary)
@@ -59,29 +68,31 @@ class Parts:
     @property
     def changeable(self) -> Tenants:
         if not isinstance(self.tenants, Tenants):
-            raise Configured("only `serve` adds and removes targets")
+            raise Configured("only `serve` has targets and remotes to manage")
         return self.tenants
-
-    async def catch_up(self, *, folders: bool = False) -> None:
-        """With what other processes have done to the targets. Many may wait, on one thread."""
-        if isinstance(tenants := self.tenants, Tenants) and (
-            tenants.is_behind or (folders and tenants.may_inherit)
-        ):
-            async with self.turns.setdefault("targets", asyncio.Semaphore()):
-                await asyncio.to_thread(tenants.catch_up)
-            self.event_stream.targets_changed()
 
 
 class Call:
     """`tenant` is None for the admin."""
 
-    __slots__ = ("_endings", "is_admin", "parts", "request", "tenant")
+    __slots__ = (
+        "_endings",
+        "_grant",
+        "_was_whole",
+        "is_admin",
+        "parts",
+        "request",
+        "tenant",
+        "token_digest",
+    )
 
     def __init__(self, parts: Parts, request: Request) -> None:
         self.parts = parts
         self.request = request
         self.is_admin = False
         self.tenant: Tenant | None = None
+        self.token_digest: str | None = None
+        self._was_whole = False  # its body, by the time that its token had been checked
         self._endings: list[Callable[[], None]] = []
 
     def admit(self, *, lasting: bool) -> None:
@@ -89,6 +100,7 @@ class Call:
         connections, connection, caller = self.parts.connections, self._connection, self._caller
         if connection.transport.is_closing():  # it may have been told to send this again
             raise ClientDisconnect
+        connection.is_lasting = lasting
         connections.begin(connection, caller, lasting=lasting)
         self._endings.append(partial(connections.end, connection, caller))
 
@@ -119,19 +131,39 @@ class Call:
             connection.on_lost = None
 
     async def authenticate(self) -> None:
-        await self.parts.catch_up()
-        if self._connection.is_private:
-            self.is_admin = True
-            return
-        scheme, _, token = self.request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not (token := token.strip()):
-            message = "send a token in the header 'Authorization: Bearer TOKEN'"
-            raise Rejected(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
-        digest, tenants = tokens.digest(token), self.parts.tenants
-        self.is_admin = digest == tenants.admin_digest
-        self.tenant = tenants.holding(digest)
-        if not self.is_admin and self.tenant is None:
-            raise forbidden("this token is not valid")
+        connection = self._connection
+        self.is_admin = connection.is_private
+        if not connection.is_private:
+            scheme, _, token = self.request.headers.get("authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not (token := token.strip()):
+                message = "send a token in the header 'Authorization: Bearer TOKEN'"
+                raise Rejected(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+            self.token_digest = tokens.digest(token)
+        await self.parts.follower.catch_up()
+        self._was_whole = not connection.cycle.more_body
+        self._grant = grant = self._look_up()
+        self.is_admin = grant.owner == tokens.ADMIN and grant.role != "metrics"
+
+    def check_may(self, access: str) -> None:
+        role = self._grant.role
+        if role == "metrics":
+            if access != "metrics":
+                raise forbidden("this token reaches only /metrics")
+        elif access != "tenant" and not self.is_admin:
+            raise forbidden("only the admin's token reaches this")
+        elif role == "read" and self.request.method not in ("GET", "HEAD"):
+            raise forbidden("this token only reads")
+
+    def writes(self, target: Target) -> Writes[Awaitable[Receipt]]:
+        """The target's calls, behind its limits."""
+        tenant = self.tenant or self.parts.tenants.named(target.name)
+        return self.parts.limits.writes(target, tenant.settings, self.in_thread)
+
+    async def from_journal(self, read: Callable[[], T]) -> T:
+        """A short read, for which the event loop waits only if the journal is on this machine."""
+        if self.parts.service.context.journal.is_remote:
+            return await self.in_thread(read, kind="journal")
+        return read()
 
     @property
     def view(self) -> TenantView | None:
@@ -209,7 +241,10 @@ class Call:
 
         A caller has one thread for a target: the work needs the GIL, so more would gain nothing.
         """
-        await self.authenticate()  # the token may have been revoked while the body arrived
+        if not self._was_whole:  # the token may have been revoked while the body arrived
+            await self.parts.follower.catch_up()
+        if self._look_up()[:2] != self._grant[:2]:
+            raise forbidden("this token has been given another purpose")
         if len(body) <= (SMALL if raw else _QUICK_JSON):
             return work(body)
         async with self._turn((self._lane, "bodies"), 1):
@@ -249,6 +284,17 @@ class Call:
             self._endings.pop()()
         return response
 
+    def _look_up(self) -> Grant:
+        if self.token_digest is None:
+            return _OWNER
+        if (grant := self.parts.tenants.grant(self.token_digest)) is None:
+            raise forbidden("this token is not valid")
+        if grant.owner != tokens.ADMIN:
+            self.tenant = self.parts.tenants.find(grant.owner)
+            if self.tenant is None:
+                raise Closed("the target is being changed; send this again")
+        return grant
+
     @property
     def _connection(self) -> Http:
         connection: Http = self.request.scope["state"]["connection"]
@@ -256,7 +302,8 @@ class Call:
 
     @property
     def _caller(self) -> str:
-        return self.tenant.name if self.tenant else ""
+        """Readers have a share of their own, so that they cannot crowd out the writer."""
+        return f"{self._grant.owner}/{self._grant.role}"
 
     @property
     def _lane(self) -> tuple[str, str]:

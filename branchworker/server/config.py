@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, fields
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, create_mo
 from branchworker.events.authors import SERVICE_IDENTITY, parse_author
 from branchworker.events.durations import Duration
 from branchworker.events.errors import InvalidInput
+from branchworker.events.paths import parse_branch
 from branchworker.events.text import checked_text, listed, printable
 from branchworker.git_target import GitTarget
 from branchworker.server.validation import Model, Seconds, blaming, validated
@@ -80,14 +82,21 @@ def _keys_of(*kinds: Any, without: str = "") -> Any:
 
 
 class RemoteSettings(_keys_of(Remote, without="token")):  # type: ignore[misc]
-    pass
+    branches: list[Annotated[str, Field(min_length=1)]] | None = None
+    """The only branches that its targets may have, as globs."""
 
 
 class TargetSettings(_keys_of(TargetOptions, FolderOptions)):  # type: ignore[misc]
     remote: str
-    """The name of a remote in the configuration, or a URL or path that holds no credential."""
+    """The name of a remote, or a URL or path that holds no credential."""
     token_env: str | None = None
     token_file: _Location | None = None
+    read_token_env: str | None = None
+    read_token_file: _Location | None = None
+    max_backlog: _Size | None = None
+    """The most unpublished work that it may have, in bytes."""
+    max_rate: Annotated[float, Field(ge=0.001, le=1e9)] | None = None
+    """The most edits a second that one process takes for it over HTTP."""
     author: Author | None = None
     """The only author that the target's token may write as, and the author of its folder."""
     folder: _Location | None = None
@@ -98,6 +107,10 @@ class Settings(Model):
     listen: Annotated[str, _passing(parse_listen)] = DEFAULT_LISTEN
     token_env: str | None = None
     token_file: _Location | None = None
+    read_token_env: str | None = None
+    read_token_file: _Location | None = None
+    metrics_token_env: str | None = None
+    metrics_token_file: _Location | None = None
     database: Annotated[str | None, Field(repr=False)] = None
     database_env: str | None = None
     # Those that are not given are left to `Service`, which has the defaults.
@@ -112,6 +125,9 @@ class Settings(Model):
     targets: dict[str, TargetSettings] = Field(default_factory=dict)
 
 
+_RELOADED = {"remotes", "targets", *(it for it in Settings.model_fields if "token_" in it)}
+
+
 @dataclass(frozen=True)
 class Config:
     """Settings, with the name that errors give them and the folder that paths start from."""
@@ -119,6 +135,21 @@ class Config:
     settings: Settings
     source: str
     base: Path
+    as_written: Settings | None = None  # in the file, if there is one, before any flag
+
+    @property
+    def path_of_file(self) -> Path:
+        return self.base / Path(self.source).name
+
+    def reloaded(self) -> "Config":
+        if self.as_written is None:
+            raise InvalidInput("the service was started without a configuration file")
+        return load(self.path_of_file)
+
+    def needs_restart(self, later: "Config") -> list[str]:
+        """The keys that differ, of those that only a start reads."""
+        keys = (it for it in Settings.model_fields if it not in _RELOADED)
+        return [it for it in keys if getattr(self.as_written, it) != getattr(later.as_written, it)]
 
     @property
     def state_dir(self) -> Path:
@@ -138,8 +169,8 @@ class Config:
 
     @property
     def service_options(self) -> dict[str, Any]:
-        others = {"state_dir", "listen", "token_env", "token_file", "remotes", "targets"}
-        given = self.settings.model_dump(exclude={*others, "database_env"}, exclude_none=True)
+        others = {"state_dir", "listen", "database_env", *_RELOADED}
+        given = self.settings.model_dump(exclude=others, exclude_none=True)
         return given | {"database": self.database}
 
     def path(self, text: str) -> Path:
@@ -152,7 +183,7 @@ class Config:
         remotes = {}
         for name, settings in self.settings.remotes.items():
             with blaming(f"{self.source}: remotes.{printable(name)}"):
-                remotes[name] = self._remote(settings)
+                remotes[name] = self.remote(settings)
         return remotes
 
     def git_target(self, name: str, settings: TargetSettings) -> GitTarget:
@@ -161,26 +192,40 @@ class Config:
             raise InvalidInput(f"{stray[0]} applies to a folder; give one")
         with blaming("remote"):
             remote = self._remote_of(settings.remote)
+        self._check_is_allowed(settings, remote)
         return GitTarget(name, remote, **share_of(TargetOptions, given))
+
+    def _check_is_allowed(self, target: TargetSettings, remote: Remote) -> None:
+        """Giving a remote's URL in place of its name is no way around its list."""
+        named, branch = self.settings.remotes, parse_branch(target.branch)
+        for name in [target.remote] if target.remote in named else named:
+            globs = named[name].branches
+            if globs is None or any(fnmatchcase(branch, it) for it in globs):
+                continue
+            if self.remote(named[name]).endpoint.canonical == remote.endpoint.canonical:
+                allowed = f"only {listed(globs)}" if globs else "no branch"
+                raise InvalidInput(
+                    printable(f"branch: remote {name} allows {allowed}, not {branch}")
+                )
 
     def _remote_of(self, reference: str) -> Remote:
         named = self.settings.remotes
         if reference in named:
-            return self._remote(named[reference])
+            return self.remote(named[reference])
         if not re.search(r"[/:]|\.git\Z", reference):
             known = f"use {listed(list(named))}, or " if named else ""
             raise InvalidInput(
                 f"no remote is named '{printable(reference[:200])}'; {known}add it under [remotes]"
             )
-        remote = self._remote(RemoteSettings(url=reference))
+        remote = self.remote(RemoteSettings(url=reference))
         if remote.endpoint.has_inline_secret:  # a target's definition may get stored
             raise InvalidInput(
                 "this URL holds a credential; define the remote under [remotes], and give its name"
             )
         return remote
 
-    def _remote(self, settings: RemoteSettings) -> Remote:
-        options = settings.model_dump()
+    def remote(self, settings: RemoteSettings) -> Remote:
+        options = settings.model_dump(exclude={"branches"})
         url, key = settings.url.strip(), settings.signing_key
         if url and ":" not in url.partition("/")[0]:  # Git's own test for a local path
             options["url"] = self.path(url)
@@ -205,7 +250,8 @@ def load(file: Path) -> Config:
             raise InvalidInput("is not UTF-8; save it with that encoding") from None
         except tomllib.TOMLDecodeError as error:
             raise InvalidInput(f"is not valid TOML: {error}") from None
-        return Config(validated(Settings, data), str(file), file.absolute().parent)
+        settings = validated(Settings, data)
+        return Config(settings, str(file), file.absolute().parent, settings)
 
 
 def surroundings_of(config: Path) -> tuple[Path, list[Remote], list[Path]]:

@@ -28,6 +28,7 @@ class Connections:
     """Used on the event loop only."""
 
     def __init__(self, most: int) -> None:
+        self.is_draining = False
         self._most = most
         self._most_busy = most * 3 // 4  # the rest gives newcomers time to show their tokens
         self._idle: dict[Connection, None] = {}  # the oldest first

@@ -16,8 +16,9 @@ from branchworker.events.notices import Notice, Published
 from branchworker.events.signals import Signals
 from branchworker.server.privacy import TenantView
 from branchworker.server.replies import to_json
+from branchworker.server.roster import Roster, Tenant
 from branchworker.server.schemas import fields_of
-from branchworker.server.tenants import Roster, Tenant
+from branchworker.server.tokens import ADMIN
 
 MOST_UNSENT = 10_000
 MOST_UNSENT_BYTES = 32 << 20
@@ -25,7 +26,7 @@ _KEEP_ALIVE = 15.0
 
 
 class _Audience(NamedTuple):
-    token_digest: str | None  # None for the admin
+    token_digest: str | None  # None on the private socket
     chosen: tuple[Tenant, ...]  # by the admin; none for all
 
 
@@ -62,13 +63,12 @@ class EventStream:
         for signal in signals:
             signal.connect(self._hear)
 
-    def stream(self, caller: Tenant | None, chosen: list[Tenant]) -> AsyncIterator[bytes]:
-        audience = _Audience(caller.token_digest, ()) if caller else _Audience(None, tuple(chosen))
-        return self._stream(audience)
+    def stream(self, token_digest: str | None, chosen: list[Tenant]) -> AsyncIterator[bytes]:
+        return self._stream(_Audience(token_digest, tuple(chosen)))
 
-    def targets_changed(self) -> None:
+    def end_revoked(self) -> None:
         for audience in self._listeners:
-            if audience.token_digest and self._tenants.holding(audience.token_digest) is None:
+            if audience.token_digest and self._tenants.grant(audience.token_digest) is None:
                 for listener in self._listeners[audience]:
                     listener.end("revoked")
 
@@ -118,8 +118,11 @@ class EventStream:
     def _shown(self, audience: _Audience, notice: Notice) -> dict[str, Any] | None:
         if audience.token_digest is not None:
             # Looked up anew, because the target may have been moved or deleted.
-            tenant = self._tenants.holding(audience.token_digest)
-            return self._shown_to(tenant, notice) if tenant else None
+            if (grant := self._tenants.grant(audience.token_digest)) is None:
+                return None
+            if grant.owner != ADMIN:
+                tenant = self._tenants.find(grant.owner)
+                return self._shown_to(tenant, notice) if tenant else None
         if audience.chosen and not any(self._shown_to(it, notice) for it in audience.chosen):
             return None
         fields = fields_of(notice)

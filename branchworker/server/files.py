@@ -41,7 +41,7 @@ async def put_file(call: Call, query: WriteQuery) -> Response:
     def send(content: bytes) -> Awaitable[Receipt]:
         nonlocal blob
         blob = blob_id(content)
-        return target.aio.write(
+        return call.writes(target).write(
             path,
             content,
             author=author,
@@ -63,7 +63,7 @@ async def put_file(call: Call, query: WriteQuery) -> Response:
 
 
 async def delete_file(call: Call, query: DeleteQuery) -> Response:
-    receipt = await call.target().aio.delete(
+    receipt = await call.writes(call.target()).delete(
         call.file_path(),
         author=call.author(query.author),
         base=query.base,

@@ -19,9 +19,10 @@ _HEADERS = {
     "Cache-Control": "`max-age=N`: the remote is not asked if it was within N seconds.",
     "Idempotency-Key": "A request with a key seen in the last 24 hours gets the first receipt.",
 }
+_AUDIENCES = {"admin": " (admin only)", "metrics": " (admin, or the metrics token)"}
 _ERRORS = {
-    "4XX": "The request was turned away, and nothing was stored.",
-    "5XX": "The branch is paused (503, with Retry-After), or the remote or the service failed.",
+    "4XX": "The request was turned away, and nothing was stored. 429 has Retry-After.",
+    "5XX": "It cannot be served now (503, with Retry-After), or the remote or the service failed.",
 }
 
 
@@ -55,7 +56,7 @@ def _operation(operation: Operation, schemas: dict[Any, _Json]) -> _Json:
     }
     described: _Json = {
         "operationId": operation.handler.__name__ + "_root" * _is_for_root(operation),
-        "summary": operation.summary + " (admin only)" * (operation.access == "admin"),
+        "summary": operation.summary + _AUDIENCES.get(operation.access, ""),
         "parameters": list(_parameters(operation)),
         "responses": responses,
     }

@@ -11,8 +11,8 @@ from branchworker.events.text import counted
 from branchworker.reports.shapes import State, TargetStatus
 from branchworker.server.activity import Activity, Pushed, Sample
 from branchworker.server.privacy import TenantView
+from branchworker.server.roster import Roster, Tenant
 from branchworker.server.schemas import OverviewQuery
-from branchworker.server.tenants import Roster, Tenant
 from branchworker.service import Service
 
 STATES: tuple[State, ...] = get_args(State)

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from branchworker.admission import GitError
-from branchworker.events.errors import NotPublished, Paused, StateError
+from branchworker.events.errors import NotPublished, Paused, StateError, Unavailable
 from branchworker.events.notices import (
     Attention,
     Conflicted,
@@ -25,8 +25,8 @@ from branchworker.events.notices import (
 from branchworker.events.outcomes import Commit, Conflict, Outcome, RefusedWrite
 from branchworker.events.text import to_text
 from branchworker.reports.shapes import ConflictCopy, TargetDiff, TargetLog, TargetStatus
+from branchworker.server.roster import Tenant
 from branchworker.server.schemas import fields_of
-from branchworker.server.tenants import Tenant
 from branchworker.server.verdicts import Masking
 from branchworker.withdrawal import InDoubt
 from branchworker.workers.mail import Suspended
@@ -58,6 +58,8 @@ def error_text(error: Exception) -> str:
         return f"not everything is published yet{_ASK}"
     if isinstance(error, GitError):
         return _failure(error.kind)
+    if isinstance(error, Unavailable):
+        return "the service cannot reach its storage; send this again, a write with the same key"
     if isinstance(error, StateError):
         return f"the service cannot use its storage{_ASK}"
     return str(error)

@@ -17,11 +17,14 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from branchworker.events.errors import InvalidInput
 from branchworker.server.connections import Connections
 from branchworker.server.replies import Rejected, busy, failure
+from branchworker.workers.clock import monotonic
 
 _LONGEST_HEAD = 64 << 10
 _MOST_HEADERS = 100
 _MOST_PIPELINED = 32
 _MOST_IGNORED_CHUNKS = 20_000  # of a body whose request has had its answer
+_QUIET = 0.25  # seconds without a byte, after which a stop no longer expects a request
+_CLOSE = (b"connection", b"close")
 _STALL = 60.0  # seconds for which a client may leave its reply unread
 
 
@@ -31,6 +34,8 @@ class Http(HttpToolsProtocol):
     def __init__(self, connections: Connections, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.on_lost: Callable[[], None] | None = None
+        self.is_lasting = False  # its request waits for a publication, or is a stream
+        self._heard_at = monotonic()
         self._bound = connections
         self._plain_head: bytes | None = None
         self._unparsed = 0  # bytes that the parser may be holding
@@ -65,6 +70,18 @@ class Http(HttpToolsProtocol):
         else:
             self.transport.close()
 
+    def is_at_work(self) -> bool:
+        """Whether a request may be on its way in, or is about to have its answer."""
+        cycle = self.cycle
+        if cycle is not None and not cycle.response_complete:
+            return cycle.more_body or not self.is_lasting or self._was_just_heard()
+        return self._was_just_heard()
+
+    def announce_close(self) -> None:
+        """With a reply, since a request may be on its way to a connection that just closes."""
+        if (cycle := self.cycle) is not None and not cycle.response_started:
+            cycle.default_headers = [*cycle.default_headers, _CLOSE]
+
     def pause_writing(self) -> None:
         super().pause_writing()
         self._stall = self.loop.call_later(_STALL, self.transport.abort)
@@ -76,6 +93,7 @@ class Http(HttpToolsProtocol):
 
     def data_received(self, data: bytes | memoryview) -> None:
         self._unparsed += len(data)
+        self._heard_at = monotonic()
         while data and not self._is_deaf:
             try:
                 self.parser.feed_data(data)
@@ -109,7 +127,12 @@ class Http(HttpToolsProtocol):
             self._plain_head = b"\r\n".join([*lines, b"", b""])
         else:
             self._unset_keepalive_if_required()
+            earlier = self.cycle
             super().on_headers_complete()
+            if self._bound.is_draining:
+                if earlier is not None:  # which may be ahead of it in a pipeline
+                    earlier.default_headers = [it for it in earlier.default_headers if it != _CLOSE]
+                self.announce_close()
 
     def on_body(self, body: bytes) -> None:
         self._unparsed = 0
@@ -124,6 +147,9 @@ class Http(HttpToolsProtocol):
         self._ignored = 0
         if self._plain_head is None:
             super().on_message_complete()
+
+    def _was_just_heard(self) -> bool:
+        return not self.transport.is_closing() and monotonic() < self._heard_at + _QUIET
 
     def _turn_away(self, error: Exception) -> None:
         self._is_deaf = True

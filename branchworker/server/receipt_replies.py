@@ -6,7 +6,7 @@ from functools import partial
 
 from starlette.responses import Response
 
-from branchworker.events.errors import NotFound, NotPublished
+from branchworker.events.errors import NotFound, NotPublished, Unavailable
 from branchworker.events.outcomes import Outcome
 from branchworker.server.calls import Call
 from branchworker.server.replies import reply
@@ -17,22 +17,29 @@ _FEW_CONFLICTS = 100
 
 
 async def get_receipt(call: Call, query: WaitQuery) -> Response:
-    receipt = call.parts.service.receipt(call.request.path_params["id"])
-    call.check_reaches(receipt.target)
-    if (view := call.view) is not None and not view.was_given(receipt):
-        raise NotFound("that receipt is an earlier target's of this name")
-    outcome = await call.in_thread(lambda: receipt.outcome, kind="receipts")  # it may be large
+    def find() -> tuple[Receipt, Outcome | None]:
+        receipt = call.parts.service.receipt(call.request.path_params["id"])
+        call.check_reaches(receipt.target)
+        if (view := call.view) is not None and not view.was_given(receipt):
+            raise NotFound("that receipt is an earlier target's of this name")
+        return receipt, receipt.outcome
+
+    receipt, outcome = await call.in_thread(find, kind="receipts")
     return await _reply(call, receipt, outcome or await outcome_of(call, receipt, query), 200)
 
 
 async def outcome_of(call: Call, receipt: Receipt, query: WaitQuery) -> Outcome | None:
-    """None without a wait, or if the time ran out or the service stopped."""
+    """None without a wait, or if the time ran out, the service stopped or the database is away."""
     if not query.wait:
         return None
-    with suppress(TimeoutError, NotPublished):
-        async with asyncio.timeout(query.timeout):
-            return await call.while_connected(receipt)
-    return receipt.outcome
+    receipts = call.parts.service.context.receipts
+    with suppress(Unavailable):  # the edits are stored, so the answer must not be 503
+        settled = await call.from_journal(partial(receipts.watch_receipt, receipt))
+        with suppress(TimeoutError, NotPublished):
+            async with asyncio.timeout(query.timeout):
+                return await call.while_connected(asyncio.wrap_future(settled))
+        return await call.from_journal(lambda: receipt.outcome)
+    return None
 
 
 async def answer(call: Call, receipt: Receipt, outcome: Outcome | None) -> Response:

@@ -10,8 +10,8 @@ from branchworker.admission import AdmissionCancelled, GitError, redact
 from branchworker.events import errors
 from branchworker.events.text import printable
 from branchworker.server import privacy
+from branchworker.server.roster import Configured, InUse
 from branchworker.server.schemas import Problem, fields_of
-from branchworker.server.tenants import Configured
 
 INERT = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 _LONGEST_MESSAGE = 5000  # it may quote the request
@@ -43,6 +43,7 @@ _STATUSES: tuple[tuple[type[Exception], int, str], ...] = (
     (errors.InvalidInput, 400, "invalid_input"),
     (errors.NotFound, 404, "not_found"),
     (Configured, 409, "configured"),
+    (InUse, 409, "in_use"),
     (errors.Paused, 503, "paused"),
     (errors.Closed, 503, "closed"),
     (AdmissionCancelled, 503, "closed"),

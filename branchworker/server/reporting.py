@@ -32,6 +32,16 @@ async def get_health(call: Call, _: None) -> Response:
     return reply(Done("ok"))
 
 
+async def get_readiness(call: Call, _: None) -> Response:
+    if call.parts.connections.is_draining:
+        raise Rejected(503, "closed", "the service is stopping")
+    try:
+        call.parts.service.context.journal.check_in_reach()
+    except StateError:
+        raise Rejected(503, "unavailable", "the service cannot reach its database") from None
+    return await get_health(call, None)
+
+
 async def get_status(call: Call, query: StatusQuery) -> Response:
     def ask() -> list[TargetStatus]:
         reports = call.parts.service.status(names, fresh=query.fresh, former=call.is_admin)
@@ -61,7 +71,7 @@ async def get_events(call: Call, query: TargetsQuery) -> Response:
     chosen = [call.parts.tenants.named(name) for name in names or ()]
     await call.admit_stream()
     return StreamingResponse(
-        call.parts.event_stream.stream(call.tenant, chosen),
+        call.parts.event_stream.stream(call.token_digest, [] if call.tenant else chosen),
         headers=INERT | {"X-Accel-Buffering": "no"},  # nginx would hold the events back
         media_type="text/event-stream",
     )

@@ -14,6 +14,8 @@ from branchworker.server import (
     decisions,
     files,
     receipt_replies,
+    reloading,
+    remotes,
     reporting,
     schemas,
     targets,
@@ -21,7 +23,7 @@ from branchworker.server import (
     writing,
 )
 from branchworker.server.calls import Call
-from branchworker.server.config import TargetSettings
+from branchworker.server.config import RemoteSettings, TargetSettings
 from branchworker.server.files import BYTES
 from branchworker.server.overview import Overview
 from branchworker.server.schemas import Done, Query, ReceiptReply, TargetReply, WaitQuery
@@ -37,7 +39,7 @@ class Operation:
     summary: str
     replies: Mapping[int, Any] = field(default_factory=dict)
     _: KW_ONLY
-    access: Literal["public", "tenant", "admin"] = "tenant"
+    access: Literal["public", "tenant", "admin", "metrics"] = "tenant"
     query: type[Query] | None = Query  # None ignores the query
     body: Any = None
     headers: tuple[str, ...] = ()
@@ -45,6 +47,7 @@ class Operation:
 
 _API = "/api/v1"
 _TARGET = _API + "/targets/{name}"
+_REMOTE = _API + "/remotes/{name}"
 _FILE = _TARGET + "/files/{path}"
 _KEY = ("Idempotency-Key",)
 _CONDITIONS = ("If-Match", "If-None-Match", *_KEY)
@@ -103,8 +106,8 @@ OPERATIONS = (
               "Let a folder's held deletions go out", {200: Done}, access="admin"),
     Operation("POST", _API + "/flush", writing.flush_all, "Publish every branch now",
               {200: schemas.Flushed}, access="admin", query=schemas.FlushAllQuery),
-    Operation("GET", _API + "/targets", targets.get_targets, "List this process's targets",
-              {200: list[schemas.RunningTarget]}, access="admin"),
+    Operation("GET", _API + "/targets", targets.get_targets, "List the targets",
+              {200: list[schemas.TargetEntry]}, access="admin", query=schemas.ListTargetsQuery),
     Operation("GET", _API + "/receipts/{id}", receipt_replies.get_receipt, "Look up a receipt",
               {200: ReceiptReply}, query=WaitQuery),
     Operation("GET", _API + "/status", reporting.get_status, "Show the state of targets",
@@ -117,15 +120,34 @@ OPERATIONS = (
               {200: "text/event-stream"}, query=schemas.TargetsQuery),
     Operation("GET", _API + "/overview", reporting.get_overview, "Get what the status page shows",
               {200: Overview}, query=schemas.OverviewQuery),
+    Operation("GET", _TARGET, targets.get_target, "Read a target's settings",
+              {200: schemas.TargetEntry}, access="admin"),
     Operation("PUT", _TARGET, targets.put_target, "Add or replace a target",
               {200: TargetReply, 201: TargetReply}, access="admin", query=schemas.PutTargetQuery,
               body=TargetSettings),
     Operation("DELETE", _TARGET, targets.delete_target, "Remove a target", {200: Done},
               access="admin"),
+    Operation("POST", _TARGET + "/read-token", targets.post_read_token,
+              "Generate or rotate a target's read-only token", {200: TargetReply}, access="admin",
+              query=schemas.OverlapQuery),
+    Operation("DELETE", _TARGET + "/read-token", targets.delete_read_token,
+              "Revoke a target's read-only token", {200: Done}, access="admin"),
+    Operation("GET", _API + "/remotes", remotes.get_remotes, "List the remotes",
+              {200: list[schemas.RemoteEntry]}, access="admin"),
+    Operation("GET", _REMOTE, remotes.get_remote, "Read a remote's settings",
+              {200: schemas.RemoteEntry}, access="admin"),
+    Operation("PUT", _REMOTE, remotes.put_remote, "Add or replace a remote",
+              dict.fromkeys((200, 201), schemas.RemoteEntry), access="admin", body=RemoteSettings),
+    Operation("DELETE", _REMOTE, remotes.delete_remote, "Remove a remote that no target names",
+              {200: Done}, access="admin"),
+    Operation("POST", _API + "/reload", reloading.post_reload, "Read the configuration again",
+              {200: schemas.Reloaded}, access="admin", query=schemas.OverlapQuery),
     Operation("GET", _API + "/debug/subprocess-admission", reporting.get_admission,
               "Show the Git processes that run and wait", {200: Snapshot}, access="admin"),
     Operation("GET", "/metrics", reporting.get_metrics, "Get Prometheus metrics",
-              {200: "text/plain"}, access="admin"),
-    Operation("GET", "/healthz", reporting.get_health, "See that the service can accept edits",
+              {200: "text/plain"}, access="metrics"),
+    Operation("GET", "/readyz", reporting.get_readiness, "See that requests should be sent here",
+              {200: Done, 503: schemas.Problem}, access="public", query=None),
+    Operation("GET", "/healthz", reporting.get_health, "See that the process needs no restart",
               {200: Done, 503: schemas.Problem}, access="public", query=None),
 )  # fmt: skip

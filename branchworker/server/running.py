@@ -4,13 +4,14 @@ import asyncio
 import socket
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, Self
 
 import uvicorn
 import uvloop
+from loguru import logger
 
 from branchworker.command_sockets import member_socket
 from branchworker.events.errors import BranchworkerError
@@ -19,11 +20,16 @@ from branchworker.server.app import application
 from branchworker.server.calls import Parts
 from branchworker.server.config import Config, parse_listen
 from branchworker.server.connections import Connections, affordable
+from branchworker.server.draining import drain
 from branchworker.server.event_stream import EventStream
+from branchworker.server.follower import Follower
+from branchworker.server.limits import Limits
 from branchworker.server.metrics import Metrics
 from branchworker.server.overview import Overviews
 from branchworker.server.protocol import Http
-from branchworker.server.tenants import Roster, Tenants
+from branchworker.server.reloading import reload
+from branchworker.server.roster import Roster
+from branchworker.server.tenants import Tenants
 from branchworker.service import Service
 
 _BACKLOG = 4096
@@ -31,7 +37,7 @@ _MOST_THREADS = 256  # made on demand, for reads and reports
 _BODY_THREADS = 8  # their work needs the GIL, so more would only slow the event loop
 _KEEP_ALIVE = 75  # longer than a proxy's or a client's, so that they are the ones to hang up
 _LAST_REPLIES = 2.0
-_FOLLOW_INTERVAL = 0.5
+_DRAIN = 2.0
 
 
 class Api:
@@ -57,7 +63,12 @@ class Api:
             metrics,
             self._body_threads,
             connections,
+            Follower(service, self.tenants, self._event_stream),
+            Limits(service),
         )
+        self._stop_asked: Future[None] = Future()
+        self._stop_asked.set_running_or_notify_cancel()
+        self._drained = threading.Event()
         self._http = uvicorn.Server(
             uvicorn.Config(
                 application(parts),
@@ -76,39 +87,45 @@ class Api:
 
     def start(self, *listeners: socket.socket) -> None:
         """It closes its copies of them when it stops listening."""
-        copies = [it.dup() for it in listeners]
-        self._thread = threading.Thread(
-            target=self._run, args=(copies,), name="branchworker-http", daemon=True
-        )
+        self._listeners = [it.dup() for it in listeners]
+        self._thread = threading.Thread(target=self._run, name="branchworker-http", daemon=True)
         self._thread.start()
 
     def stop_listening(self) -> None:
-        """Connections outlast the flush, so that waiting requests and streams hear how it went."""
-        self._http.should_exit = True
+        """Returns once the requests that were under way have been served.
+
+        Connections outlast the flush, so that waiting requests and streams hear how it went.
+        """
+        if not self._stop_asked.done():
+            self._stop_asked.set_result(None)
+            self._drained.wait(_DRAIN + 1)
         self._activity.close()
 
     def close(self) -> None:
         self.stop_listening()
+        self._http.should_exit = True
         self._event_stream.close()
         self._thread.join(_LAST_REPLIES)  # not for a client that has stopped reading or sending
 
-    def _run(self, listeners: list[socket.socket]) -> None:
+    def _run(self) -> None:
         async def serve() -> None:
             threads = ThreadPoolExecutor(_MOST_THREADS, "branchworker-request")
             asyncio.get_running_loop().set_default_executor(threads)
-            following = asyncio.create_task(self._follow_peers())
-            await self._http.serve(listeners)
-            following.cancel()
+            following = asyncio.create_task(self._parts.follower.keep_up())
+            draining = asyncio.create_task(self._drain(following))
+            await self._http.serve([it.dup() for it in self._listeners])
+            draining.cancel()
 
-        with self._body_threads:
+        with self._body_threads, closing(self._parts.follower):
             uvloop.run(serve())
 
-    async def _follow_peers(self) -> None:
-        """Requests look for themselves. This is for event streams and folders."""
-        while isinstance(self.tenants, Tenants) and not self._http.should_exit:
-            with suppress(BranchworkerError):
-                await self._parts.catch_up(folders=True)
-            await asyncio.sleep(_FOLLOW_INTERVAL)
+    async def _drain(self, following: asyncio.Task[None]) -> None:
+        try:
+            await asyncio.wrap_future(self._stop_asked)
+            following.cancel()
+            await drain(self._http, self._listeners, self._parts.connections, _DRAIN)
+        finally:
+            self._drained.set()
 
 
 class Server:
@@ -133,6 +150,14 @@ class Server:
     def __enter__(self) -> Self:
         self._api.start(*self._listeners)
         return self
+
+    def reload(self) -> None:
+        """For a signal, which has nobody to answer but the log."""
+        assert isinstance(self.tenants, Tenants)
+        try:
+            reload(self.tenants)
+        except BranchworkerError as error:
+            logger.error("The configuration was not reloaded: {}", error)
 
     def __exit__(self, *_: object) -> None:
         try:

@@ -145,7 +145,17 @@ class OverviewQuery(Query):
     limit: int = Field(50, ge=1, le=5000)
 
 
-class PutTargetQuery(Query):
+class ListTargetsQuery(Query):
+    dormant: bool = False
+    """Also the stored targets that could not start."""
+
+
+class OverlapQuery(Query):
+    overlap: Seconds = 0
+    """For how long a token that this replaces still works."""
+
+
+class PutTargetQuery(OverlapQuery):
     rotate_token: bool = False
     """Replace the generated token."""
 
@@ -253,9 +263,26 @@ class Flushed:
 
 
 @dataclass(frozen=True, slots=True)
-class RunningTarget:
+class TargetEntry:
     name: str
     has_folder: bool  # in this process
+    configured: bool  # in the file
+    settings: dict[str, Any]
+    error: str | None  # why it is dormant
+
+
+@dataclass(frozen=True, slots=True)
+class RemoteEntry:
+    name: str
+    configured: bool
+    settings: dict[str, Any]
+    targets: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Reloaded:
+    status: str
+    needs_restart: list[str]  # keys that have changed, and keep their old values until then
 
 
 @dataclass(frozen=True, slots=True)

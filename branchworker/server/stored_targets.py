@@ -1,11 +1,12 @@
-"""How a target that was added over HTTP is stored, in the journal and by 0.1.0 in a file."""
+"""The file in which 0.1.0 stored the targets that were added over HTTP."""
 
 import json
 from pathlib import Path
 from typing import Any, Literal
 
 from branchworker.events.errors import StateError
-from branchworker.server.config import TargetSettings
+from branchworker.server.definitions import row
+from branchworker.server.local_turn import local_turn
 from branchworker.server.validation import Model, validated
 from branchworker.workers.journal.definitions import Definition
 from branchworker.workers.journal.interface import Journal
@@ -23,20 +24,12 @@ class _File(Model):
     targets: dict[str, _StoredTarget]
 
 
-def definition(name: str, given: dict[str, Any], token_sha256: str | None) -> Definition:
-    # Unlike pydantic's encoder, this one can write a path that is not UTF-8.
-    return Definition(name, json.dumps(given), token_sha256)
-
-
-def given_in(stored: Definition) -> dict[str, Any]:
-    return dict(json.loads(stored.settings or "{}"))
-
-
-def settings_of(stored: Definition) -> TargetSettings:
-    return validated(TargetSettings, given_in(stored))
-
-
 def migrate(journal: Journal) -> None:
+    with local_turn(journal.state_dir):
+        _migrate(journal)
+
+
+def _migrate(journal: Journal) -> None:
     """The file goes last, so after a crash this is done again."""
     if (path := journal.state_dir / FILE_NAME).exists():
         journal.adopt_definitions(in_file(journal.state_dir)).result()
@@ -54,4 +47,4 @@ def in_file(state_dir: Path) -> list[Definition]:
             f"{path} is damaged ({error}); restore it, or move it away to start without the"
             " targets that were added over HTTP"
         ) from None
-    return [definition(name, it.settings, it.token_sha256) for name, it in targets.items()]
+    return [row(name, it.settings, it.token_sha256) for name, it in targets.items()]

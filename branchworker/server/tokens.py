@@ -1,17 +1,49 @@
-"""Bearer tokens: where they come from. Only their digests are kept."""
+"""Bearer tokens: where they come from, and what each may do. Only their digests are kept."""
 
 import hashlib
 import os
 import re
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from branchworker.events.errors import InvalidInput, StateError
 from branchworker.server.config import Config, Settings, TargetSettings
+from branchworker.server.local_turn import local_turn
 from branchworker.server.validation import blaming
 
 _USABLE = re.compile(r"[!-~]{1,4096}")
-_SURELY_A_NAME = re.compile(r"[A-Z_][A-Z0-9_]*")  # anything else may be a token, pasted by mistake
+
+ADMIN = ""  # as the owner of a token
+
+Role = Literal["write", "read", "metrics"]
+Digests = dict[Role, str]
+
+_KEYS: dict[Role, str] = {"write": "token", "read": "read_token", "metrics": "metrics_token"}
+
+
+class Grant(NamedTuple):
+    owner: str  # a target, or ADMIN
+    role: Role
+    until: float | None = None  # once it has been replaced
+
+
+class Ring(NamedTuple):
+    """What the journal keeps of an owner's tokens, besides a target's main one."""
+
+    read: str | None = None  # a generated token's digest
+    retired: tuple[tuple[str, Role, float], ...] = ()
+
+    def rotated(self, old: Digests, new: Digests, now: float, overlap: float) -> "Ring":
+        """No earlier token of a role outlasts the overlap, so a rotation without one ends all."""
+        end, changed = now + overlap, [it for it in _KEYS if old.get(it) != new.get(it)]
+        retired = [
+            (it, role, min(until, end) if role in changed else until)
+            for it, role, until in self.retired
+        ]
+        retired += [(old[role], role, end) for role in changed if role in old]
+        return self._replace(retired=tuple(it for it in retired if it[2] > now))
 
 
 def digest(token: str) -> str:
@@ -23,16 +55,58 @@ def generate() -> str:
     return f"bw_{secrets.token_urlsafe(32)}"
 
 
-def configured(config: Config, settings: Settings | TargetSettings) -> str | None:
-    if settings.token_env is not None and settings.token_file is not None:
-        raise InvalidInput("give token_env or token_file, not both")
-    if settings.token_env is not None:
-        with blaming("token_env"):
-            return from_variable(settings.token_env)
-    if settings.token_file is not None:
-        with blaming("token_file"):
-            return from_file(config.path(settings.token_file))
-    return None
+def configured(config: Config, settings: Settings | TargetSettings) -> Digests:
+    digests: Digests = {}
+    for role, key in _KEYS.items():
+        variable, file = (getattr(settings, f"{key}_{it}", None) for it in ("env", "file"))
+        if variable is not None and file is not None:
+            raise InvalidInput(f"give {key}_env or {key}_file, not both")
+        if variable is not None:
+            with blaming(f"{key}_env"):
+                digests[role] = digest(from_variable(variable))
+        elif file is not None:
+            with blaming(f"{key}_file"):
+                digests[role] = digest(from_file(config.path(file)))
+    return digests
+
+
+def files(config: Config, settings: Settings | TargetSettings) -> list[Path]:
+    named = (getattr(settings, f"{key}_file", None) for key in _KEYS.values())
+    return [config.path(it) for it in named if it is not None]
+
+
+def grants(owner: str, digests: Digests, ring: Ring) -> dict[str, Grant]:
+    retired = {it: Grant(owner, role, until) for it, role, until in ring.retired}
+    if len(set(digests.values())) < len(digests):
+        raise InvalidInput("one token is given for two purposes; give each its own")
+    return retired | {it: Grant(owner, role) for role, it in digests.items()}
+
+
+def claim(
+    taken: dict[str, Grant], owner: str, digests: Digests, ring: Ring, now: float
+) -> dict[str, Grant]:
+    """An owner's grants, which join those that are `taken`."""
+    found = grants(owner, digests, ring).items()
+    own = {key: it for key, it in found if it.until is None or it.until > now}
+    for shared in own.keys() & taken.keys():
+        other = f"target {taken[shared].owner}" if taken[shared].owner else "the admin"
+        raise InvalidInput(f"its token is also that of {other}; give it one of its own")
+    taken.update(own)
+    return own
+
+
+def current(held: Mapping[str, Grant]) -> dict[str, Digests]:
+    """By owner, without the retired ones."""
+    found: dict[str, Digests] = {}
+    for key, it in held.items():
+        if it.until is None:
+            found.setdefault(it.owner, {})[it.role] = key
+    return found
+
+
+def is_surely_a_name(variable: str) -> bool:
+    """Anything else may be a token, pasted by mistake."""
+    return re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable) is not None
 
 
 def admin_file(state_dir: Path) -> Path:
@@ -40,14 +114,14 @@ def admin_file(state_dir: Path) -> Path:
 
 
 def generated_for_admin(state_dir: Path) -> str:
-    """Only with the turn to change targets, so that processes that start together agree."""
-    if not (path := admin_file(state_dir)).exists():
-        _write_privately(path, generate())
+    with local_turn(state_dir):
+        if not (path := admin_file(state_dir)).exists():
+            _write_privately(path, generate())
     return from_file(path)
 
 
 def from_variable(name: str) -> str:
-    shown = name if _SURELY_A_NAME.fullmatch(name) else "that it names"
+    shown = name if is_surely_a_name(name) else "that it names"
     return _checked(os.environ.get(name, ""), f"the environment variable {shown}")
 
 

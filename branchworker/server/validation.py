@@ -73,7 +73,8 @@ def blaming(place: object) -> Iterator[None]:
     try:
         yield
     except InvalidInput as error:
-        raise type(error)(f"{place}: {error}") from None
+        error.args = (f"{place}: {error}",)
+        raise error from None
 
 
 def _problem(model: type[Model], error: Mapping[str, Any]) -> str:

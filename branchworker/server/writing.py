@@ -29,7 +29,7 @@ async def post_edits(call: Call, query: WaitQuery) -> Response:
     def send(target: Target, body: EditsBody) -> Awaitable[Receipt]:
         for claimed in {edit.author for edit in body.edits}:
             call.author(claimed)
-        intake = target.aio
+        intake = call.writes(target)
         submit = partial(intake.atomic, message=body.message) if body.atomic else intake.submit
         return submit(
             body.edits,
@@ -43,7 +43,7 @@ async def post_edits(call: Call, query: WaitQuery) -> Response:
 
 async def post_resync(call: Call, query: WaitQuery) -> Response:
     def send(target: Target, body: ResyncBody) -> Awaitable[Receipt]:
-        return target.aio.resync(
+        return call.writes(target).resync(
             body.snapshot(), prune=body.prune, message=body.message,
             author=call.author(body.author), key=call.key(body.key), cursor=body.cursor,
         )  # fmt: skip
@@ -53,7 +53,7 @@ async def post_resync(call: Call, query: WaitQuery) -> Response:
 
 async def post_save(call: Call, query: WaitQuery) -> Response:
     def send(target: Target, body: SaveBody) -> Awaitable[Receipt]:
-        return target.aio.save(
+        return call.writes(target).save(
             author=call.author(body.author), message=body.message, key=call.key(body.key)
         )
 

@@ -45,6 +45,20 @@ def test_with_no_configuration_the_printed_curl_line_works(home):
     assert (reply["commit"], repository.files()) == (repository.tip(), {"hello.md": b"Hello"})
 
 
+@pytest.mark.one_engine
+def test_sighup_reloads(tmp_path, remote):
+    config = write_config(tmp_path, remote.url, {})
+    with cli.Running("serve", "--config", config) as running:
+        url = url_of(running)
+        for targets, said in (({"site": {"windw": 1}}, "unknown key"), ({"site": {}}, "Reloaded")):
+            write_config(tmp_path, remote.url, targets)
+            running.process.send_signal(signal.SIGHUP)
+            running.wait_for(said)
+        with client(url, "token-of-site") as site:
+            assert site.get("/status").status_code == 200
+        assert running.stop() == 0
+
+
 def test_sigterm_flushes_and_answers_everyone(tmp_path, remote):
     config = write_config(tmp_path, remote.url, {"site": {"window": "1h"}})
     authorized = f"Authorization: Bearer {ADMIN}"

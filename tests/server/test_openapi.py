@@ -38,11 +38,15 @@ def confine(case):
     """A generated target may name only the test's own remote, and no folder, file or variable."""
     if case.path == "/api/v1/targets/{name}":
         if isinstance(case.body, dict):
-            outward = ("folder", "token_file", "token_env")
+            outward = ("folder", "token_file", "token_env", "read_token_file", "read_token_env")
             case.body = {key: it for key, it in case.body.items() if key not in outward}
             case.body["remote"] = "origin"
         elif case.method == "PUT":
             case.body = []
+        case.path_parameters["name"] = "generated"
+    elif "/remotes/" in case.path:
+        if case.method == "PUT":
+            case.body = {"url": "site.git", "branches": None}
         case.path_parameters["name"] = "generated"
     elif "{name}" in case.path:
         case.path_parameters["name"] = "site"

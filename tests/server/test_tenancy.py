@@ -20,7 +20,7 @@ NEIGHBOURS = {"site": {"path": "docs"}, "rival": {"path": "rival-plans"}}
 def test_every_route_checks_the_token(serve):
     served = serve(NEIGHBOURS)
     nobody, stranger, site = served.client(None), served.client("guess"), served.tenant("site")
-    assert [it.path for it in OPERATIONS if it.access == "public"] == ["/healthz"]
+    assert [it.path for it in OPERATIONS if it.access == "public"] == ["/readyz", "/healthz"]
     for operation in (it for it in OPERATIONS if it.access != "public"):
         for name in ("rival", "absent"):
             url = served.url + operation.path.format(name=name, path="a", id="1")

@@ -1,12 +1,14 @@
-"""The targets that were added over HTTP, with their tokens' digests.
+"""What was defined over HTTP: targets, remotes, and the digests of tokens.
 
-Each change gets a new revision, and a deleted target keeps its row, so that a member can ask for
+Each change gets a new revision, and a deletion keeps its row, so that a member can ask for
 all that has changed since it last looked.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from branchworker.events.errors import BranchworkerError
+from branchworker.workers.journal import catalog
 from branchworker.workers.journal.sql import Connection
 
 _INTO = "INTO definitions (name, settings, token_sha256) VALUES (?, ?, ?)"
@@ -18,10 +20,22 @@ class Definition(NamedTuple):
     token_sha256: str | None = None  # of a generated token
 
 
-def store(db: Connection, definition: Definition) -> int:
-    """Return its revision."""
-    db.execute("DELETE FROM definitions WHERE name = ?", (definition.name,))
-    return int(db.execute(f"INSERT {_INTO} RETURNING revision", definition).fetchall()[0][0])
+class Outdated(BranchworkerError):
+    """Another member has stored a change first."""
+
+
+def store(
+    db: Connection, known: int, changed: Sequence[Definition], forgotten: Sequence[str] = ()
+) -> int:
+    """Only on top of revision `known`, since rules span names. Return the new one."""
+    if revision(db) != known:
+        raise Outdated("the definitions have changed meanwhile")
+    for definition in changed:
+        db.execute("DELETE FROM definitions WHERE name = ?", (definition.name,))
+        db.execute(f"INSERT {_INTO}", definition)
+    for name in forgotten:
+        catalog.forget_target(db, name)
+    return revision(db)
 
 
 def adopt(db: Connection, definitions: Iterable[Definition]) -> None:

@@ -101,7 +101,7 @@ class Journal(JournalReader):
     register_policy = command(catalog.register_policy)
     set_settings = command(catalog.set_settings, durable=False)
     forget_target = command(catalog.forget_target)
-    store_definition = command(definitions.store)
+    store_definitions = command(definitions.store)
     adopt_definitions = command(definitions.adopt)
 
     def join(self, place: Place, draft: Policy) -> Future[tuple[BranchRecord, Policy]]:

@@ -19,6 +19,12 @@ class Use(NamedTuple):
     parent: str
 
 
+class UsedByPeer(InvalidInput):
+    """Another member's use of the target `rival` stands in the way."""
+
+    rival = ""
+
+
 _USE = "SELECT member, target, branch, prefix, signs, parent FROM uses"
 
 
@@ -26,7 +32,11 @@ def begin(db: Connection, use: Use, branch_name: str, members: Members) -> None:
     """Raise if it cannot stand beside another. Its terms become the branch's."""
     end(db, use.member, use.target)
     if (rival := _add(db, use, members)) is not None:
-        raise InvalidInput(_objection(use, rival, branch_name))
+        if rival.member == use.member:
+            raise InvalidInput(_objection(use, rival, branch_name))
+        error = UsedByPeer(_objection(use, rival, branch_name))
+        error.rival = rival.target
+        raise error
     query = "UPDATE branches SET signs = ?, parent = ? WHERE id = ?"
     db.execute(query, (use.signs, use.parent, use.branch))
 
