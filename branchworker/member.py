@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from branchworker.admission import Cancellation, SshConnections
+from branchworker.events.errors import Unavailable
 from branchworker.events.signals import Signals
 from branchworker.folders.folder import Folder
 from branchworker.folders.setup import FolderSetup
@@ -76,7 +77,8 @@ class Member:
             worker.intake.close()
         self.journal.catch_up()
         if self._last_receipt is None and self.journal.members.peers:
-            self._last_receipt = self.journal.newest_receipt()
+            with suppress(Unavailable):
+                self._last_receipt = self.journal.newest_receipt()
 
     def stop(self, folders: Callable[[], list[Folder]]) -> None:
         context = self.context
@@ -104,7 +106,10 @@ class Member:
     def _count_what_is_left(self) -> None:
         """What other members have accepted since, or publish alone, is theirs to tell of."""
         self.journal.catch_up()
-        with self.journal.snapshot() as snapshot:
-            left = snapshot.unpublished_edits(self._last_receipt)
-            ours = (it for it in left if not self.registry.is_left_to_peer(snapshot.branch(it)))
-            self.left_at_close = sum(left[branch] for branch in ours)
+        try:
+            with self.journal.snapshot() as snapshot:
+                left = snapshot.unpublished_edits(self._last_receipt)
+                ours = (it for it in left if not self.registry.is_left_to_peer(snapshot.branch(it)))
+                self.left_at_close = sum(left[branch] for branch in ours)
+        except Unavailable:  # it closes all the same, and knows of one for each branch at least
+            self.left_at_close = sum(it.gate.has_backlog for it in self.registry.workers)

@@ -235,9 +235,16 @@ class Registry:
         for branch in {*busy, *waiting, *self.context.receipts.branches}:
             self.changed(branch)
 
+    def went_away(self) -> None:
+        for worker in self.workers:
+            if worker.supervisor.is_busy:
+                worker.supervisor.refresh()  # which fails, and ends the flushes that give up
+        self.context.receipts.review_all()
+
     def came_back(self) -> None:
         for worker in self.workers:
             worker.supervisor.carry_on()
+        self.context.receipts.review_all()
         self.lost_track()
 
     def _resume_soon(self) -> None:

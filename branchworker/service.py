@@ -6,6 +6,7 @@ import os
 import threading
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self, Unpack
 
@@ -22,6 +23,7 @@ from branchworker.events.errors import (
     InvalidInput,
     NotFound,
     NotPublished,
+    Unavailable,
 )
 from branchworker.events.outcomes import CloseReason, OnConflict, RefusedWrite
 from branchworker.events.signals import Signals
@@ -207,7 +209,8 @@ class Service:
         """
         member = self._present()
         member.journal.catch_up(sliced=False)
-        member.registry.resume()  # a member may have left just now
+        with suppress(Unavailable):  # then that is done when it is back
+            member.registry.resume()  # a member may have left just now
         self._flushing(None if timeout is None else seconds(timeout, "timeout")).run()
         member.context.notifier.drain()
         registry = member.registry

@@ -10,13 +10,14 @@ from functools import partial
 from typing import Any
 
 from branchworker.events.durations import Duration, seconds
-from branchworker.events.errors import NotFound, NotPublished, WaitTimeout
+from branchworker.events.errors import NotFound, NotPublished, StateError, Unavailable, WaitTimeout
 from branchworker.events.outcomes import Outcome
 from branchworker.events.text import printable
 from branchworker.workers.journal.queries import Queries
 from branchworker.workers.journal.receipts import Fate
 
 _PUBLIC_ID = re.compile(r"[0-9a-f-]{1,64}")
+_UNKNOWN = Fate(-1, None)  # while the database is away; its waiters are reviewed when it is back
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +70,7 @@ class Receipts:
     @property
     def branches(self) -> list[int]:
         """Those that somebody is waiting on."""
-        return list(self._waiting)
+        return [it for it in list(self._waiting) if it != _UNKNOWN.branch]
 
     def issue(self, number: int, public_id: str, target: str) -> Receipt:
         return Receipt(public_id, target, number, self._present)
@@ -85,7 +86,7 @@ class Receipts:
     def watch(self, number: int) -> Future[Outcome]:
         settled: Future[Outcome] = Future()
         try:
-            self._follow(settled, number, self._fate(number))
+            self._follow(settled, number, self._fate_if_known(number))
         except Exception as error:
             _resolve(settled, error)
         return settled
@@ -105,6 +106,17 @@ class Receipts:
                 self._forget(branch, settled)
                 self._follow(settled, number, fate)
 
+    def review_all(self) -> None:
+        """A wait outlasts the database's absence, but not a journal that is of no more use."""
+        for branch in list(self._waiting):
+            try:
+                self.review(branch)
+            except Unavailable:
+                return
+            except StateError as error:
+                for settled in list(self._waiting.get(branch, ())):
+                    _resolve(settled, error)
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
@@ -120,7 +132,7 @@ class Receipts:
             self._waiting.setdefault(fate.branch, {})[settled] = number
             closed = self._closed
         settled.add_done_callback(partial(self._forget, fate.branch))
-        if (now := self._fate(number)) != fate:  # before its review could find it here
+        if (now := self._fate_if_known(number)) != fate:  # before its review could find it here
             self._forget(fate.branch, settled)
             self._follow(settled, number, now)
         elif closed:
@@ -130,6 +142,12 @@ class Receipts:
         if (fate := self._journal.fates([number]).get(number)) is None:
             raise _expired()
         return fate
+
+    def _fate_if_known(self, number: int) -> Fate:
+        try:
+            return self._fate(number)
+        except Unavailable:
+            return _UNKNOWN
 
     def _forget(self, branch: int, settled: Future[Outcome]) -> None:
         with self._lock:

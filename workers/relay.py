@@ -3,7 +3,7 @@
 from concurrent.futures import Future
 
 from branchworker.admission import redact
-from branchworker.events.errors import BranchworkerError, cause_of
+from branchworker.events.errors import BranchworkerError, Unavailable, cause_of
 from branchworker.workers.journal.interface import Journal
 from branchworker.workers.journal.leases import Lease
 from branchworker.workers.journal.standing import Standing
@@ -23,7 +23,9 @@ class Relay:
 
     def ask(self, flush: Flush) -> None:
         def check(asked: Future[int]) -> None:
-            if isinstance(error := asked.exception(), Exception):
+            if isinstance(error := asked.exception(), Unavailable) and not flush.give_up:
+                self._asked.pop(flush, None)  # it is asked again when the database is back
+            elif isinstance(error, Exception):
                 resolve(flush.done, error)
 
         self._asked[flush] = asked = self._journal.ask_flush(self._branch)

@@ -79,6 +79,7 @@ class Supervisor:
         self._has_failed = False  # itself, since the branch was last healthy
         self._asked_at = 0  # the count of failures when it last asked for the lease
         self._crashes = 0
+        self._has_returned = False  # the database has, since the last publication began
         self._delayed_restart: Timer | None = None
 
     @property
@@ -125,6 +126,7 @@ class Supervisor:
     def carry_on(self) -> None:
         """The journal is back, so a failure that was its own need not be waited out."""
         with self._lock:
+            self._has_returned = True
             if self.is_busy or self._delayed_restart is not None:
                 self._drop_actor()  # which may have missed what a write in doubt did
                 if self.health.error_kind == "local":
@@ -194,7 +196,7 @@ class Supervisor:
         with self._lock:
             if actor is not self._actor:
                 return
-            self.publishing = True
+            self.publishing, self._has_returned = True, False
         try:
             self._publisher.publish(job)
         except Exception as error:  # such as being unable to start a thread
@@ -203,8 +205,15 @@ class Supervisor:
     def finished(self, error: Exception | None, pushed: bool) -> None:
         with self._lock:
             self.publishing = False
-            self._has_failed = error is not None
             self._lock.notify_all()
+            if isinstance(error, Unavailable):  # no failure of the branch, for others to wait out
+                self._drop_actor()
+                if self._has_returned or self._is_stopped:
+                    self._restart_now()
+                else:
+                    self._schedule_restart(error)
+                return
+            self._has_failed = error is not None
             if self._actor is None or isinstance(error, Overruled):
                 self.refresh()
             self.tell(Finished(error, pushed))
@@ -385,7 +394,8 @@ class Supervisor:
             delay = min(limits.retry_initial * 2 ** min(repeats - 1, 32), limits.retry_max)
             self._delayed_restart = clock.call_at(clock.now() + delay, self._restart_now)
             retry_at = clock.wall() + delay
-            self._store_health(Health(cause, "local", repeats, retry_at, self.health.paused))
+            note = self._set_health if isinstance(error, Unavailable) else self._store_health
+            note(Health(cause, "local", repeats, retry_at, self.health.paused))
         failure = error if isinstance(error, Exception) else StateError(cause_of(error))
         for request in list(self._requests):
             if isinstance(request, WhenIdle):

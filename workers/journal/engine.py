@@ -73,6 +73,9 @@ class Follower(Protocol):
     def lost_track(self) -> None:
         """A member has left, or changes were missed: any branch may need a look."""
 
+    def went_away(self) -> None:
+        """The database is out of reach, or of no more use."""
+
     def came_back(self) -> None:
         """The database is in reach again. Writes that failed meanwhile may have been made."""
 
@@ -85,6 +88,7 @@ class Engine:
         self.follower: Follower | None = None
         self._heard_through = self.database.joined_at
         self._looked_at = monotonic()
+        self._told_of: type[StateError] | None = None  # the kind of absence
         try:
             self.writer = Writer(self)
         except BaseException:
@@ -132,6 +136,14 @@ class Engine:
         if thorough or monotonic() >= self._looked_at + LOOK_INTERVAL:
             self._looked_at = monotonic()
             self.members.look()
+        try:
+            self.database.check_in_reach()
+        except StateError as error:
+            if type(error) is not self._told_of:
+                self._told_of = type(error)
+                self.follower.went_away()
+            return False
+        self._told_of = None
         if self.database.take_return():
             self._on_return()
         news = feed.News(self._heard_through, set(), [], False)

@@ -5,6 +5,7 @@ It keeps no state in the session, so it works through PgBouncer in transaction m
 
 import os
 import socket
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
@@ -23,6 +24,7 @@ from branchworker.events.errors import (
     Unavailable,
 )
 from branchworker.events.text import printable
+from branchworker.workers.clock import monotonic
 from branchworker.workers.journal.postgres.dialect import translated
 from branchworker.workers.journal.sql import Blob, Rows
 
@@ -50,7 +52,7 @@ class Address:
     def __init__(self, url: str) -> None:
         try:
             given = conninfo_to_dict(url)
-        except psycopg.Error:  # whose message quotes it
+        except (psycopg.Error, ValueError):  # whose message quotes it
             given = {}
         # An unescaped password would end up in these, and so in messages.
         shown = [str(given.get(it, "")) for it in ("host", "port", "dbname")]
@@ -87,11 +89,21 @@ class Address:
 class Connection:
     """For one thread at a time, except `cut`. It connects at its first use, and again once lost."""
 
-    def __init__(self, address: Address, connect: Callable[[], psycopg.Connection[Any]]) -> None:
+    def __init__(
+        self,
+        address: Address,
+        connect: Callable[[], psycopg.Connection[Any]],
+        on_unavailable: Callable[[], None] = lambda: None,
+    ) -> None:
         self.total_changes = 0
+        self.waiting_since: float | None = None  # for the server
         self._address = address
         self._connect = connect
+        self._on_unavailable = on_unavailable
         self._raw: psycopg.Connection[Any] | None = None
+        # A descriptor of our own: libpq may close its one at any time, and the number be reused.
+        self._socket: socket.socket | None = None
+        self._cutting = threading.Lock()
         self._has_begun = False  # a transaction, which a new connection could not carry on
 
     @property
@@ -147,22 +159,28 @@ class Connection:
     def rollback(self) -> None:
         self._has_begun = False
         if self._raw is not None:
+            self.waiting_since = monotonic()
             with suppress(psycopg.Error):  # then it is lost, and the transaction with it
                 self._raw.rollback()
+            self.waiting_since = None
 
     def cut(self) -> None:
         """End a wait for a server that no longer answers."""
-        if (raw := self._raw) is not None:
-            with suppress(psycopg.Error, OSError), socket.socket(fileno=os.dup(raw.fileno())) as it:
-                it.shutdown(socket.SHUT_RDWR)
+        with self._cutting, suppress(OSError):
+            if self._socket is not None:
+                self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         raw, self._raw = self._raw, None
         if raw is not None:
             raw.close()
+        with self._cutting:
+            if self._socket is not None:
+                self._socket.close()
 
     def _call(self, use: Callable[[psycopg.Connection[Any]], T]) -> T:
         """Outside a transaction, all that we send may be sent twice."""
+        self.waiting_since = monotonic()
         try:
             if (raw := self._raw) is not None:
                 try:
@@ -171,10 +189,24 @@ class Connection:
                     if self._has_begun or not raw.closed:
                         raise
                 self.close()
-            self._raw = raw = self._connect()
-            return use(raw)
+            return use(self._open())
         except psycopg.Error as error:
-            raise self._address.explained(error) from None
+            explained = self._address.explained(error)
+        finally:
+            self.waiting_since = None
+        if isinstance(explained, Unavailable):
+            self._on_unavailable()
+        raise explained from None
+
+    def _open(self) -> psycopg.Connection[Any]:
+        raw = self._connect()
+        try:
+            self._socket = socket.socket(fileno=os.dup(raw.fileno()))
+        except OSError as error:
+            raw.close()
+            raise psycopg.OperationalError(str(error)) from None
+        self._raw = raw
+        return raw
 
 
 def storable(values: Iterable[Any]) -> list[Any]:

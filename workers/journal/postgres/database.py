@@ -21,10 +21,12 @@ from branchworker.workers.journal.sqlite.file import JournalFile
 from branchworker.workers.journal.sqlite.members import make_private
 from branchworker.workers.journal.writer import Committed, Operation, run_group
 
-# The members, and with no home, the feed's newest row and the last one that was seen.
+# The members; with an empty home, the feed's newest row and the last one that was seen; and with
+# none, what tells these tables from a restored dump's.
 _ROLL_CALL = translated(
     f"{ROLL} UNION ALL SELECT id, '', posted_at FROM feed"
     " WHERE id IN (?, (SELECT max(id) FROM feed))"
+    f" UNION ALL SELECT {layout.TABLES_ID}, NULL, 0"
 ).text
 
 
@@ -39,9 +41,9 @@ class Database:
         self._pool = Pool(address)
         self.reading = self._pool.reading
         self._waiting_since: float | None = None  # for the turn
-        self._is_in_doubt = False  # a write has failed, and may have been made
+        self._is_in_doubt = False  # a write has failed, and may still have the turn
         self._newest = (0, 0.0)  # row of the feed that has been seen, and when it was posted
-        self._has_gone_back = False
+        self._tables: int | None = None
         with ExitStack() as undo:
             self._db = undo.enter_context(closing(self._pool.new()))
             self._db.execute("SELECT 1")  # first, so that a wrong address leaves no mark
@@ -70,20 +72,15 @@ class Database:
         return error
 
     def displacement(self) -> StateError | None:
-        if self._has_gone_back:
-            return StateError(
-                f"{self.location} has gone back to an earlier state while in use, as after a"
-                " restore, so no edit is accepted; restart branchworker"
-            )
-        return None
+        return None if (why := self._pool.given_up) is None else StateError(why)
 
     def check_in_reach(self) -> None:
         self._pool.check()
 
     def take_return(self) -> bool:
-        if self._pool.away is not None or not (self._is_in_doubt or self._heartbeat.has_returned):
+        if not self._heartbeat.has_returned:
             return False
-        self._is_in_doubt = self._heartbeat.has_returned = False
+        self._heartbeat.has_returned = False
         return True
 
     def return_some_space(self, db: sql.Connection) -> bool:
@@ -112,6 +109,9 @@ class Database:
 
     def _begin(self) -> None:
         self._pool.check()
+        if self._is_in_doubt:
+            turns.end_lost_one(self._db, self.members.own)
+            self._is_in_doubt = False
         self._waiting_since = monotonic()
         try:
             self._see(self._db.begin(f"{turns.taking(self.members.own)}; {self._roll_call()}"))
@@ -138,12 +138,16 @@ class Database:
     def _see(self, rows: sql.Rows) -> None:
         found = rows.fetchall()
         self.members.see(it for it in found if it[1])
-        posted = {number: at for number, home, at in found if not home}
+        posted = {number: at for number, home, at in found if home == ""}
+        (tables,) = (number for number, home, _ in found if home is None)
         (known, at), newest = self._newest, max(posted.items(), default=(0, 0.0))
-        if not self._has_gone_back and (newest[0] < known or posted.get(known, at) != at):
-            self._has_gone_back = True
-            logger.error("{}", self.displacement())
-        self._newest = newest
+        if newest[0] < known or posted.get(known, at) != at or self._tables not in (None, tables):
+            self._pool.given_up = (
+                f"{self.location} has gone back to an earlier state while in use, as after a"
+                " restore, so no edit is accepted; restart branchworker"
+            )
+            logger.error("{}", self._pool.given_up)
+        self._newest, self._tables = newest, tables
 
 
 class Onlooker:

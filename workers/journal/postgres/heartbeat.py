@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 
 from loguru import logger
 
@@ -37,29 +38,36 @@ class Heartbeat:
         """The others hear at once that this member has left, if the database is there."""
         self._stopped.set()
         self._thread.join()
-        if self._pool.away is None:
-            self._ask(lambda: self._members.leave(self._db))
-        self._asking.submit(self._db.close)
+        self._asking.close()
+        self._db.close()
 
     def _run(self) -> None:
-        while not self._stopped.wait(INTERVAL):
-            if self._ask(self._beat) and self._pool.away is not None:
+        pool = self._pool
+        while not self._stopped.wait(INTERVAL) and pool.given_up is None:
+            if not self._ask(self._beat):
+                continue
+            if pool.away is not None:
                 logger.warning("In touch again with {}", self._name)
                 self._members.note_absence()
-                self._pool.away, self.has_returned = None, True
+                pool.away = None
+            pool.cut_the_stuck()
+            if pool.has_stumbled:
+                pool.has_stumbled, self.has_returned = False, True
+        if pool.away is None:
+            self._ask(lambda: self._members.leave(self._db))
 
     def _beat(self) -> None:
         if self._members.beat(self._db):
             self._members.note_absence()
-            self.has_returned = True
+            self._pool.stumble()
         elif self._is_kept_waiting():
             turns.end_those_of_the_silent(self._db)
 
     def _ask(self, question: Callable[[], None]) -> bool:
+        asked: Future[None] | None = None
         try:
-            self._asking.submit(question).result(PATIENCE)
+            (asked := self._asking.submit(question)).result(PATIENCE)
         except TimeoutError:
-            self._db.cut()
             why = f"{self._name} has not answered for {PATIENCE:g} s"
         except (StateError, RuntimeError) as error:  # the second, if no thread can be started
             why = str(error)
@@ -68,4 +76,7 @@ class Heartbeat:
         if self._pool.away is None:
             logger.error("No edit is accepted for now: {}", why)
         self._pool.lose_touch(why)
+        while asked is not None and not asked.done():  # it may connect again, and wait again
+            self._db.cut()
+            wait([asked], PATIENCE)
         return False

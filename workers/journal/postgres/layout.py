@@ -7,9 +7,11 @@ from branchworker.workers.journal.postgres.connection import Connection
 from branchworker.workers.journal.sqlite.migration import FORMAT_VERSION
 
 _OLDEST_SERVER = 15
-# A dump is restored into new tables, and a recovery or a promotion starts a new timeline.
+TABLES_ID = f"'{dialect.SCHEMA}.journal'::regclass::oid::bigint"
+# A dump is restored into new tables, which a new server may number like the old ones. A recovery
+# or a promotion starts a new timeline.
 _LINEAGE = (
-    f"'{dialect.SCHEMA}.journal'::regclass::oid"
+    f"{TABLES_ID} || ' ' || (pg_control_system()).system_identifier"
     " || ' ' || left(pg_walfile_name(pg_current_wal_lsn()), 8)"
 )
 

@@ -85,7 +85,7 @@ class Members:
             " RETURNING (SELECT silence FROM before)",
             {"own": self.own, "home": self.home},
         ).fetchone()
-        return silence is None or silence > SILENT_AFTER - 1
+        return silence is None or silence > 0.8 * SILENT_AFTER
 
     def leave(self, db: Connection) -> None:
         db.execute("UPDATE members SET has_left = true WHERE id = ?", (self.own,))

@@ -8,10 +8,12 @@ from weakref import WeakSet
 
 import psycopg
 
-from branchworker.events.errors import Unavailable
+from branchworker.events.errors import StateError, Unavailable
+from branchworker.workers.clock import monotonic
 from branchworker.workers.journal.postgres.connection import Address, Connection
 
 MOST_READERS = 8
+LONGEST_WAIT = 60.0  # for one answer
 _PATIENCE = 30.0
 SNAPSHOT = (
     "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
@@ -24,15 +26,19 @@ class Pool:
 
     def __init__(self, address: Address) -> None:
         self.away: str | None = None  # why
+        self.given_up: str | None = None  # why it is never used again
+        self.has_stumbled = False  # a write may have been made unawares, or news been missed
         self._address = address
         self._all: WeakSet[Connection] = WeakSet()
         self._idle: list[Connection] = []
         self._room = threading.Semaphore(MOST_READERS)
         self._thread = threading.local()
+        self._adding = threading.Lock()
         self._closed = False
 
     def new(self) -> Connection:
-        self._all.add(connection := Connection(self._address, self._connect))
+        with self._adding:
+            self._all.add(connection := Connection(self._address, self._connect, self.stumble))
         return connection
 
     def exempt_this_thread(self) -> None:
@@ -58,19 +64,34 @@ class Pool:
                 else:
                     connection.close()
 
+    def stumble(self) -> None:
+        self.has_stumbled = True
+
     def check(self) -> None:
+        if self.given_up is not None:
+            raise StateError(self.given_up)
         if (away := self.away) is not None:
             raise Unavailable(away)
 
     def lose_touch(self, why: str) -> None:
-        was_in_touch, self.away = self.away is None, why
-        for connection in list(self._all) if was_in_touch else ():
+        self.away, self.has_stumbled = why, True
+        for connection in self._connections():
             connection.cut()
+
+    def cut_the_stuck(self) -> None:
+        """One link can die alone, behind a proxy that still answers keepalives."""
+        for connection in self._connections():
+            if (since := connection.waiting_since) and monotonic() > since + LONGEST_WAIT:
+                connection.cut()
 
     def close(self) -> None:
         self._closed = True
         while self._idle:
             self._idle.pop().close()
+
+    def _connections(self) -> list[Connection]:
+        with self._adding:
+            return list(self._all)
 
     def _connect(self) -> psycopg.Connection[Any]:
         self.check()
@@ -83,6 +104,7 @@ class Pool:
             yield
             return
         if not self._room.acquire(timeout=_PATIENCE):
+            self.stumble()
             raise Unavailable(f"every connection to {self._address.name} is busy")
         self._thread.has_room = True
         try:

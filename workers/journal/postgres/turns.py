@@ -5,6 +5,8 @@ from branchworker.workers.journal.postgres.members import SILENCE
 from branchworker.workers.journal.sql import Connection
 
 _TURN = "1651667310, 1"  # any two numbers that other programs are unlikely to lock
+_MEMBERS_LOCK = "locktype = 'advisory' AND objsubid = 1"
+_MEMBER = "(classid::bigint << 32 | objid::bigint)"
 
 
 def taking(member: int) -> str:
@@ -25,8 +27,15 @@ def taking(member: int) -> str:
 def end_those_of_the_silent(db: Connection) -> None:
     """A member that is frozen or cut off would keep the turn, or get it next."""
     db.execute(
-        "SELECT pg_terminate_backend(pid) FROM members JOIN pg_locks"
-        " ON id = (classid::bigint << 32 | objid::bigint) WHERE locktype = 'advisory'"
-        f" AND objsubid = 1 AND {SILENCE} > ?",
+        f"SELECT pg_terminate_backend(pid) FROM members JOIN pg_locks ON id = {_MEMBER}"
+        f" WHERE {_MEMBERS_LOCK} AND {SILENCE} > ?",
         (SILENT_AFTER,),
+    )
+
+
+def end_lost_one(db: Connection, member: int) -> None:
+    """The server may not know that a connection is gone, and no other member ends a live one's."""
+    db.execute(
+        f"SELECT pg_terminate_backend(pid) FROM pg_locks WHERE {_MEMBERS_LOCK} AND {_MEMBER} = ?",
+        (member,),
     )
