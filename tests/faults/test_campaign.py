@@ -16,7 +16,9 @@ ADA, BO = "Ada <ada@example.com>", "Bo <bo@example.com>"
 FIRST, SECOND = Call(1, "docs", ADA), Call(2, "docs", BO)
 
 
-@pytest.mark.parametrize("options", ["--kills 21", "--kills 12 --shared", "--kills 4 --clones"])
+@pytest.mark.parametrize(
+    "options", ["--kills 21", "--kills 12 --shared", "--kills 4 --clones", "--faults 10 --replicas"]
+)
 def test_a_quick_campaign(options):
     campaign = subprocess.Popen(
         [sys.executable, "-m", "fixtures.campaign", *options.split(), "--seed", "1"],
@@ -30,7 +32,8 @@ def test_a_quick_campaign(options):
     finally:
         stop(campaign)
     assert campaign.returncode == 0, report
-    assert f"{options.split()[1]} kills, 0 violations" in report
+    unit, number, *_ = options.removeprefix("--").split()
+    assert f"{number} {unit}, 0 violations" in report
 
 
 @pytest.mark.parametrize(
