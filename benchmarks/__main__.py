@@ -16,6 +16,7 @@ from benchmarks import (
     neighbour,
     processes,
     pull,
+    replicas,
     saves,
     signed,
 )
@@ -35,6 +36,7 @@ ROWS = {
     "http": http_writes.run,
     "neighbour": neighbour.run,
     "processes": processes.run,
+    "replicas": replicas.run,
     "idle": footprint.idle,
     "outage": footprint.outage,
 }

@@ -47,14 +47,20 @@ def run(options: Options) -> Iterator[Result]:
 
 @contextmanager
 def serving(
-    root: Path, remote: BareRemote, *, token: str | None = None, targets: str = _SITE
+    root: Path,
+    remote: BareRemote,
+    *,
+    token: str | None = None,
+    targets: str = _SITE,
+    database: str | None = None,
 ) -> Iterator[str]:
     """`branchworker serve` with a target `site`, which by default makes a commit of every edit."""
     address = f"127.0.0.1:{free_port()}"
     config = root / "service.toml"
     config.write_text(
         f'state_dir = "state"\nlisten = "{address}"\ntoken_env = "ADMIN_TOKEN"\n'
-        f'[remotes.origin]\nurl = "{remote.url}"\n'
+        + (f'database = "{database}"\n' if database else "")
+        + f'[remotes.origin]\nurl = "{remote.url}"\n'
         + ('token_env = "GIT_TOKEN"\n' if token else "")
         + targets
     )
