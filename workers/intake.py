@@ -82,6 +82,7 @@ class Intake:
     def _redelivery(self, submission: Submission, refusal: BranchworkerError) -> Receipt:
         """What was accepted before a pause is still acknowledged when it is sent again."""
         context = self._context
-        if isinstance(refusal, Paused) and (earlier := context.journal.find_duplicate(submission)):
+        may_be_known = isinstance(refusal, Paused) and submission.key is not None
+        if may_be_known and (earlier := context.journal.find_duplicate(submission)):
             return context.receipts.issue(*earlier, submission.policy.target)
         raise refusal

@@ -18,7 +18,7 @@ from branchworker.server.privacy import TenantView
 from branchworker.server.replies import to_json
 from branchworker.server.roster import Roster, Tenant
 from branchworker.server.schemas import fields_of
-from branchworker.server.tokens import ADMIN
+from branchworker.server.tokens import ADMIN, Grant
 
 MOST_UNSENT = 10_000
 MOST_UNSENT_BYTES = 32 << 20
@@ -68,7 +68,7 @@ class EventStream:
 
     def end_revoked(self) -> None:
         for audience in self._listeners:
-            if audience.token_digest and self._tenants.grant(audience.token_digest) is None:
+            if audience.token_digest and self._grant(audience.token_digest) is None:
                 for listener in self._listeners[audience]:
                     listener.end("revoked")
 
@@ -101,6 +101,11 @@ class EventStream:
             if not self._listeners[audience]:
                 del self._listeners[audience]
 
+    def _grant(self, token_digest: str) -> Grant | None:
+        """A reload may have made a listener's token the one for metrics."""
+        grant = self._tenants.grant(token_digest)
+        return None if grant is None or grant.role == "metrics" else grant
+
     def _hear(self, notice: Notice) -> None:
         for audience in list(self._listeners):
             if (fields := self._shown(audience, notice)) is not None:
@@ -118,7 +123,7 @@ class EventStream:
     def _shown(self, audience: _Audience, notice: Notice) -> dict[str, Any] | None:
         if audience.token_digest is not None:
             # Looked up anew, because the target may have been moved or deleted.
-            if (grant := self._tenants.grant(audience.token_digest)) is None:
+            if (grant := self._grant(audience.token_digest)) is None:
                 return None
             if grant.owner != ADMIN:
                 tenant = self._tenants.find(grant.owner)

@@ -140,6 +140,11 @@ def test_tokens_that_only_read(serve, tmp_path):
     one.admin.delete("/targets/blog").raise_for_status()
     one.admin.put("/targets/blog", json=BLOG).raise_for_status()
     assert statuses(two, generated) == [403]
+    with events(two.client("reader")) as heard:
+        (tmp_path / "reader").write_text("metrics")
+        (tmp_path / "metrics").write_text("reader")
+        one.admin.post("/reload").raise_for_status()
+        assert list(heard) == [("end", {"reason": "revoked"})]
 
 
 def test_the_limit_on_rate(timed, clock):
