@@ -39,6 +39,7 @@ AS_SUBMITTED = 31  # the bits above; those below are the journal's
 LANDED = 32  # the branch has had it already
 OUTDATED = 64  # it may be older than what the branch has, so it replaces nothing
 BLIND = 128  # set aside with no base of its own, so it was given the version that it found
+UNJUDGED = 256  # a folder's, from a release that did not look for secrets
 
 _OBJECT_ID = re.compile("[0-9a-fA-F]{40}")
 

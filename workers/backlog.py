@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from branchworker.admission import GitError, WorkClass
-from branchworker.events.edits import ABSENT, FROM_FOLDER, UNSEEN
+from branchworker.events.edits import ABSENT, FROM_FOLDER, UNJUDGED, UNSEEN
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.notices import Conflicted, KeptLocally, Published, Refused
 from branchworker.events.outcomes import Commit
@@ -76,7 +76,10 @@ class Backlog:
         targets = {
             write.policy.target
             for write in writes
-            if any(it.flags & FROM_FOLDER and it.base in (ABSENT, UNSEEN) for it in write.edits)
+            if any(
+                it.flags & UNJUDGED or (it.flags & FROM_FOLDER and it.base in (ABSENT, UNSEEN))
+                for it in write.edits
+            )
         }
         with self._screen_added:
             patience = self._attached_by - time.monotonic()

@@ -17,10 +17,11 @@ from branchworker.clones.clone import Clone
 from branchworker.clones.opening import check_is_part_of, own_remote
 from branchworker.command_sockets import member_socket
 from branchworker.events.durations import seconds
-from branchworker.events.errors import FolderInUse, InvalidInput, NotPublished
+from branchworker.events.errors import InvalidInput, NotPublished
 from branchworker.events.outcomes import HOW_TO_END
 from branchworker.events.paths import parse_branch
 from branchworker.events.text import counted, listed, printable, to_text
+from branchworker.folders.claims import already_watched
 from branchworker.folders.layout import existing, layout_of
 from branchworker.git_target import GitTarget, draft_policy
 from branchworker.locations import has_state, local_history, name_for, state_dir_for, state_home
@@ -198,7 +199,7 @@ class _Run:
         require_git()
         if has_state(self.state_dir):
             if not options.dry_run and is_held(self._claim_file(self._unique_name)):
-                raise self._in_use()
+                raise already_watched(self._watched)
             if options.state_dir is not None:
                 self._avoid_namesake()
         self._clone = Clone.containing(self._watched)
@@ -235,13 +236,10 @@ class _Run:
     def add_target(self, service: Service, *, watch: bool) -> Target:
         if not self._options.dry_run:
             if not self._claim(self._unique_name):
-                raise self._in_use()
+                raise already_watched(self._watched)
             if self._name != self._unique_name and not self._claim(self._name):
                 self._name = self._unique_name  # a namesake has started at the same time
-        try:
-            return self._add_target(service, watch=watch)
-        except FolderInUse:  # by `serve`, or by a program
-            raise self._in_use() from None
+        return self._add_target(service, watch=watch)
 
     def _add_target(self, service: Service, *, watch: bool) -> Target:
         options = self._options
@@ -321,12 +319,6 @@ class _Run:
 
     def _claim_file(self, name: str) -> Path:
         return self.state_dir / "claims" / f"target-{name}"
-
-    def _in_use(self) -> FolderInUse:
-        return FolderInUse(
-            f"the state directory {self.state_dir} is in use by another branchworker; if that"
-            " is watching this folder, `branchworker flush` makes it publish now"
-        )
 
     def _check_fits_clone(self, clone: Clone) -> None:
         options = self._options

@@ -11,13 +11,12 @@ from branchworker.admission import WorkClass
 from branchworker.clones import lagging_notes, replay
 from branchworker.clones.clone import Clone
 from branchworker.clones.swap import NOTHING
-from branchworker.events.edits import ABSENT, FILTERED, IN_LFS, REGULAR, blob_id
+from branchworker.events.edits import ABSENT, REGULAR, blob_id
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.text import to_text
 from branchworker.folders.comparison import Source
-from branchworker.folders.descriptors import excerpt
 from branchworker.folders.holds import allow_option
-from branchworker.workers.commits import credentials
+from branchworker.folders.unjudged import kind_stored
 from branchworker.workers.commits.tree import Entry, Tree
 from branchworker.workers.journal.pending import StoredEdit
 from branchworker.workers.repository import commit_at
@@ -39,14 +38,7 @@ def note(clone: Clone, edits: Iterable[StoredEdit]) -> None:
     with clone.objects() as objects:
         for edit in (it for it in new if it.oid in objects):
             file = os.fsencode(clone.work_tree) + b"/" + edit.path
-            plain = stored = objects[edit.oid].read_raw()
-            if edit.flags & FILTERED:
-                plain = excerpt(file, credentials.LARGEST + 1) or stored
-            if credentials.kind_of_secret(file, plain) and (
-                plain == stored
-                or edit.flags & IN_LFS
-                or not credentials.is_concealed(plain, stored)
-            ):
+            if kind_stored(file, objects[edit.oid].read_raw(), edit.flags):
                 found[edit.path] = NOTHING, Entry(edit.mode, edit.oid)
     if found:
         lagging_notes.write(

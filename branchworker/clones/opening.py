@@ -1,6 +1,5 @@
 """Puts together the worker and the folder of a clone."""
 
-import hashlib
 import os
 from contextlib import ExitStack
 from pathlib import Path
@@ -95,9 +94,13 @@ def open_clone(
     destination = Destination(clone, registry.context.journal, name, remote)
     settings = destination.settings(upstream)
     registry.check_is_vacant(clone.work_tree, name)
-    key = hashlib.sha256(os.fsencode(clone.work_tree / name)).hexdigest()[:16]
     with ExitStack() as undo:
-        claim = undo.enter_context(folders.claim(f"clone-{key}", clone.work_tree))
+        claim = undo.enter_context(folders.claim(watched, clone.work_tree, name))
+        if not registry.context.withholding.is_set():
+            part = watched.relative_to(clone.work_tree)
+            claim.take(clone.git_dir, [part])
+            for above in part.parents:  # parts that do not overlap may have a watcher each
+                claim.take(clone.git_dir, [above], shared=True)
         branch, policy = registry.register_clone(clone.work_tree, name, settings, draft)
         undo.callback(registry.context.journal.leave, branch.id, policy.target, forget=False)
         backlog = Backlog(registry.context, branch, settings["url"])

@@ -104,6 +104,15 @@ class ClonePublisher:
                 tip = local.clone.tip(upstream.tracking_ref) if upstream else local.head
                 self._secrets.review(local.head, tip, work)
 
+    def foresee_retraction(self, work: WorkClass) -> dict[bytes, str | None]:
+        """For a dry run: what a sync would take out before its push."""
+        local = self._local
+        with suppress(InvalidInput, Suspended), local.exclusive(work):  # the scan reports these
+            if upstream := local.clone.upstream(local.backlog.name, self._remote):
+                tip = local.clone.tip(upstream.tracking_ref)
+                return self._work_tree.foresee_retraction(tip, work)
+        return {}
+
     def holds(self) -> list[str]:
         troubles = [
             *self._work_tree.holds(),

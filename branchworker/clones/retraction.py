@@ -1,7 +1,7 @@
 """Files in our unpublished commits that must not leave the machine after all.
 
-Their owner has ignored or excluded them since, or they are secrets that the upstream has removed.
-The commits are replayed without them, and they stay on disk.
+Their owner has ignored or excluded them since, or they are secrets that the upstream has removed
+or that release 0.1.0 committed. The commits are replayed without them, and they stay on disk.
 """
 
 import os
@@ -21,6 +21,7 @@ from branchworker.folders.comparison import Source
 from branchworker.folders.descriptors import excerpt
 from branchworker.folders.ignored_later import unwanted
 from branchworker.folders.rename_guesses import former_names
+from branchworker.folders.unjudged import kind_stored, secrets_among
 from branchworker.workers.commits import credentials
 from branchworker.workers.commits.tree import Tree, differences
 from branchworker.workers.journal.baseline import Seen
@@ -64,12 +65,59 @@ def due(
     found = unwanted(source, new, work, forced=lagging_notes.read(_note(local)))
     found |= former_names(found, writes) & new if found else set()
     found.update(removed_secrets(local, source, edits, tip, work) if tip else ())
+    found.update(unjudged_secrets(local, source, edits, tip, work))
     if not found:
         return found
     with local.clone.objects() as objects:
         authored = [(it in ours, _written_by(objects, it, found)) for it in unpublished]
     theirs = {path for is_ours, paths in authored if not is_ours for path in paths}
     return {path for _, paths in authored for path in paths} - theirs
+
+
+def foreseen(
+    local: LocalBranch, source: Source, tip: str | None, work: WorkClass
+) -> dict[bytes, str | None]:
+    """What a sync would take out, also of edits yet to be committed. A secret has its kind."""
+    with local.clone.objects() as objects:
+        unpublished = replay.history(objects, local.head, [tip] if tip else [])
+    with local.journal.snapshot() as snapshot:
+        edits, waiting = snapshot.edits_after(local.backlog.id, 0), local.unrecorded(snapshot)
+    kinds = unjudged_secrets(local, source, edits, tip, work)
+    paths = due(local, source, unpublished, tip, work)
+    paths |= kinds.keys() & {it.path for it in waiting}
+    new = {path for path, base in _bases(waiting).items() if base == ABSENT}
+    paths |= unwanted(source, new, work, forced=local.added)
+    return {path: kinds.get(path) for path in paths}
+
+
+def unjudged_secrets(
+    local: LocalBranch, source: Source, edits: list[StoredEdit], tip: str | None, work: WorkClass
+) -> dict[bytes, str]:
+    """Those that `tip` does not have in the open, each with its kind."""
+    clone, root = local.clone, os.fsencode(local.clone.work_tree) + b"/"
+    kinds: dict[str, str] = {}
+    for edit, kind in secrets_among(local.journal, edits, root).items():
+        with clone.objects() as objects:
+            mode, oid = Tree(objects, tip).file(edit.path) or NOTHING
+        if mode in REGULAR:
+            clone.fetch_missing([oid], work)
+            with clone.objects() as objects:
+                published = objects[oid].read_raw()
+            content, filtered = local.journal.content(edit.seq or 0), bool(edit.flags & FILTERED)
+            if oid == edit.oid or credentials.is_exposed(
+                root + edit.path, published, content, has_filters=filtered
+            ):
+                continue
+        kinds[edit.oid] = kind
+    # By content, since one that was renamed later has passed for being in HEAD already.
+    found = {
+        it.path: kinds[it.oid]
+        for it in edits
+        if it.oid in kinds
+        and kind_stored(root + it.path, local.journal.content(it.seq or 0), it.flags)
+    }
+    allowed = source.ignores.allowed(found, work)
+    return {path: kind for path, kind in found.items() if path not in allowed}
 
 
 def removed_secrets(
@@ -120,7 +168,7 @@ def check_possible(
     if replay.needs_merge(objects, unpublished, signs=signs):
         raise BranchworkerError(
             f"unpushed commits have {listed(sorted(map(to_text, paths)))}, now ignored, excluded or"
-            " a secret that the remote removed. Taking that out would lose a merge or a signature,"
+            " a secret that the remote lacks. Taking that out would lose a merge or a signature,"
             " so nothing is pushed: use `git rebase -i`, or publish it all with `git push`"
         )
 

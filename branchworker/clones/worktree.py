@@ -17,6 +17,7 @@ from branchworker.events.edits import ABSENT, DELETED, SUBMODULE
 from branchworker.events.errors import BranchworkerError
 from branchworker.events.text import to_text
 from branchworker.folders.comparison import Source
+from branchworker.folders.holds import secret_reason
 from branchworker.folders.ignores import IGNORE_FILE
 from branchworker.workers.commits.tree import Entry, Tree, differences
 from branchworker.workers.journal.baseline import BaselineChange, Seen
@@ -108,6 +109,16 @@ class WorkTree:
     def to_retract(self, unpublished: list[str], tip: str | None, work: WorkClass) -> set[bytes]:
         """Needs no hold."""
         return retraction.due(self._local, self._source, unpublished, tip, work)
+
+    def foresee_retraction(self, tip: str | None, work: WorkClass) -> dict[bytes, str | None]:
+        """Each with the reason why its file would then be held, if it would."""
+        layout, root = self._source.layout, self._disk.root
+        return {
+            path: secret_reason(layout, path, f"it looks like {kind}")
+            if kind and os.path.lexists(root + path)
+            else None
+            for path, kind in retraction.foreseen(self._local, self._source, tip, work).items()
+        }
 
     def removed_secrets(self, edits: list[StoredEdit], work: WorkClass) -> dict[bytes, str]:
         """Those that a pull has taken off the branch since these changes to them were read."""

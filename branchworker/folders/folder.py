@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from branchworker.admission import AdmissionCancelled, WorkClass
 from branchworker.events.errors import BranchworkerError, Closed, Paused
 from branchworker.folders.baselines import NotNow
+from branchworker.folders.claims import Claim
 from branchworker.folders.descriptors import close_kept
 from branchworker.folders.file_reader import FINE_TICK
 from branchworker.folders.hints import EVERYTHING, WRITER_PAUSE, Batch, Hints
 from branchworker.folders.scan_scheduler import Scheduler
 from branchworker.folders.scanner import Leftovers, Scanner
 from branchworker.workers.clock import Clock, Timer, monotonic
-from branchworker.workers.locks import FileLock
 from branchworker.workers.mail import resolve
 from branchworker.workers.mailbox import Mailbox
 from branchworker.workers.tracker import Tracker
@@ -55,7 +55,7 @@ class Folder:
         scheduler: Scheduler,
         clock: Clock,
         max_window: float,
-        claim: FileLock,
+        claim: Claim,
     ) -> None:
         self._claim = claim
         self._scanner = scanner

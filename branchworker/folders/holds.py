@@ -158,15 +158,17 @@ class Holds:
                 reason += ", and the remote cannot be asked now whether the branch still has it"
             elif read.path in self.found.known:
                 reason += ", and the branch has no readable version of that"
-            option = allow_option(self.layout, read.path)
-            remedy = f"Ignore or exclude it, or publish it with {option}"
-            yield Held(read.path, f"{reason}. {remedy}", is_secret=True)
+            yield Held(read.path, secret_reason(self.layout, read.path, reason), is_secret=True)
 
     def _places(self, read: Version) -> list[bytes]:
         """Where the branch may have an earlier version."""
         known = self.found.known
         places = [path for path in self.found.gone if known[path].oid == read.oid]
         return [read.path, *places] if read.path in known or self.branch_may_have_more else places
+
+
+def secret_reason(layout: Layout, path: bytes, cause: str) -> str:
+    return f"{cause}. Ignore or exclude it, or publish it with {allow_option(layout, path)}"
 
 
 def allow_option(layout: Layout, path: bytes) -> str:

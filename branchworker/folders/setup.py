@@ -3,14 +3,16 @@
 import os
 import threading
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from branchworker.admission import WorkClass
-from branchworker.events.errors import FolderInUse, InvalidInput
+from branchworker.events.errors import InvalidInput
 from branchworker.folders.baselines import Baseline, StoredBaseline
 from branchworker.folders.branch_files import BranchFiles
+from branchworker.folders.claims import Claim
 from branchworker.folders.comparison import Source
 from branchworker.folders.folder import Folder
 from branchworker.folders.identities import UsersSettings, users_identity
@@ -20,6 +22,7 @@ from branchworker.folders.layout import Layout, existing, layout_of
 from branchworker.folders.noted_options import note_selection, noted_selection
 from branchworker.folders.scan_scheduler import Scheduler
 from branchworker.folders.scanner import Scanner
+from branchworker.folders.unjudged import take_back
 from branchworker.locations import state_home
 from branchworker.settings import FolderOptions
 from branchworker.workers.backlog import Backlog
@@ -56,17 +59,23 @@ class FolderSetup:
         layout = self.layout(existing(folder), lane.remote.local_files)
         source = self._plain_source(layout, worker.backlog, policy, options)
         backlog, journal = worker.backlog, self._context.journal
-        record = self.register(layout, backlog.id, policy)
-        claim = self.claim(f"folder-{record.id}", layout.watched)
-        stored = StoredBaseline(
-            journal, record.id, BranchFiles(journal, worker, lane, policy.prefix)
-        )
-        started = self.start(source, stored, record, worker, policy, claim, options)
+        route = layout.watched, lane.remote.endpoint.canonical, backlog.name, policy.prefix
+        with ExitStack() as undo:
+            claim = undo.enter_context(self.claim(layout.watched, *route))
+            if not self._context.withholding.is_set():
+                claim.take_for_user(route)
+            record = self.register(layout, backlog.id, policy)
+            take_back(backlog, policy, record.id, source, journal.edits_after(backlog.id, 0))
+            stored = StoredBaseline(
+                journal, record.id, BranchFiles(journal, worker, lane, policy.prefix)
+            )
+            started = self.start(source, stored, record, worker, policy, claim, options)
+            undo.pop_all()
 
         def screen(writes: Sequence[PendingWrite]) -> bool:
             if started.has_ended:  # another member may have it now, with other options
                 return self._retract_as_noted(backlog, writes)
-            return retract(self._context, source, record.id, backlog, writes)
+            return self._retract(source, record.id, backlog, writes)
 
         backlog.add_screen(policy.target, screen)
         return started
@@ -84,14 +93,22 @@ class FolderSetup:
         if (folder := self._sender_of(backlog.id, writes)) is None:
             return False
         if (record := journal.folder(folder)).home != journal.members.home:
-            return False
+            return self._retract(None, folder, backlog, writes)
         try:
             layout = self.layout(existing(os.fsdecode(record.root)), ())
         except InvalidInput:  # it is gone, and its rules with it
-            return False
+            return self._retract(None, folder, backlog, writes)
         options = FolderOptions(**noted_selection(self._state_dir, folder))
         source = self._plain_source(layout, backlog, policy, options)
-        return retract(self._context, source, folder, backlog, writes)
+        return self._retract(source, folder, backlog, writes)
+
+    def _retract(
+        self, source: Source | None, folder: int, backlog: Backlog, writes: Sequence[PendingWrite]
+    ) -> bool:
+        edits = [edit for write in writes for edit in write.edits]
+        had_secrets = take_back(backlog, writes[0].policy, folder, source, edits)
+        had_ignored = source is not None and retract(self._context, source, folder, backlog, writes)
+        return had_secrets or had_ignored
 
     def _sender_of(self, branch: int, writes: Sequence[PendingWrite]) -> int | None:
         """Their target's folder, or if that target is gone, the newest that has sent such files."""
@@ -116,16 +133,11 @@ class FolderSetup:
         )
         return self.source(layout, repository, policy.prefix, options, in_clone=False)
 
-    def claim(self, name: str, watched: Path) -> FileLock:
-        """Two readers of one baseline would each send every change."""
+    def claim(self, watched: Path, *key: object) -> Claim:
+        """Among the members of this state directory."""
         (self._state_dir / "claims").mkdir(mode=0o700, exist_ok=True)
-        claim = FileLock(self._state_dir / "claims" / name)
-        if not claim.take(wait=False):
-            claim.close()
-            raise FolderInUse(
-                f"{watched} is in use by another branchworker with the state directory"
-                f" {self._state_dir}; only one process may watch a folder"
-            )
+        claim = Claim(watched)
+        claim.take(self._state_dir / "claims", key)
         return claim
 
     def layout(self, watched: Path, private: Sequence[Path], root: Path | None = None) -> Layout:
@@ -176,7 +188,7 @@ class FolderSetup:
         record: FolderRecord,
         worker: Branch,
         policy: Policy,
-        claim: FileLock,
+        claim: Claim,
         options: FolderOptions,
     ) -> Folder:
         note_selection(self._state_dir, record.id, options)  # only whoever has the claim may

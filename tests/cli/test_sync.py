@@ -134,3 +134,15 @@ def test_a_refusal_is_listed_until_the_file_is_fixed(notes, remote):
     (notes / "key").unlink()
     sync(notes, "--remote", remote.url)
     assert set(remote.files()) == {"a.md"}
+
+
+def test_a_dry_run_leaves_out_what_a_clone_would_take_back(remote, tmp_path):
+    remote.commit({"a.md": "a"})
+    git("clone", remote.url, clone := tmp_path / "clone")
+    write(clone, {"diary.txt": "private"})
+    away = remote.path.rename(remote.path.with_name("away"))
+    assert cli.run("sync", clone).returncode == 1
+    away.rename(remote.path)
+    write(clone, {".gitignore": "diary.txt\n"})
+    listing = cli.run("sync", clone, "--dry-run").stdout
+    assert "Would publish 1 file" in listing and "added    diary.txt" not in listing

@@ -44,7 +44,7 @@ def test_commands_for_a_running_folder(notes, remote):
         assert "message was not used" in late.stderr and "--window" in late.stderr
         assert "Ada: Say b" in cli.run("log", notes).stdout
         second = cli.run("sync", notes, *options)
-        assert second.returncode == 1 and "in use" in second.stderr
+        assert second.returncode == 1 and "already watched" in second.stderr
     assert [commit.subject for commit in remote.log()] == ["Add a.md", "Say b"]
 
 

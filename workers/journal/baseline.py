@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from branchworker.events.edits import FROM_FOLDER
+from branchworker.events.edits import ABSENT, FILE, FROM_FOLDER, UNJUDGED, UNSEEN
 from branchworker.events.errors import FolderInUse
 from branchworker.events.text import printable
 from branchworker.workers.journal import pending
@@ -56,6 +56,22 @@ def retract(db: Connection, branch: int, folder_id: int, prefix: bytes, paths: s
         edits = pending.edits_of_path(db, branch, prefix + path, 0)
         pending.void(db, [it.seq for it in edits if it.seq and it.flags & FROM_FOLDER])
     forget(db, folder_id, paths)
+
+
+def retract_unjudged(
+    db: Connection, branch: int, folder_id: int, prefix: bytes, paths: set[bytes]
+) -> set[bytes]:
+    """The same, once only, and for files that are not new too. Return those that it applied to."""
+    bases = {}
+    for path in paths:
+        edits = pending.edits_of_path(db, branch, prefix + path, 0)
+        live = [it for it in edits if it.flags & FROM_FOLDER and not it.is_void]
+        if any(it.flags & UNJUDGED for it in live):
+            bases[path] = min(live, key=lambda it: it.seq or 0).base or ABSENT
+    retract(db, branch, folder_id, prefix, set(bases))
+    known = {path: Seen(FILE, it, b"") for path, it in bases.items() if it not in (ABSENT, UNSEEN)}
+    remember(db, folder_id, known)
+    return set(bases)
 
 
 def register(

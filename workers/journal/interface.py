@@ -287,6 +287,7 @@ class Journal(JournalReader):
     note_baseline = command(baseline.apply, durable=False)
     reset_baseline = command(baseline.reset)
     retract_files = command(baseline.retract)
+    retract_unjudged = command(baseline.retract_unjudged)
     move_folder = command(relocation.move_folder)
     move_state = command(relocation.move_state)
     set_origins = command(clones.set_origins)

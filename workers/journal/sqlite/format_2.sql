@@ -20,6 +20,8 @@ ALTER TABLE refused ADD expect TEXT;
 ALTER TABLE detours RENAME TO substitutes;
 ALTER TABLE edits DROP receipt;
 ALTER TABLE edits ADD expect TEXT;
+-- What is FROM_FOLDER becomes UNJUDGED.
+UPDATE edits SET flags = flags | 256 WHERE flags & 8 != 0;
 CREATE INDEX edits_by_path ON edits (path);
 CREATE INDEX refused_by_policy ON refused (policy, id);
 CREATE INDEX policies_by_target ON policies (target);
