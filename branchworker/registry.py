@@ -237,6 +237,7 @@ class Registry:
 
     def went_away(self) -> None:
         for worker in self.workers:
+            worker.intake.end_hopeless_waits()
             if worker.supervisor.is_busy:
                 worker.supervisor.refresh()  # which fails, and ends the flushes that give up
         self.context.receipts.review_all()

@@ -77,6 +77,14 @@ class Gate:
             self._paused = None
             self._paused_targets.clear()
 
+    def turn_away(self, error: BranchworkerError) -> None:
+        """Those who are waiting for room now."""
+        with self._lock:
+            lines, self._lines = self._lines, {}
+            for line in lines.values():
+                while line:
+                    line.popleft()[2](error)
+
     def close(self, refusal: _Refusal) -> None:
         with self._lock:
             self._closed = refusal

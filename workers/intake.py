@@ -2,7 +2,7 @@
 
 from concurrent.futures import Future
 
-from branchworker.events.errors import BranchworkerError, Closed, Paused
+from branchworker.events.errors import BranchworkerError, Closed, Paused, StateError
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.gate import Gate
 from branchworker.workers.journal.appends import Appended, Repeated
@@ -30,7 +30,7 @@ class Intake:
     ) -> Future[Receipt]:
         """Never blocks. The result is there once the edits are durable."""
         context = self._context
-        context.journal.check_fits(submission)
+        context.journal.check_takes(submission)
         receipt: Future[Receipt] = Future()
         receipt.set_running_or_notify_cancel()  # a caller who leaves does not take it back
         target, cost = submission.policy.target, submission.cost
@@ -60,7 +60,15 @@ class Intake:
 
         # The window of a scan under way cannot close, so waiting for room would never end.
         self.gate.enter(target, cost, proceed, refuse, waits=not submission.continues)
+        self.end_hopeless_waits()
         return receipt
+
+    def end_hopeless_waits(self) -> None:
+        """No room is made while the database is away."""
+        try:
+            self._context.journal.check_in_reach()
+        except StateError as error:
+            self.gate.turn_away(error)
 
     def follow_health(self, health: Health) -> None:
         def paused() -> Paused:

@@ -32,7 +32,8 @@ from branchworker import (
     blob_id,
 )
 from branchworker.events.errors import FolderInUse
-from branchworker.workers.journal import feed
+from branchworker.workers.journal import feed, large_calls
+from branchworker.workers.journal.bulk import ROWS_PER_SLICE
 from branchworker.workers.journal.postgres.connection import Connection
 from branchworker.workers.journal.postgres.members import Members
 from branchworker.workers.publishing.mirror import Mirror
@@ -42,6 +43,8 @@ from fixtures.programs import free_port, stop, wait_until
 from fixtures.relay import Relay
 
 pytestmark = pytest.mark.one_engine
+
+END_SELF = "SELECT pg_terminate_backend(pg_backend_pid())"
 
 # It takes the lease with an edit, and when told, publishes it and freezes at a step on the way.
 HOLDER = """
@@ -232,16 +235,21 @@ def test_another_takes_over_from_one_that_is_killed_or_frozen(
 
 def test_one_that_was_cut_off_changes_nothing_and_gets_its_uses_back(join, link, url, remote):
     first, second = join(link.reaching(url), path="site"), join(path="site")
-    first.add_target(GitTarget("own", remote.url, path="own"))
+    for name in ("own", "lost"):
+        first.add_target(GitTarget(name, remote.url, path=name))
     receipt = hold(first)
     link.partition()
     assert write(second, 1).wait(20).status == "committed"
     tip = remote.tip()
     wait_until(lambda: second.target("site").worker.gate.sharers == 1)
+    second.add_target(GitTarget("new", remote.url, path="lost"))
     link.heal()
     assert receipt.wait(20).status == "committed"
     first.flush(timeout=20)
-    wait_until(lambda: second.context.journal.branch(1).sharers == 2)
+    wait_until(lambda: second.context.journal.branch(1).sharers == 3)
+    first.context.journal.catch_up()
+    with pytest.raises(StateError, match="took the place of target lost"):
+        first.target("lost").resync({})
     with pytest.raises(InvalidInput, match="overlaps target own"):
         second.add_target(GitTarget("rival", remote.url, path="own"))
     assert (remote.tip(), remote.files()) == (tip, {"site/n": b"1"})
@@ -376,6 +384,30 @@ def test_a_transaction_whose_link_alone_was_lost_does_not_keep_the_turn(
     assert history(remote) == [1]
 
 
+def test_a_wait_for_room_ends_when_the_database_goes(join, link, url, background):
+    site = join(link.reaching(url)).target("site")
+    site.worker.gate.enter("site", 2**40, lambda: None, print)  # a call that fills the budget
+    waiting = background(site.write, "n", "0")
+    wait_until(lambda: site.worker.gate._lines)
+    link.partition()
+    assert isinstance(waiting.exception(20), Unavailable)
+    assert isinstance(background(site.write, "n", "1").exception(20), Unavailable)
+    link.heal()
+
+
+def test_a_large_call_that_was_cut_off_leaves_no_rows(join, postgres, database, monkeypatch):
+    service = join()
+
+    def cut_off(db, stage):
+        db.execute(END_SELF)
+
+    for step in ("reveal", "_abandon"):
+        monkeypatch.setattr(large_calls, step, cut_off)
+    with pytest.raises(Unavailable):
+        service.target("site").atomic([Write(str(it), "") for it in range(ROWS_PER_SLICE + 1)])
+    wait_until(lambda: not postgres.run("SELECT FROM branchworker.edits", database))
+
+
 def test_news_that_could_not_be_read_is_made_up_for(join, postgres, database, monkeypatch):
     first, second = join(), join()
     receipts = second.context.receipts
@@ -387,7 +419,7 @@ def test_news_that_could_not_be_read_is_made_up_for(join, postgres, database, mo
             if not snapshot.branches_with_work():
                 monkeypatch.setattr(receipts, "review", review)
                 with second.context.journal._reading() as db:
-                    db.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+                    db.execute(END_SELF)
 
     monkeypatch.setattr(receipts, "review", stumbling)
     first.flush()

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from branchworker.events.errors import TooLarge
+from branchworker.events.errors import StateError, TooLarge
 from branchworker.workers.journal import (
     appends,
     attempts,
@@ -92,6 +92,8 @@ class Journal(JournalReader):
         self.is_remote = database is not None  # so a read may take a while
         self._in_steps: set[Future[Any]] = set()
         self._uses: dict[str, Use] = {}
+        self._ousted: set[str] = set()  # targets whose use could not be put back
+        self._large_calls: set[object] = set()
         opened = Database(state_dir) if database is None else postgres.join(state_dir, database)
         self._engine = Engine(opened, self._catch_up_after_absence)
         self._reading = opened.reading
@@ -118,6 +120,7 @@ class Journal(JournalReader):
         def note(_: object) -> None:
             if self.is_remote:
                 self._uses[draft.target] = joined[-1]
+                self._ousted.discard(draft.target)
 
         joined: list[Use] = []
         return self._write(join, durable=False, then=note)
@@ -162,13 +165,20 @@ class Journal(JournalReader):
                 call: Any = Call(branch, submission, wall)  # the writer joins it with others
                 return self._write(call, branch)
             return self._write(store, branch)
+        self._large_calls.add(store)
         stored = self._in_turn(
             large_calls.store(self._write, self.members.own, branch, submission, store)
         )
+        stored.add_done_callback(lambda _: self._large_calls.discard(store))
         stored.add_done_callback(lambda _: self._sweep())
         return stored
 
-    def check_fits(self, submission: Submission) -> None:
+    def check_takes(self, submission: Submission) -> None:
+        if (target := submission.policy.target) in self._ousted:
+            raise StateError(
+                f"another replica took the place of target {target} while this one was out of"
+                " touch; remove the target and add it again"
+            )
         if (longest := self._engine.database.longest_name) is not None:
             names = [(submission.key or "").encode(), *(edit.path for edit in submission.edits)]
             if max(map(len, names)) > longest:
@@ -377,10 +387,13 @@ class Journal(JournalReader):
         return done
 
     def _catch_up_after_absence(self) -> None:
-        def restore(db: Connection) -> None:
-            uses.restore(db, list(self._uses.values()), self.members)
+        def restore(db: Connection) -> set[str]:
+            if not self._large_calls:  # one that failed could not give up its rows
+                hidden.abandon(db, self.members.is_live_peer)
+            return uses.restore(db, list(self._uses.values()), self.members)
 
-        def tell(_: None) -> None:
+        def tell(ousted: set[str]) -> None:
+            self._ousted = ousted
             if (follower := self._engine.follower) is not None:
                 follower.came_back()
 

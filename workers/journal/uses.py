@@ -41,13 +41,15 @@ def begin(db: Connection, use: Use, branch_name: str, members: Members) -> None:
     db.execute(query, (use.signs, use.parent, use.branch))
 
 
-def restore(db: Connection, own: Iterable[Use], members: Members) -> None:
-    """Others drop the uses of a member that has been out of touch, and it may have lost a write."""
+def restore(db: Connection, own: Iterable[Use], members: Members) -> set[str]:
+    """Others drop the uses of a member that has been out of touch, and it may have lost a write.
+
+    Return the targets whose place has been taken meanwhile.
+    """
     stored = set(map(Use._make, db.execute(f"{_USE} WHERE member = ?", (members.own,))))
     for use in stored - (wanted := set(own)):
         end(db, use.member, use.target)
-    for use in wanted - stored:
-        _add(db, use, members)
+    return {use.target for use in wanted - stored if _add(db, use, members) is not None}
 
 
 def end(db: Connection, member: int, target: str | None = None) -> None:
