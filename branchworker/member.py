@@ -60,6 +60,7 @@ class Member:
         self.withdrawals = Withdrawals(self.registry, self.inspector.reader)
         self._last_receipt: int | None = None  # when intake ended
         self.left_at_close = 0
+        self.abandoned_at_close = 0  # of those, on branches that no other member has
         try:
             journal.follow(self.registry)
             self.housekeeping.erasure.finish()
@@ -109,7 +110,13 @@ class Member:
         try:
             with self.journal.snapshot() as snapshot:
                 left = snapshot.unpublished_edits(self._last_receipt)
-                ours = (it for it in left if not self.registry.is_left_to_peer(snapshot.branch(it)))
+                ours = {it for it in left if not self.registry.is_left_to_peer(snapshot.branch(it))}
                 self.left_at_close = sum(left[branch] for branch in ours)
+                is_live = self.journal.members.is_live_peer
+                for target in snapshot.targets() if ours else ():
+                    if any(map(is_live, snapshot.users_of(target.policy.target))):
+                        ours.discard(target.branch)
+                self.abandoned_at_close = sum(left[branch] for branch in ours)
         except Unavailable:  # it closes all the same, and knows of one for each branch at least
             self.left_at_close = sum(it.gate.has_backlog for it in self.registry.workers)
+            self.abandoned_at_close = self.left_at_close

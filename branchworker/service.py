@@ -112,7 +112,7 @@ class Service:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._closed and (left := self.close()):
+        if not self._closed and self.close() and (left := self._own_member.abandoned_at_close):
             warnings.warn(
                 f"{counted(left, 'edit')} could not be published before the service closed."
                 f" {self.context.journal.fate_of_unpublished()}",

@@ -18,6 +18,7 @@ from branchworker.events.errors import InvalidInput, WaitTimeout
 from branchworker.events.messages import Touched, summarize
 from branchworker.events.paths import parse_branch
 from branchworker.events.text import to_bytes, to_text
+from branchworker.member import Member
 from branchworker.service import Service
 from branchworker.system.scratch import ScratchDirectory
 from branchworker.target import Target
@@ -106,7 +107,7 @@ class Flush:
 
 @dataclass(frozen=True)
 class Tick:
-    """Let this much time pass for the whole service, in one step."""
+    """Let this much time pass for the whole service, with all that it does meanwhile."""
 
     duration: Duration = 0
 
@@ -159,7 +160,7 @@ def _send_one(target: Target, event: Event | None) -> Receipt | None:
         case Flush():
             worker.flush(give_up=True)
         case Tick(duration) if isinstance(context.clock, ManualClock | SystemClock):
-            context.clock.advance(seconds(duration))
+            _advance(target._member(), context.clock, duration)
         case FailedPush(error) | LostPush(error):
             branch = worker.backlog.remote_branch or worker.backlog.name
             mishap = Mishap(branch, isinstance(event, LostPush), error)
@@ -172,11 +173,15 @@ def _send_one(target: Target, event: Event | None) -> Receipt | None:
 
 def settle(service: Service, timeout: Duration = 30) -> None:
     """Wait until nothing more happens without a new edit or the passing of time."""
-    context = service.context
+    _settle(service._present(), timeout)
+
+
+def _settle(member: Member, timeout: Duration = 30) -> None:
+    context = member.context
     context.clock.wall()  # which notices a tick of freezegun's
     context.journal.catch_up()
     for _ in range(2):  # a clone's local commit can ask for another publication
-        workers = service.workers
+        workers = member.registry.workers
         if wait([worker.when_idle() for worker in workers], seconds(timeout)).not_done:
             raise WaitTimeout(f"the workers did not settle within {timeout}")
         for worker in workers:
@@ -190,12 +195,24 @@ def advance(service: Service, duration: Duration) -> None:
     clock = service.context.clock
     if not isinstance(clock, ManualClock):
         raise TypeError("this service was not given a ManualClock")
-    end = clock.now() + seconds(duration)
-    settle(service)
+    _advance(service._present(), clock, duration)
+
+
+def _advance(member: Member, clock: ManualClock | SystemClock, duration: Duration) -> None:
+    span = seconds(duration)
+    _settle(member)
+    if isinstance(clock, SystemClock):  # its heartbeats are too many to stop at each
+        clock.advance(span)
+        fired = threading.Event()
+        clock.call_at(clock.now(), fired.set)  # behind those that have come due
+        fired.wait(30)
+        _settle(member)
+        return
+    end = clock.now() + span
     while clock.now() < end:
         deadline = clock.next_deadline()
         clock.advance_to(end if deadline is None else min(deadline, end))
-        settle(service)
+        _settle(member)
 
 
 class RemoteCommit(NamedTuple):

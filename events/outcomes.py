@@ -10,6 +10,7 @@ OnConflict = Literal["merge", "keep_both", "overwrite", "refuse"]
 Status = Literal["committed", "unchanged", "refused", "discarded", "no_window"]
 Resolution = Literal["merged", "kept_both", "kept_edit", "kept_newer", "overwritten", "refused"]
 
+SUSPENDED = "publishing is suspended while"  # how a problem starts if a clone waits for its owner
 HOW_TO_END = "See `branchworker conflicts`, and choose with `branchworker resolve`"
 
 

@@ -61,6 +61,10 @@ class Processes:
         journal = self.journal
         return not has_own_journal(self.state_dir) and journal.is_in_use()
 
+    def has_program(self) -> bool:
+        """For when none answers: a Python program has no socket."""
+        return has_own_journal(self.state_dir) and self.journal.is_in_use()
+
     def client_for(self, name: str) -> Client:
         """Any of them knows what the journal says of a target that is not running."""
         return self.owners.get(name) or self.clients[0]

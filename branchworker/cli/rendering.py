@@ -8,6 +8,7 @@ from typing import Any
 import typer
 
 from branchworker.events.durations import spoken
+from branchworker.events.outcomes import SUSPENDED
 from branchworker.events.text import counted, listed, printable
 from branchworker.locations import is_local_history
 
@@ -49,8 +50,9 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
     is_local = _is_local(report)
     yield "commits to" if is_local else "publishes to", f"{place}{report['branch']}{remote}"
     if window := report["window"]:
-        who, age = window["author"] or "no author", spoken(now - window["opened_at"])
-        yield "open window", f"{counted(window['edits'], 'edit')} by {who}, open for {age}"
+        who = f" by {window['author']}" if window["author"] else ""
+        age = spoken(now - window["opened_at"])
+        yield "open window", f"{counted(window['edits'], 'edit')}{who}, open for {age}"
     # A `sync` that could not reach the remote leaves a check of it waiting, which is no edit.
     is_probe = report["folder"] and not report["unpublished_edits"]
     if report["unpublished_age"] is not None and not is_probe:
@@ -82,7 +84,7 @@ def _status_rows(report: _Report, now: float) -> Iterator[tuple[str, str]]:
         due = f"in {spoken(report['next_retry_at'] - now)}"
         failures = counted(report["failures"], "failure")
         yield "next retry", f"{due if report['running'] else 'at the next start'}, after {failures}"
-    if report["suspended"]:
+    if report["suspended"] and not any(it.startswith(SUSPENDED) for it in report["problems"]):
         yield "suspended", "nothing is published until `branchworker resume`"
     for old in report["elsewhere"]:
         yield "elsewhere", f"{elsewhere(old)}; see `branchworker pending`"

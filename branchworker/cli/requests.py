@@ -82,9 +82,9 @@ def flush(
     if timeout is not None:
         seconds(timeout, "timeout")
     running, names = reach(folder, state_dir, config, targets)
-    if not running.clients and running.has_distant_replica():
+    if not running.clients and (running.has_distant_replica() or running.has_program()):
         if confirm_deletions:
-            raise BranchworkerError("confirm deletions on the machine that watches the folder")
+            raise BranchworkerError("only the process that watches the folder confirms deletions")
         _tell_flushed(*_flush_from_afar(running, names, timeout))
     if idle := _idle(folder, running, names, by_name=bool(targets)):
         option = " --confirm-deletions" * confirm_deletions
@@ -113,7 +113,12 @@ def _flush_from_afar(
     with running.standing_in() as service:
         service.flush_stored([it.target for it in statuses], timeout)
         refusals = [asdict(it) for it in service.refused() if not names or it.target in names]
-    return [problem for it in statuses for problem in it.problems], refusals
+    unread = [
+        f"{it.folder} was not rescanned: only the process that has it can do that"
+        for it in statuses
+        if it.folder
+    ]
+    return [*(problem for it in statuses for problem in it.problems), *unread], refusals
 
 
 def _tell_flushed(problems: list[str], refusals: list[Any]) -> NoReturn:

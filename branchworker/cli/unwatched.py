@@ -8,8 +8,8 @@ from typing import Any
 
 from branchworker.cli.dry_run import rehearsal
 from branchworker.clones.push_urls import LAGGING_COPY
-from branchworker.clones.users_git import SUSPENDED
 from branchworker.events.errors import BranchworkerError
+from branchworker.events.outcomes import SUSPENDED
 from branchworker.folders.noted_options import noted_selection
 from branchworker.git_target import GitTarget
 from branchworker.registry import stored_remote
@@ -76,7 +76,7 @@ def _look(service: Service, state_dir: Path, report: dict[str, Any]) -> None:
         if state in _UNTROUBLED and any(LAGGING_COPY in it for it in problems):
             state = "held"
         if any(it.startswith(SUSPENDED) for it in problems):
-            state = "suspended"
+            state, report["suspended"] = "suspended", True
         has_work = changed or moved or report["behind"]
         report["state"] = "waiting" if state == "healthy" and has_work else state
 

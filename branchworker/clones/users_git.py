@@ -10,13 +10,13 @@ from branchworker.admission import WorkClass
 from branchworker.clones.clone import Clone, IndexFacts
 from branchworker.clones.swap import NOTHING
 from branchworker.events.edits import REGULAR
+from branchworker.events.outcomes import SUSPENDED
 from branchworker.events.text import to_text
 from branchworker.folders.baselines import NotNow
 from branchworker.folders.descriptors import excerpt
 from branchworker.workers.backlog import Postponed
 from branchworker.workers.commits.tree import Tree
 
-SUSPENDED = "publishing is suspended while"
 _LOCK_PATIENCE = 3.0
 _LOCK_WORTH_A_MESSAGE = 10.0
 _MARKERS = re.compile(rb"^<{7} .*?^={7}\r?$.*?^>{7} ", re.MULTILINE | re.DOTALL)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from branchworker.admission import Failure
+from branchworker.events.outcomes import SUSPENDED
 from branchworker.events.text import to_text
 from branchworker.reports.shapes import Elsewhere, OpenWindow, State, TargetStatus
 from branchworker.workers.backlog import BUSY
@@ -38,10 +39,13 @@ class Statuses:
         refused = snapshot.refused_count(name)
         is_busy = health.error_kind == BUSY
         is_outraced = health.error_kind == Failure.MOVED.value
+        is_running = self._is_running(branch, name)
+        waits_for_git = is_running and any(it.startswith(SUSPENDED) for it in problems)
+        suspended = branch.suspended or waits_for_git
         state: State = (
             "paused" if (worker.gate.is_paused(name) if worker else health.paused)
             else "failing" if health.failures and not (is_busy or is_outraced)
-            else "suspended" if branch.suspended or is_busy
+            else "suspended" if suspended or is_busy
             else "held" if problems or refused or any(it.error for it in elsewhere)
             else "waiting" if oldest is not None or is_outraced
             else "healthy"
@@ -53,7 +57,7 @@ class Statuses:
             path=to_text(record.policy.prefix).removesuffix("/"),
             folder=os.fsdecode(folder.root) if folder else None,
             state=state,
-            running=self._is_running(branch, name),
+            running=is_running,
             window=(
                 None
                 if work.window_opened is None
@@ -73,7 +77,7 @@ class Statuses:
             refused=refused,
             problems=problems,
             cursor=record.cursor,
-            suspended=branch.suspended,
+            suspended=suspended,
             elsewhere=elsewhere,
         )
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 from branchworker import admission
+from branchworker.events.outcomes import SUSPENDED
 from branchworker.events.text import counted
 from branchworker.reports.shapes import State, TargetStatus
 from branchworker.server.activity import Activity, Pushed, Sample
@@ -140,6 +141,8 @@ def _why(status: TargetStatus) -> str | None:
         return None
     if status.state in ("paused", "failing"):
         return status.last_error or "Its backlog is full"
+    if waiting := [it for it in status.problems if it.startswith(SUSPENDED)]:
+        return waiting[0]
     if status.suspended:
         return "Suspended; edits are accepted, and go out once it is resumed"
     if status.state == "suspended":

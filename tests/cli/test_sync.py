@@ -5,6 +5,7 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+from branchworker import GitTarget, Service
 from fixtures import cli
 from fixtures.folders import ADA, added_tree, pages, published_tree, without_privileges, write
 from fixtures.git import BareRemote, git
@@ -146,3 +147,10 @@ def test_a_dry_run_leaves_out_what_a_clone_would_take_back(remote, tmp_path):
     write(clone, {".gitignore": "diary.txt\n"})
     listing = cli.run("sync", clone, "--dry-run").stdout
     assert "Would publish 1 file" in listing and "added    diary.txt" not in listing
+
+
+def test_flush_reaches_a_python_program(remote, tmp_path):
+    with Service(tmp_path / "state") as service:
+        service.add_target(GitTarget("site", remote.url, window="1h")).write("a.md", "a")
+        done = cli.run("flush", "--state-dir", service.state_dir)
+        assert (done.returncode, done.stderr, remote.files()) == (0, "", {"a.md": b"a"})

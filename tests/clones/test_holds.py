@@ -142,3 +142,10 @@ def test_a_refusal_of_everything_keeps_each_commit(user, remote):
     remote.hook("pre-receive", None)
     user.sync()
     assert len(remote.log()) == 3
+
+
+def test_a_clone_in_a_rebase_shows_as_suspended_with_nothing_to_publish(user, tmp_path):
+    user.sync()
+    (tmp_path / "notes" / ".git" / "rebase-merge").mkdir()
+    (status,) = user.service.status(fresh=True)
+    assert (status.state, status.suspended) == ("suspended", True)

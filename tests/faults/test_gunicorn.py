@@ -50,6 +50,7 @@ def test_order_holds_while_workers_are_killed(tmp_path, remote, options):
             if number % 12 == 11 and first:
                 first.pop().kill()
             assert ask("GET", "/pages/n").text == str(number)
+        assert ask("POST", "/pages/n", content="").json()["status"] == "unchanged"
         master.terminate()
         assert master.wait(60) == 0, log.read_text()
     finally:

@@ -552,3 +552,13 @@ def test_another_process_takes_over(join, tmp_path, remote, monkeypatch, fate):
         finally:
             os.kill(holder.pid, signal.SIGCONT)
     assert contents(remote, "n") == ["1", "2", "3"][: 2 + (fate == signal.SIGSTOP)]
+
+
+def test_only_the_last_to_close_warns_of_what_is_left(join, remote, recwarn):
+    group = join(2)
+    remote.path.rename(remote.path.with_name("away"))
+    with group[0]:
+        group.sites[0].write("a", "1")
+    assert not [it for it in recwarn if "published" in str(it.message)]
+    with pytest.warns(RuntimeWarning, match="1 edit could not be published"), group[1]:
+        pass

@@ -68,3 +68,11 @@ def test_a_tick_needs_no_manual_clock(tmp_path, remote):
         receipt = send(site, Write("a", "1"), Tick("1h"))
         settle(service)
         assert receipt.outcome.status == "committed"
+
+
+@pytest.mark.parametrize("manual", [True, False])
+def test_a_tick_lasts_through_the_push(tmp_path, remote, clock, manual):
+    with Service(tmp_path / "state", clock=clock if manual else None) as service:
+        site = service.add_target(GitTarget("site", remote.url))
+        send(site, *(it for version in "123" for it in (Write("a", version), Tick("1h"))))
+        assert len(remote.log()) == 3

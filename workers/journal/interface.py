@@ -364,8 +364,8 @@ class Journal(JournalReader):
     def fate_of_unpublished(self) -> str:
         """A sentence for whoever is told that edits are left."""
         if (error := self._engine.database.displacement()) is not None:
-            return f"They are at risk: {error}"
-        safe = f"Nothing is lost: the next run takes them from {self._engine.database.location}"
+            return f"That work is at risk: {error}"
+        safe = f"Nothing is lost: the next run continues from {self._engine.database.location}"
         return self._engine.database.fate_at_close or safe
 
     def close(self) -> None:
