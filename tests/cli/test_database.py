@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -9,6 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import yaml
 from typer.testing import CliRunner
 
 from branchworker import BranchworkerError, GitTarget, Service, StateError
@@ -198,3 +200,14 @@ def test_a_stopped_process_is_not_awaited(notes, state, monkeypatch):
                 command("status", "--state-dir", state)
         finally:
             os.kill(running.process.pid, signal.SIGCONT)
+
+
+def test_the_shipped_configuration_loads_with_what_compose_gives(monkeypatch):
+    deploy = Path(__file__).parents[2] / "deploy"
+    services = yaml.safe_load((deploy / "compose.yaml").read_text())["services"]
+    for name, value in services["replica1"]["environment"].items():
+        assert value.startswith("${")
+        monkeypatch.setenv(name, f"value-of-{name}")
+    assert "is valid" in command("serve", "--check", "--config", deploy / "service.toml")
+    balanced = re.findall(r"server \w+ (\w+):8417", (deploy / "haproxy.cfg").read_text())
+    assert balanced == [name for name, it in services.items() if "build" in it]
