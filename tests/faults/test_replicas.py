@@ -32,6 +32,7 @@ from branchworker import (
     blob_id,
 )
 from branchworker.events.errors import FolderInUse
+from branchworker.folders.claims import Claim
 from branchworker.workers.journal import feed, large_calls
 from branchworker.workers.journal.bulk import ROWS_PER_SLICE
 from branchworker.workers.journal.postgres.connection import Connection
@@ -455,7 +456,8 @@ def test_a_replica_that_saw_nothing_after_the_dump_stops_too(join, postgres, dat
             call()
 
 
-def test_a_folder_moves_between_homes(join, link, url, remote, tmp_path):
+def test_a_folder_moves_between_homes(join, link, url, remote, tmp_path, monkeypatch):
+    monkeypatch.setattr(Claim, "take_for_user", lambda *_: None)  # as on two machines
     (folder := tmp_path / "folder").mkdir()
     for name in "ab":
         (folder / name).write_text("old")
