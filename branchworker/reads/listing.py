@@ -61,9 +61,15 @@ def walk(
             children[path] = Entry(edit.mode, edit.oid)
     for key in sorted(it for it in children if it > after or after.startswith(it)):
         inside = below.get(key, {})
-        if inside and next(walk(tree, inside, key, recursive=False), None) is None:
-            continue  # its last file has been deleted
+        if inside and _is_emptied(tree, inside, key):
+            continue
         if key > after:
             yield Listed(key, children[key])
         if recursive and key.endswith(b"/"):
             yield from walk(tree, inside, key, recursive=True, after=after)
+
+
+def _is_emptied(tree: Tree, edits: Mapping[bytes, StoredEdit], directory: bytes) -> bool:
+    return all(it.mode == DELETED for it in edits.values()) and all(
+        path in edits for path, _ in tree.files_below(directory[:-1])
+    )

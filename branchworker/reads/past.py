@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pygit2.enums import ObjectType
 
@@ -56,6 +56,19 @@ def revisions(source: Source, tip: str, prefix: bytes, path: bytes, count: int) 
                 start, path = origin
                 break
     return found
+
+
+def discreet(source: Source, revision: Revision, prefix: bytes) -> Revision:
+    """Without its subject if it changed anything outside `prefix`, since that may name it."""
+    with source.repository.objects() as objects:
+        parent = next(iter(parent_commits(objects, revision.id)), None)
+        trees, directory = [Tree(objects, it) for it in (parent, revision.id)], b""
+        for step in prefix.split(b"/")[:-1]:
+            before, after = (set(it.listing(directory[:-1])) for it in trees)
+            if any(name != step for name, _ in before ^ after):
+                return replace(revision, subject="")
+            directory += step + b"/"
+    return revision
 
 
 def _log(

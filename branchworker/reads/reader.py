@@ -109,9 +109,11 @@ class Reader:
         *,
         at: str | None,
         count: int,
+        discreet: bool = False,
     ) -> list[Revision]:
         def ask(source: Source, start: str | None) -> list[Revision]:
-            return past.revisions(source, start, prefix, path, count) if start else []
+            found = past.revisions(source, start, prefix, path, count) if start else []
+            return [past.discreet(source, it, prefix) for it in found] if discreet else found
 
         return self._in_the_past(branch, freshness, at, ask)
 

@@ -94,7 +94,9 @@ async def get_history(call: Call, query: HistoryQuery) -> Response:
     end = skipped + query.limit
 
     def page() -> Response:
-        found = target.reader.history(backlog.id, prefix, path, freshness, at=at, count=end + 1)
+        found = target.reader.history(
+            backlog.id, prefix, path, freshness, at=at, count=end + 1, discreet=not call.is_admin
+        )
         following = f"{at or found[0].id}.{end}" if len(found) > end else None
         return reply(HistoryPage(found[skipped:end], following))
 

@@ -48,3 +48,15 @@ def test_what_is_no_commit_of_the_branch_or_no_page(serve, remote, route):
         {"after": "x"},
     ]
     assert [site.get(url, params=it).status_code for it in queries] == [404, 400, 400]
+
+
+def test_a_tenant_sees_no_subject_that_may_name_a_neighbours_files(serve, remote):
+    remote.commit({"a/docs/x": "1", "theirs": "1"}, message="Add theirs")
+    remote.commit({"a/docs/x": "2", "a/secret": "1"}, message="Add secret")
+    remote.commit({"a/docs/x": "3"}, message="Change x")
+    served = serve({"site": {"path": "a/docs"}})
+    tenants, admins = (
+        [it["subject"] for it in pages(http, "/targets/site/history", "commits")]
+        for http in (served.tenant("site"), served.admin)
+    )
+    assert (tenants, admins) == (["Change x", "", ""], ["Change x", "Add secret", "Add theirs"])

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from branchworker import Delete, GitTarget, InvalidInput, NotFound, Write
+from branchworker import Delete, GitTarget, InvalidInput, NotFound, PreconditionFailed, Write
+from branchworker.reads import listing
 from fixtures.programs import wait_until
 
 TEXT = "".join(f"line {number}\n" for number in range(40))
@@ -42,6 +43,15 @@ def test_a_listing_shows_accepted_edits_as_git_will(service, remote, seed):
     assert shown(published) == by_git(remote, "site")
     assert shown(waiting, settled=False) == shown(published, settled=False)
     assert [it.path for it in top] == [it.path for it in published if "/" not in it.path]
+
+
+def test_a_listing_goes_through_deep_edits_once(site, monkeypatch):
+    site.suspend()
+    site.write("d/" * 50 + "a", "1")
+    walk, walked = listing.walk, []
+    monkeypatch.setattr(listing, "walk", lambda *a, **k: walked.append(a) or walk(*a, **k))
+    assert len(site.list(recursive=True)) == 51 and len(walked) == 50
+    site.resume()
 
 
 def test_a_listing_is_as_fresh_as_asked(site, remote):
@@ -119,6 +129,16 @@ def test_updates_lose_nothing_beside_another_writer(site, service, remote):
     assert (remote.files(), service.refused()) == ({"n": b"12"}, [])
     assert asyncio.run(site.aio.update("n", lambda old: None)).status == "committed"
     assert site.update("n", lambda old: old).status == "unchanged"
+
+
+def test_an_update_ends_where_no_file_can_be(site, remote):
+    first = remote.commit({"directory/a": "1", "file": "1"})
+    head = "commit refs/heads/main\ncommitter A <a@example.com> 1 +0000\ndata 0\n"
+    remote.git("fast-import", stdin=f"{head}from {first}\nM 160000 {first} module\n".encode())
+    for path in ("directory", "file/below"):
+        assert site.update(path, lambda _: "new", timeout=5).status == "refused"
+    with pytest.raises(PreconditionFailed):
+        site.update("module", lambda _: "new", timeout=5)
 
 
 def test_an_update_that_may_have_been_published_is_not_repeated(service, http_server, http_remote):
