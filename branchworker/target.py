@@ -11,7 +11,7 @@ from typing import TypeVar, Unpack
 from branchworker.admission import WorkClass
 from branchworker.events.durations import Duration, seconds
 from branchworker.events.edits import checked_commit
-from branchworker.events.errors import Closed, InvalidInput
+from branchworker.events.errors import Closed, InvalidInput, Paused
 from branchworker.events.outcomes import Outcome
 from branchworker.events.paths import as_directory, parse_path, parse_place
 from branchworker.flushing import Flushing
@@ -232,6 +232,8 @@ class Target(Writes[Receipt]):
                 return self._begin(submission, inquiry).result()
             except Stale as stale:
                 inquiry.catch_up(stale)
+            except Paused as refusal:
+                return self._redelivery(submission, refusal)
 
     async def accept_async(self, submission: Submission) -> Receipt:
         import asyncio  # slow to load, and only its users need it
@@ -245,6 +247,17 @@ class Target(Writes[Receipt]):
                 return await asyncio.wrap_future(self._begin(submission, inquiry))
             except Stale as stale:
                 await inquiry.catch_up_async(stale)
+            except Paused as refusal:
+                if submission.key is None:  # and so it needs no thread
+                    raise
+                return await asyncio.to_thread(self._redelivery, submission, refusal)
+
+    def _redelivery(self, submission: Submission, refusal: Paused) -> Receipt:
+        """What was accepted before a pause is still acknowledged when it is sent again."""
+        context = self.worker.backlog.context
+        if earlier := context.journal.find_duplicate(submission):
+            return context.receipts.issue(*earlier, self.name)
+        raise refusal
 
 
 class AsyncTarget(Writes[Awaitable[Receipt]]):

@@ -2,7 +2,7 @@
 
 from concurrent.futures import Future
 
-from branchworker.events.errors import BranchworkerError, Closed, Paused, StateError
+from branchworker.events.errors import Closed, Paused, StateError
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.gate import Gate
 from branchworker.workers.journal.appends import Appended, Repeated
@@ -52,14 +52,10 @@ class Intake:
             else:
                 receipt.set_result(context.receipts.issue(*stored.result()[:2], target))
 
-        def refuse(refusal: BranchworkerError) -> None:
-            try:
-                receipt.set_result(self._redelivery(submission, refusal))
-            except BranchworkerError as error:
-                receipt.set_exception(error)
-
         # The window of a scan under way cannot close, so waiting for room would never end.
-        self.gate.enter(target, cost, proceed, refuse, waits=not submission.continues)
+        self.gate.enter(
+            target, cost, proceed, receipt.set_exception, waits=not submission.continues
+        )
         self.end_hopeless_waits()
         return receipt
 
@@ -86,11 +82,3 @@ class Intake:
 
     def close(self) -> None:
         self.gate.close(lambda: Closed("the service is closed"))
-
-    def _redelivery(self, submission: Submission, refusal: BranchworkerError) -> Receipt:
-        """What was accepted before a pause is still acknowledged when it is sent again."""
-        context = self._context
-        may_be_known = isinstance(refusal, Paused) and submission.key is not None
-        if may_be_known and (earlier := context.journal.find_duplicate(submission)):
-            return context.receipts.issue(*earlier, submission.policy.target)
-        raise refusal
