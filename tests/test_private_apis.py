@@ -75,6 +75,7 @@ def test_uvicorns_protocol_has_the_methods_that_we_override():
         return [*inspect.signature(getattr(owner, name)).parameters]
 
     own = {"__init__", "evict", "_turn_away", "_answer"}
+    own |= {"is_at_work", "announce_close", "_was_just_heard"}
     for name in {it for it, value in vars(Http).items() if callable(value)} - own:
         assert name in vars(HttpToolsProtocol)
         assert parameters(Http, name) == parameters(HttpToolsProtocol, name)
@@ -107,6 +108,7 @@ def test_uvicorns_protocol_keeps_its_state_where_we_look():
         assert cycle.more_body and cycle.keep_alive and not cycle.response_complete
         http.data_received(b"2GET /b HTTP/1.1\r\n\r\n")
         assert not cycle.more_body and len(http.pipeline) == 1
+        assert cycle.default_headers == [] and not cycle.response_started
 
     asyncio.run(examine())
 

@@ -75,7 +75,7 @@ class _Endpoint:
             allowed = ", ".join(self._operations)
             raise Rejected(405, "method_not_allowed", f"use {allowed} here", {"Allow": allowed})
         if operation.access != "public":
-            await call.authenticate()
+            await call.authenticate(in_outage=operation.access == "metrics")
             call.check_may(operation.access)
         for name in _CONDITIONS if operation.method != "GET" else ():
             if name in call.request.headers and name not in operation.headers:

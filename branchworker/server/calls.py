@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from branchworker.events.authors import parse_author
-from branchworker.events.errors import Closed, InvalidInput
+from branchworker.events.errors import Closed, InvalidInput, Unavailable
 from branchworker.events.text import printable
 from branchworker.server import tokens
 from branchworker.server.bodies import SMALL, Body, BodyBudgets, small_body
@@ -130,7 +130,8 @@ class Call:
         finally:
             connection.on_lost = None
 
-    async def authenticate(self) -> None:
+    async def authenticate(self, *, in_outage: bool) -> None:
+        """With `in_outage`, the tokens as last known will do while the database is away."""
         connection = self._connection
         self.is_admin = connection.is_private
         if not connection.is_private:
@@ -139,7 +140,11 @@ class Call:
                 message = "send a token in the header 'Authorization: Bearer TOKEN'"
                 raise Rejected(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
             self.token_digest = tokens.digest(token)
-        await self.parts.follower.catch_up()
+        try:
+            await self.parts.follower.catch_up()
+        except Unavailable:
+            if not in_outage:
+                raise
         self._was_whole = not connection.cycle.more_body
         self._grant = grant = self._look_up()
         self.is_admin = grant.owner == tokens.ADMIN and grant.role != "metrics"

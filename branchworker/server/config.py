@@ -192,11 +192,11 @@ class Config:
             raise InvalidInput(f"{stray[0]} applies to a folder; give one")
         with blaming("remote"):
             remote = self._remote_of(settings.remote)
-        self._check_is_allowed(settings, remote)
+        self.check_is_allowed(settings, remote)
         return GitTarget(name, remote, **share_of(TargetOptions, given))
 
-    def _check_is_allowed(self, target: TargetSettings, remote: Remote) -> None:
-        """Giving a remote's URL in place of its name is no way around its list."""
+    def check_is_allowed(self, target: TargetSettings, remote: Remote) -> None:
+        """Giving a remote's URL, or a name that is not one of these, is no way around its list."""
         named, branch = self.settings.remotes, parse_branch(target.branch)
         for name in [target.remote] if target.remote in named else named:
             globs = named[name].branches

@@ -19,6 +19,7 @@ from branchworker.server.roster import Plan
 from branchworker.server.tokens import Digests, Ring
 from branchworker.server.validation import blaming, validated
 from branchworker.workers.journal.definitions import Definition
+from branchworker.workers.publishing.remote import Remote
 
 REMOTES = "remotes/"
 TOKENS = "tokens/"
@@ -120,6 +121,8 @@ class Definitions:
         self, config: Config, name: str, settings: TargetSettings, digests: Digests | None
     ) -> Plan:
         definition, ring = config.git_target(name, settings), self.ring(name)
+        assert isinstance(definition.remote, Remote)
+        self.file.check_is_allowed(settings, definition.remote)  # it may be a stored one's URL too
         if digests is None:
             digests = tokens.configured(config, settings)
             if name not in self.configured_targets:

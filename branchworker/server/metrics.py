@@ -16,10 +16,11 @@ from prometheus_client.registry import Collector
 
 from branchworker import admission
 from branchworker.admission import Failure
+from branchworker.events.errors import StateError
 from branchworker.events.notices import Conflicted, Failed, Notice, Published, Refused
 from branchworker.events.outcomes import CloseReason
 from branchworker.events.signals import Signals
-from branchworker.server.overview import STATES, Overviews
+from branchworker.server.overview import STATES, BranchLine, Overviews
 
 _LATENCY_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 7.5, 10, 15, 30, 60, 120, 300, 1800)
 _BY_CLASS = (
@@ -95,20 +96,33 @@ class _Present(Collector):
         self._overviews = overviews
 
     def collect(self) -> Iterator[Metric]:
-        lines, slots = self._overviews.branches(), admission.snapshot()
+        yield from self._of_admission()
+        try:
+            lines = self._overviews.branches()
+        except StateError:  # its figures are left out, since zeros would end every alert
+            lines = None
+        meaning = "Whether the journal can be read."
+        yield GaugeMetricFamily("branchworker_journal_readable", meaning, lines is not None)
+        if lines is not None:
+            yield from self._of_journal(lines)
+
+    def _of_journal(self, lines: list[BranchLine]) -> Iterator[Metric]:
         states = Tally(line.state for line in lines)
         oldest = max((line.unpublished_age or 0 for line in lines), default=0)
         for name, meaning, value in (
             ("backlog_edits", "Unpublished edits.", sum(it.unpublished_edits for it in lines)),
             ("backlog_bytes", "Their content.", sum(it.unpublished_bytes for it in lines)),
             ("backlog_age_seconds", "The age of the oldest unpublished edit.", oldest),
-            ("admission_capacity", "The most Git processes that may run.", slots.capacity),
         ):
             yield GaugeMetricFamily(f"branchworker_{name}", meaning, value)
         branches = GaugeMetricFamily("branchworker_branches", "Branches.", labels=["state"])
         for state in STATES:
             branches.add_metric([state], states[state])
         yield branches
+
+    def _of_admission(self) -> Iterator[Metric]:
+        slots, meaning = admission.snapshot(), "The most Git processes that may run."
+        yield GaugeMetricFamily("branchworker_admission_capacity", meaning, slots.capacity)
         for attribute, name, kind, meaning in _BY_CLASS:
             family = kind(f"branchworker_admission_{name}", meaning, labels=["class"])
             for work, figures in slots.classes.items():

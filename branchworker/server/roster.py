@@ -93,7 +93,7 @@ class Roster:
 
     def named(self, name: str) -> Tenant:
         if (tenant := self.find(name)) is None:
-            raise NotFound(f"no target is named '{printable(name[:200])}'")
+            raise unknown_target(name)
         return tenant
 
     def grant(self, digest: str) -> Grant | None:
@@ -123,6 +123,10 @@ class Roster:
     def unlist(self, name: str, grants: Mapping[str, Grant]) -> None:
         self.set_grants(name, grants)
         self._by_name.pop(name, None)
+
+
+def unknown_target(name: str) -> NotFound:
+    return NotFound(f"no target is named '{printable(name[:200])}'")
 
 
 def _without_token(target: Target) -> Tenant:

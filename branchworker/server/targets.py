@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 from starlette.responses import Response
 
-from branchworker.events.errors import InvalidInput, NotFound
+from branchworker.events.errors import InvalidInput
 from branchworker.events.text import printable
 from branchworker.server import tokens
 from branchworker.server.calls import Call
 from branchworker.server.config import TargetSettings
 from branchworker.server.definitions import Definitions, ring_row, row
 from branchworker.server.replies import reply
-from branchworker.server.roster import Configured, Roster
+from branchworker.server.roster import Configured, Roster, unknown_target
 from branchworker.server.schemas import (
     Done,
     ListTargetsQuery,
@@ -45,7 +45,7 @@ async def get_targets(call: Call, query: ListTargetsQuery) -> Response:
 
 async def get_target(call: Call, _: Query) -> Response:
     if (entry := _entry(call.parts.tenants, call.name())) is None:
-        raise _unknown(call.name())
+        raise unknown_target(call.name())
     return reply(entry)
 
 
@@ -60,7 +60,9 @@ async def put_target(call: Call, query: PutTargetQuery) -> Response:
             if kept is None:
                 kept = tokens.digest(token := tokens.generate())
         rows = [row(name, settings.model_dump(exclude_unset=True), kept)]
-        if (settings.read_token_env or settings.read_token_file) and now.ring(name).read:
+        if before is None:  # a target that has left the file may have had this name
+            rows.append(ring_row(name, tokens.Ring()))
+        elif (settings.read_token_env or settings.read_token_file) and now.ring(name).read:
             rows.append(ring_row(name, now.ring(name)._replace(read=None)))
         answer = reply(TargetReply(name, token), 200 if before else 201)
         return Change(rows, [name], overlap=query.overlap), answer
@@ -122,7 +124,8 @@ def _set_read_token(
     _check_is_stored(now, name)
     if any(map(now.given(name).get, ("read_token_env", "read_token_file"))):
         raise InvalidInput("the target's settings say where its read token is; change it there")
-    rows = [ring_row(name, now.ring(name)._replace(read=digest))]
+    ring = now.ring(name) if overlap else now.ring(name).without("read")
+    rows = [ring_row(name, ring._replace(read=digest))]
     return Change(rows, [name], overlap=overlap), None
 
 
@@ -134,11 +137,7 @@ def _check_is_changeable(now: Definitions, name: str) -> None:
 def _check_is_stored(now: Definitions, name: str) -> None:
     _check_is_changeable(now, name)
     if not now.has_target(name):
-        raise _unknown(name)
-
-
-def _unknown(name: str) -> NotFound:
-    return NotFound(f"no target is named '{printable(name[:200])}'")
+        raise unknown_target(name)
 
 
 def _check_reach_is_stated(before: dict[str, Any], after: TargetSettings) -> None:

@@ -48,6 +48,7 @@ class _Draft:
     definitions: Definitions
     plans: dict[str, Plan | None] = field(default_factory=dict)
     failures: dict[str, BranchworkerError] = field(default_factory=dict)
+    optional: set[str] = field(default_factory=set)  # dormant already, so they may stay so
     admin: Mapping[str, Grant] | None = None
     rings: list[Definition] = field(default_factory=list)
 
@@ -122,9 +123,7 @@ class Tenants(Roster):
         change = Change(rows, [it for it in owners if "/" not in it])
         if any(it.name == RELOAD for it in rows):
             try:
-                whole = self.reloading(self.definitions.file.reloaded())
-                renewed = [*whole.renewed, *change.renewed]
-                self._apply(replace(whole, rows=rows, renewed=renewed), is_new=False)
+                self._follow_reload(change)
                 logger.info("Reloaded the configuration, as another process did")
                 rows = []
             except InvalidInput as error:
@@ -134,9 +133,18 @@ class Tenants(Roster):
         self._runner.settle()
         self._revision = revision  # last, so that requests wait until here
 
+    def _follow_reload(self, stored: Change) -> None:
+        whole = self.reloading(self.definitions.file.reloaded())
+        change = replace(whole, rows=stored.rows, renewed=[*whole.renewed, *stored.renewed])
+        try:
+            self._apply(change, is_new=False)
+        except UsedByPeer:  # no fault of the file: that target waits for its place
+            self._adopt(self._draft(change, strict=True))
+
     def _apply(self, change: Change, *, is_new: bool) -> None:
         draft, revision = self._draft(change, strict=True, is_new=is_new), self._revision
-        with self._runner.trying(draft.plans, draft.definitions.place_of, displace=is_new):
+        needed = {name: it for name, it in draft.plans.items() if name not in draft.optional}
+        with self._runner.trying(needed, draft.definitions.place_of, displace=is_new):
             if is_new:
                 rows = [*change.rows, *draft.rings]
                 store = self._journal.store_definitions
@@ -186,6 +194,8 @@ class Tenants(Roster):
                 with blaming(after.file.source):
                     draft.admin = granted(name, kept or after.admin_digests(self._state_dir))
                 continue
+            if name in self.dormant and name not in written and not is_files:
+                draft.optional.add(name)
             try:
                 if (plan := after.plan(name, kept)) is not None:
                     digests = tokens.current(plan.grants).get(name, {})
@@ -194,8 +204,7 @@ class Tenants(Roster):
                     draft.rings.append(Definition(TOKENS + name))
                 draft.plans[name] = plan
             except BranchworkerError as error:
-                was_broken = name in self.dormant and name not in written and not is_files
-                if strict and not was_broken:
+                if strict and name not in draft.optional:
                     raise InvalidInput(f"{after.place_of(name)}: {error}") from None
                 draft.plans[name], draft.failures[name] = None, error
         self._check_folders(draft, strict=strict)
@@ -212,7 +221,7 @@ class Tenants(Roster):
                 try:
                     secret_files.check_outside(plan.folder, files)
                 except InvalidInput as error:
-                    if strict:
+                    if strict and plan.name not in draft.optional:
                         place = draft.definitions.place_of(plan.name)
                         raise InvalidInput(f"{place}: {error}") from None
                     draft.plans[plan.name], draft.failures[plan.name] = None, error

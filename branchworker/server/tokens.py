@@ -45,6 +45,10 @@ class Ring(NamedTuple):
         retired += [(old[role], role, end) for role in changed if role in old]
         return self._replace(retired=tuple(it for it in retired if it[2] > now))
 
+    def without(self, role: Role) -> "Ring":
+        """Ends the overlaps of a role, even of one that has no token now."""
+        return self._replace(retired=tuple(it for it in self.retired if it[1] != role))
+
 
 def digest(token: str) -> str:
     """Callers are looked up by this, so the time that a lookup takes says nothing of a token."""

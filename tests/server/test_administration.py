@@ -3,14 +3,15 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from threading import Event
+from threading import Event, current_thread
 
 import pytest
 
-from branchworker.events.errors import InvalidInput, Unavailable
+from branchworker.events.errors import InvalidInput, Paused, Unavailable
 from branchworker.server import secret_files
 from branchworker.server.config import load
 from branchworker.testing import ManualClock
+from branchworker.workers.journal.uses import UsedByPeer
 from fixtures.git import BareRemote
 from fixtures.programs import wait_until
 from fixtures.service import ADMIN, Served, events, raw_request, write_config
@@ -82,6 +83,13 @@ def test_a_remote_of_the_file_shows_no_password_and_binds_its_targets(serve):
         serve(origin={"branches": ["x"]})
 
 
+def test_another_name_is_no_way_around_the_files_list_of_branches(serve, remote):
+    admin = serve({}, origin={"branches": ["drafts/*"]}).admin
+    admin.put("/remotes/alias", json={"url": remote.url}).raise_for_status()
+    assert "origin allows only drafts/*" in admin.put("/targets/w", json={"remote": "alias"}).text
+    admin.put("/targets/w", json={"remote": "alias", "branch": "drafts/a"}).raise_for_status()
+
+
 def test_rival_changes_of_one_target_end_alike_everywhere(serve):
     services = [serve({}), serve({})]
 
@@ -147,6 +155,38 @@ def test_tokens_that_only_read(serve, tmp_path):
         assert list(heard) == [("end", {"reason": "revoked"})]
 
 
+def test_an_overlap_ends_with_a_revocation_and_passes_to_no_new_target(serve, remote, tmp_path):
+    for name in ("site", "blog"):
+        (tmp_path / f"{name}.read").write_text(f"reads-{name}")
+    one = serve({"site": {"path": "docs", "read_token_file": "site.read"}})
+    one.admin.put("/targets/blog", json=BLOG | {"read_token_file": "blog.read"})
+    one.admin.put("/targets/blog?overlap=1h", json=BLOG)
+    write_config(tmp_path, remote.url, SITE)
+    one.admin.post("/reload?overlap=1h")
+    assert statuses(one, "reads-site", "reads-blog") == [200, 200]
+    one.admin.delete("/targets/blog/read-token").raise_for_status()
+    one.stop()
+    two = serve({})
+    two.admin.put("/targets/site", json=BLOG | {"path": "private"}).raise_for_status()
+    assert statuses(two, "reads-site", "reads-blog") == [403, 403]
+
+
+def test_a_paused_branch_looks_for_a_key_off_the_event_loop(serve, monkeypatch):
+    def put(key):
+        return served.admin.put("/targets/site/files/a", headers={"Idempotency-Key": key})
+
+    served = serve({"site": {"window": "1h"}})
+    first, journal, threads = put("1").json()["id"], served.service.context.journal, []
+    find = journal.find_duplicate
+    monkeypatch.setattr(
+        journal, "find_duplicate", lambda it: threads.append(current_thread().name) or find(it)
+    )
+    gate = served.service.target("site").worker.gate
+    monkeypatch.setattr(gate, "_refusal", lambda _: lambda: Paused("paused", 1))
+    assert (put("1").json()["id"], put("2").json()["error"]) == (first, "paused")
+    assert threads and "branchworker-http" not in threads
+
+
 def test_the_limit_on_rate(timed, clock):
     site = timed({"site": {"max_rate": 0.5}}).tenant("site")
 
@@ -180,6 +220,7 @@ def test_the_limit_on_backlog_is_shared(serve):
 def test_a_reload_holds_everywhere_or_changes_nothing(serve, remote, tmp_path):
     one, two = serve(), serve()
     one.admin.put("/targets/blog", json=BLOG).raise_for_status()
+    receipt = one.tenant("site").put("/targets/site/files/a", params=WAIT).json()["id"]
     good = {"site": {"path": "moved"}, "wiki": {"path": "docs"}}
     for targets, cause in (
         (good | {"x": {"windw": 1}}, "targets.x.windw: unknown key"),
@@ -191,7 +232,9 @@ def test_a_reload_holds_everywhere_or_changes_nothing(serve, remote, tmp_path):
         refusal = one.admin.post("/reload")
         assert refusal.status_code == 400 and cause in refusal.text
         assert statuses(one, "token-of-site", "next", "token-of-wiki") == [200, 403, 403]
-    one.tenant("site").put("/targets/site/files/a", params=WAIT).raise_for_status()
+    for served in (one, two):
+        served.tenant("site").get(f"/receipts/{receipt}").raise_for_status()
+        served.tenant("site").put("/targets/site/files/a", params=WAIT).raise_for_status()
 
     write_config(tmp_path, remote.url, good, push_cooldown=9)
     assert one.admin.post("/reload").json()["needs_restart"] == ["push_cooldown"]
@@ -201,6 +244,32 @@ def test_a_reload_holds_everywhere_or_changes_nothing(serve, remote, tmp_path):
     write_config(tmp_path, remote.url, {})
     two.server.reload()
     assert [it["name"] for it in one.admin.get("/targets").json()] == ["blog"]
+
+
+def test_a_dormant_target_stands_in_the_way_of_no_reload(serve, remote, tmp_path):
+    first = serve({})
+    token = first.admin.put("/targets/blog", json=BLOG).json()["token"]
+    first.stop()
+    served = serve({"site": {"path": "blog"}})
+    (tmp_path / "site.token").write_text("next")
+    served.admin.post("/reload").raise_for_status()
+    served.admin.put("/remotes/wiki", json={"url": remote.url}).raise_for_status()
+    assert statuses(served, "token-of-site", "next", token) == [403, 200, 403]
+    write_config(tmp_path, remote.url, SITE)
+    served.admin.post("/reload").raise_for_status()
+    assert statuses(served, token) == [200]
+
+
+def test_a_peer_that_is_briefly_in_the_way_undoes_no_reload(serve, remote, tmp_path):
+    def in_the_way(*_):
+        del two.service.add_target
+        raise UsedByPeer("another process is trying a target there")
+
+    one, two = serve(), serve()
+    two.service.add_target = in_the_way
+    write_config(tmp_path, remote.url, {"wiki": {"path": "wiki"}})
+    one.admin.post("/reload").raise_for_status()
+    assert statuses(two, "token-of-site", "token-of-wiki") == [403, 200]
 
 
 def test_a_target_starts_once_the_journal_is_back(serve, monkeypatch):
@@ -240,6 +309,10 @@ def test_replicas_while_the_database_is_away(postgres, remote, tmp_path):
         refusal = blog.get("/targets/blog/files/a")
         assert (refusal.status_code, probe("/healthz")) == (503, 200)
         assert database not in refusal.text and "Retry-After" in refusal.headers
+        metrics = f"{two.url}/metrics"
+        wait_until(lambda: "branchworker_journal_readable 0.0" in two.admin.get(metrics).text)
+        assert "branchworker_pushes_total" in two.admin.get(metrics).text
+        assert [it.get(metrics).status_code for it in (blog, two.client("wrong"))] == [403, 403]
         allow(True)
         wait_until(lambda: probe("/readyz") == 200)
         assert blog.put("/targets/blog/files/b", params=WAIT).status_code == 200
