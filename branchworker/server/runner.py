@@ -10,7 +10,7 @@ from branchworker.events.errors import BranchworkerError, FolderInUse, StateErro
 from branchworker.server.roster import Plan, Roster, Tenant
 from branchworker.server.validation import blaming
 from branchworker.service import Service
-from branchworker.workers.journal.uses import UsedByPeer
+from branchworker.workers.journal.uses import Use, UsedByPeer
 
 Plans = Mapping[str, Plan | None]  # None for a target that is not to run
 
@@ -46,27 +46,32 @@ class Runner:
 
     @contextmanager
     def trying(
-        self, plans: Plans, place_of: Callable[[str], str], *, displace: bool
-    ) -> Iterator[None]:
+        self, plans: Plans, place_of: Callable[[str], str], *, displace_at: int | None
+    ) -> Iterator[list[str]]:
         """All start, or all go back. They take no edit before the block has ended well.
 
-        With `displace`, other processes' uses of them give way, since those will follow.
+        Gives those that have moved, whose keys and cursors the block is to drop. With the revision
+        `displace_at`, other processes' uses of them give way, since those will follow.
         """
         before = {name: self.plan_of(name) for name in plans}
+        journal, revoked = self._journal, list[Use]()
+        journal.on_trial.update(dict.fromkeys(plans, False))
         try:
             self._stop_changed(plans)
-            for name, plan in plans.items() if displace else ():
+            for name, plan in plans.items() if displace_at is not None else ():
                 if plan is None or not plan.runs_like(before[name]):
-                    self._journal.revoke_uses(name)
+                    revoked += journal.revoke_uses(name).result()
             for name, plan in plans.items():
                 if plan is not None:
                     with blaming(place_of(name)):
                         self._start(plan)
-            yield
+            yield [it for it in plans if journal.on_trial[it]]
         except BaseException:
             self.owed |= before
             with suppress(StateError):
                 self.settle()
+                if revoked and displace_at is not None:
+                    journal.reinstate_uses(revoked, displace_at).result()
             raise
         self.owed |= plans
 
@@ -80,6 +85,7 @@ class Runner:
             else:
                 self._start_or_leave_dormant(plan)
             del self.owed[name]
+            self._journal.on_trial.pop(name, None)
 
     def retry(self) -> None:
         peers = self._journal.members.peers

@@ -144,11 +144,16 @@ class Tenants(Roster):
     def _apply(self, change: Change, *, is_new: bool) -> None:
         draft, revision = self._draft(change, strict=True, is_new=is_new), self._revision
         needed = {name: it for name, it in draft.plans.items() if name not in draft.optional}
-        with self._runner.trying(needed, draft.definitions.place_of, displace=is_new):
+        displace_at = revision if is_new else None
+        with self._runner.trying(
+            needed, draft.definitions.place_of, displace_at=displace_at
+        ) as moved:
             if is_new:
                 rows = [*change.rows, *draft.rings]
                 store = self._journal.store_definitions
-                revision = store(self._revision, rows, change.forgotten).result()
+                revision = store(self._revision, rows, change.forgotten, moved).result()
+            elif moved:
+                self._journal.forget_progress(moved).result()
         self._adopt(draft)
         self._revision = revision
 

@@ -7,6 +7,7 @@ from threading import Event, current_thread
 
 import pytest
 
+from branchworker import GitTarget, Service
 from branchworker.events.errors import InvalidInput, Paused, Unavailable
 from branchworker.server import secret_files
 from branchworker.server.config import load
@@ -244,6 +245,25 @@ def test_a_reload_holds_everywhere_or_changes_nothing(serve, remote, tmp_path):
     write_config(tmp_path, remote.url, {})
     two.server.reload()
     assert [it["name"] for it in one.admin.get("/targets").json()] == ["blog"]
+
+
+def test_a_change_that_fails_leaves_no_trace(serve, remote, tmp_path):
+    def put(served):
+        url, key = "/targets/site/files/a?wait=true&timeout=10&cursor=7", {"Idempotency-Key": "1"}
+        return served.admin.put(url, headers=key).json()["id"]
+
+    one, two = serve(), serve()
+    first, moved = put(two), {"site": {"path": "moved"}, "new": {"path": "new"}}
+    write_config(tmp_path, remote.url, moved | {"x": {"path": "moved/in"}})
+    assert "overlaps" in one.admin.post("/reload").text
+    shown = [(it["target"], it["cursor"]) for it in one.admin.get("/status").json()]
+    assert (shown, put(one), put(two)) == ([("site", "7")], first, first)
+    one.stop()
+    with Service(two.service.state_dir) as other, pytest.raises(InvalidInput, match="overlaps"):
+        other.add_target(GitTarget("other", remote.url, path="docs"))
+    write_config(tmp_path, remote.url, moved)
+    two.admin.post("/reload").raise_for_status()
+    assert two.service.target("site").cursor is None and put(two) != first
 
 
 def test_a_dormant_target_stands_in_the_way_of_no_reload(serve, remote, tmp_path):

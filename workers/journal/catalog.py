@@ -1,6 +1,7 @@
 """The branches, targets and policies that the journal knows, and each branch's health."""
 
 import json
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from branchworker.workers.journal import uses
@@ -73,8 +74,13 @@ class Place(NamedTuple):
     parent: str = ""
 
 
-def join(db: Connection, place: Place, draft: Policy, members: Members) -> tuple[Use, Policy]:
-    """Register a target, and its branch. The policy comes back with its id."""
+def join(
+    db: Connection, place: Place, draft: Policy, members: Members, on_trial: dict[str, bool]
+) -> tuple[Use, Policy]:
+    """Register a target, and its branch. The policy comes back with its id.
+
+    A target that moves loses its cursor and keys. For one `on_trial`, the move is only noted there.
+    """
     query = "UPDATE branches SET settings = ? WHERE (remote, name, is_clone) = (?, ?, ?)"
     insert = "INSERT INTO branches (settings, remote, name, is_clone) VALUES (?, ?, ?, ?)"
     values = (json.dumps(place.settings), *place[:3])
@@ -82,7 +88,7 @@ def join(db: Connection, place: Place, draft: Policy, members: Members) -> tuple
     ((branch_id,),) = found or db.execute(f"{insert} RETURNING id", values).fetchall()
     use = Use(members.own, draft.target, branch_id, draft.prefix, place.signs, place.parent)
     uses.begin(db, use, place.name, members)
-    policy = _register_target(db, branch_id, draft)
+    policy = _register_target(db, branch_id, draft, on_trial)
     if not uses.is_shared(db, draft.target, members):  # who may be watching its folder
         db.execute("UPDATE targets SET folder = NULL WHERE name = ?", (draft.target,))
     return use, policy
@@ -159,11 +165,16 @@ def register_policy(db: Connection, branch_id: int, draft: Policy) -> Policy:
     return draft._replace(id=policy_id)
 
 
-def _register_target(db: Connection, branch_id: int, draft: Policy) -> Policy:
+def _register_target(
+    db: Connection, branch_id: int, draft: Policy, on_trial: dict[str, bool]
+) -> Policy:
     policy = register_policy(db, branch_id, draft)
     before = next(iter(targets(db, draft.target)), None)
     if before is not None and (before.branch, before.policy.prefix) != (branch_id, draft.prefix):
-        forget_target(db, draft.target)
+        if draft.target in on_trial:
+            on_trial[draft.target] = True
+        else:
+            forget_target(db, draft.target)
     db.execute(
         "INSERT INTO targets (name, policy, since)"
         " VALUES (?, ?, coalesce(?, (SELECT max(id) FROM receipts), 0))"
@@ -176,7 +187,14 @@ def _register_target(db: Connection, branch_id: int, draft: Policy) -> Policy:
 def forget_target(db: Connection, name: str) -> None:
     """Its cursor and keys go too: they say nothing about the next target of that name."""
     db.execute("DELETE FROM targets WHERE name = ?", (name,))
-    db.execute("UPDATE receipts SET key = NULL WHERE target = ? AND key IS NOT NULL", (name,))
+    forget_progress(db, [name])
+
+
+def forget_progress(db: Connection, names: Iterable[str]) -> None:
+    """The cursors and keys of these targets."""
+    for name in names:
+        db.execute("UPDATE targets SET cursor = NULL WHERE name = ?", (name,))
+        db.execute("UPDATE receipts SET key = NULL WHERE target = ? AND key IS NOT NULL", (name,))
 
 
 def targets(db: Connection, name: str | None = None) -> list[TargetRecord]:

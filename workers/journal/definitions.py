@@ -25,7 +25,11 @@ class Outdated(BranchworkerError):
 
 
 def store(
-    db: Connection, known: int, changed: Sequence[Definition], forgotten: Sequence[str] = ()
+    db: Connection,
+    known: int,
+    changed: Sequence[Definition],
+    forgotten: Sequence[str] = (),
+    moved: Sequence[str] = (),
 ) -> int:
     """Only on top of revision `known`, since rules span names. Return the new one."""
     if revision(db) != known:
@@ -35,6 +39,7 @@ def store(
         db.execute(f"INSERT {_INTO}", definition)
     for name in forgotten:
         catalog.forget_target(db, name)
+    catalog.forget_progress(db, moved)
     return revision(db)
 
 

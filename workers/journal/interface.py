@@ -90,6 +90,7 @@ class Journal(JournalReader):
     def __init__(self, state_dir: Path, database: str | None = None) -> None:
         super().__init__(state_dir, database)
         self.is_remote = database is not None  # so a read may take a while
+        self.on_trial: dict[str, bool] = {}  # targets that may go back, and whether they have moved
         self._in_steps: set[Future[Any]] = set()
         self._uses: dict[str, Use] = {}
         self._ousted: set[str] = set()  # targets whose use could not be put back
@@ -103,6 +104,7 @@ class Journal(JournalReader):
     register_policy = command(catalog.register_policy)
     set_settings = command(catalog.set_settings, durable=False)
     forget_target = command(catalog.forget_target)
+    forget_progress = command(catalog.forget_progress)
     store_definitions = command(definitions.store)
     adopt_definitions = command(definitions.adopt)
 
@@ -110,7 +112,7 @@ class Journal(JournalReader):
         members = self.members
 
         def join(db: Connection) -> tuple[BranchRecord, Policy]:
-            use, policy = catalog.join(db, place, draft, members)
+            use, policy = catalog.join(db, place, draft, members, self.on_trial)
             if members.peers:
                 leases.ask_if_fitter(db, use.branch, members)
                 feed.post_changes(db, members.own, [use.branch])
@@ -130,8 +132,17 @@ class Journal(JournalReader):
         leave = partial(catalog.leave, name=name, members=self.members, forget=forget)
         return self._write(leave, branch, durable=forget)
 
-    def revoke_uses(self, name: str) -> Future[None]:
+    def revoke_uses(self, name: str) -> Future[list[Use]]:
         return self._write(lambda db: uses.revoke(db, name, self.members.own), durable=False)
+
+    def reinstate_uses(self, revoked: Sequence[Use], revision: int) -> Future[None]:
+        """Unless the definitions have changed since `revision`, and perhaps ended them."""
+
+        def reinstate(db: Connection) -> None:
+            if definitions.revision(db) == revision:
+                uses.reinstate(db, revoked, self.members)
+
+        return self._write(reinstate, durable=False)
 
     def set_suspended(self, branch: int, suspended: bool) -> Future[None]:
         return self._write(lambda db: catalog.set_suspended(db, branch, suspended), branch)

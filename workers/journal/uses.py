@@ -63,10 +63,20 @@ def end(db: Connection, member: int, target: str | None = None) -> None:
     )
 
 
-def revoke(db: Connection, target: str, keeper: int) -> None:
+def revoke(db: Connection, target: str, keeper: int) -> list[Use]:
     """The other members are about to follow a new definition of it."""
-    for member in users_of(db, target) - {keeper}:
-        end(db, member, target)
+    query = f"{_USE} WHERE target = ? AND member != ? ORDER BY member"
+    revoked = list(map(Use._make, db.execute(query, (target, keeper))))
+    for use in revoked:
+        end(db, use.member, target)
+    return revoked
+
+
+def reinstate(db: Connection, revoked: Iterable[Use], members: Members) -> None:
+    """That definition has come to nothing."""
+    for use in revoked:
+        if members.is_present(use.member) and use.member not in users_of(db, use.target):
+            _add(db, use, members)
 
 
 def abandon(db: Connection, members: Members) -> None:
