@@ -34,6 +34,9 @@ async def drain(
             await asyncio.sleep(_STEP)  # for what has arrived on an idle connection
             while any(it.is_at_work() for it in connections):
                 await asyncio.sleep(_STEP)
+    # A proxy would send its next request on a kept connection, and get a 503 instead of a refusal.
+    for connection in list(connections):
+        connection.shutdown()
 
 
 def _last_callers(listener: socket.socket) -> list[socket.socket]:

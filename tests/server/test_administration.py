@@ -374,6 +374,18 @@ def test_a_request_is_not_judged_by_a_look_that_began_before_it(serve, monkeypat
         assert b" 403 " in asked.recv(100)
 
 
+def test_a_stop_closes_a_quiet_connection_before_it_takes_no_more_edits(serve, monkeypatch):
+    served = serve()
+    with raw_request(served.url, "GET /readyz") as kept:
+        assert kept.recv(4096).startswith(b"HTTP/1.1 200")
+        rest, close = [], served.service.close
+        with monkeypatch.context() as patch:
+            patch.setattr(served.service, "close", lambda: rest.append(kept.makefile("rb").read()))
+            served.stop()
+        close()
+    assert b"HTTP" not in rest[0]
+
+
 def test_a_stop_serves_what_open_connections_send(serve, remote):
     served = serve()
     line, token = "PUT /api/v1/targets/site/files/{}", f"Authorization: Bearer {ADMIN}"
