@@ -97,7 +97,7 @@ class Flushing(NamedTuple):
         ]
         if failed:
             error = failed[0][1]
-            names = listed([branch.backlog.name for branch, _ in failed])
+            names = listed(list(dict.fromkeys(branch.backlog.name for branch, _ in failed)))
             verb = " or ".join(sorted({branch.publisher.verb for branch, _ in failed}))
             raise NotPublished(f"could not {verb} {names}: {cause_of(error)}") from error
 

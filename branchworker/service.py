@@ -67,7 +67,7 @@ class Service:
     then it waits until a target on its branch is added. A service that is still open when the
     program ends is closed then.
 
-    `context`, `workers` and `set_suspended` are for branchworker's own use, and may change.
+    `context`, `workers`, `abandoned` and `set_suspended` are internal, and may change.
     """
 
     def __init__(
@@ -112,7 +112,7 @@ class Service:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._closed and self.close() and (left := self._own_member.abandoned_at_close):
+        if not self._closed and self.close() and (left := self.abandoned):
             warnings.warn(
                 f"{counted(left, 'edit')} could not be published before the service closed."
                 f" {self.context.journal.fate_of_unpublished()}",
@@ -131,6 +131,11 @@ class Service:
     @property
     def workers(self) -> list[Branch]:
         return self._present().registry.workers
+
+    @property
+    def abandoned(self) -> int:
+        """How many of the edits that `close` left are on branches that no other member has."""
+        return self._own_member.abandoned_at_close
 
     def target(self, name: str) -> Target:
         try:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from loguru import logger
 
 from branchworker.admission import Threads
-from branchworker.events.errors import BranchworkerError
+from branchworker.events.errors import BranchworkerError, Unavailable
 from branchworker.workers.clock import Timer
 from branchworker.workers.context import Context
 from branchworker.workers.publishing import generations, lfs
@@ -72,6 +72,8 @@ class Erasure:
                 self._scrubbed_through = requests[-1].id
             if retired and are_gone and retired[-1] <= self._scrubbed_through:
                 journal.forget_erasures(retired).result()
+        except Unavailable:  # there may be nothing to erase, and the absence has been told of
+            pass
         except (BranchworkerError, OSError) as error:
             logger.warning("Discarded content stays in the state directory for now: {}", error)
         with suppress(BranchworkerError):

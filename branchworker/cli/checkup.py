@@ -17,7 +17,7 @@ from branchworker.folders.walking import walk
 from branchworker.locations import state_dir_for
 from branchworker.registry import stored_remote
 from branchworker.system.watches import watch_limit
-from branchworker.workers.journal import postgres
+from branchworker.workers.journal.postgres import onlooker
 from branchworker.workers.journal.sqlite.file import JournalFile
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.repository import Repository, create_bare
@@ -100,7 +100,7 @@ def _clone(clone: Clone, watched: Path, remote: str | None) -> Iterator[Check]:
 
 
 def _database(url: str | None) -> str:
-    return postgres.onlooker(url or "").describe()
+    return onlooker(url or "").describe()
 
 
 def _absent(state_dir: Path) -> str:

@@ -23,10 +23,10 @@ def migrate(
         typer.Option(metavar="NAME", help="With --state-dir: the variable with the database URL."),
     ] = None,
 ) -> None:
-    """Move a stopped journal into an empty PostgreSQL database."""
+    """Move a stopped service's state into an empty PostgreSQL database."""
     from branchworker.server import stored_targets, tokens
     from branchworker.server.config import load
-    from branchworker.workers.journal import postgres
+    from branchworker.workers.journal.postgres import move
 
     names_token = False
     if config is not None and state_dir is None and database_env is None:
@@ -42,7 +42,7 @@ def migrate(
     else:
         raise InvalidInput("give --config, or else --state-dir and --database-env")
 
-    moved = postgres.move(state_dir, url, partial(stored_targets.in_file, state_dir))
+    moved = move(state_dir, url, partial(stored_targets.in_file, state_dir))
     if (file := state_dir / stored_targets.FILE_NAME).exists():
         file.rename(moved.old_journal.with_suffix(f".{file.name}"))
     if moved.warning is not None:

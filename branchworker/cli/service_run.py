@@ -22,7 +22,7 @@ from branchworker.server.running import Server
 from branchworker.server.tenants import Tenants
 from branchworker.server.validation import blaming
 from branchworker.service import Service
-from branchworker.workers.journal import postgres
+from branchworker.workers.journal.postgres import onlooker
 from branchworker.workers.publishing.remote import Remote
 
 _BUILT_IN = "the built-in configuration"
@@ -58,7 +58,7 @@ def check(config: Config) -> None:
     options = config.service_options
     if (url := options.pop("database")) is not None:
         with blaming(config.source):
-            postgres.onlooker(url)  # which reads the URL, and connects to nothing
+            onlooker(url)  # which reads the URL, and connects to nothing
     with (
         TemporaryDirectory(prefix="branchworker-") as scratch,
         closing(Service(scratch, **options)) as service,
@@ -98,6 +98,9 @@ def serve(config: Config, *, as_json: bool, verbose: bool) -> int:
             logger.info("Stopping: publishing what is left")
         if not server.unpublished:
             logger.info("Stopped: nothing is left to publish")
+            return 0
+        if not server.service.abandoned:
+            logger.info("Stopped: the other processes publish what is left")
             return 0
         logger.warning(
             "{} could not be published yet. {}",

@@ -14,12 +14,13 @@ from branchworker.folders.file_reader import stamp_of
 from branchworker.folders.ignores import IGNORE_FILE, Ignores
 from branchworker.folders.layout import Layout, is_temporary, within
 from branchworker.folders.unfinished import has_passing_name
-from branchworker.workers.journal import homes
 from branchworker.workers.journal.baseline import Seen
+from branchworker.workers.journal.homes import FILE_NAME as MARK_NAME
+from branchworker.workers.journal.homes import is_mark
 from branchworker.workers.journal.sqlite.file import FILE_NAME
 
 _JOURNAL = os.fsencode(FILE_NAME)
-_MARK = os.fsencode(homes.FILE_NAME)
+_MARK = os.fsencode(MARK_NAME)
 _NOTHING_TRACKED = (
     "Git's index was emptied, and only tracked files go out. Changes wait for the next scan after"
     " it is filled again"
@@ -204,7 +205,7 @@ class Survey:
         """It may hold tokens, and the content of other folders."""
         inside = self._root + directory + b"/"
         has_journal = all(os.path.lexists(inside + it) for it in (_JOURNAL, b"lock"))
-        return has_journal or homes.is_mark(inside + _MARK)
+        return has_journal or is_mark(inside + _MARK)
 
     def _sort(self, level: list[tuple[bytes, os.stat_result]]) -> list[bytes]:
         """Note the files of one level, and return the directories to enter."""

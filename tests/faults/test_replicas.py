@@ -479,7 +479,10 @@ def test_a_folder_moves_between_homes(join, link, url, remote, tmp_path, monkeyp
     assert remote.files() == {"a": b"old", "b": b"old"}
 
 
-def test_erasure_reaches_each_home(join, remote):
+def test_erasure_reaches_each_home(join, remote, postgres, database):
+    # As pg_dump leaves a pooled connection.
+    postgres.run(f"ALTER DATABASE {database} SET restrict_nonsystem_relation_kind = 'view'")
+
     def has_secret(service):
         found = ("cat-file", "--batch-check", "--batch-all-objects")
         mirrors = service.state_dir.glob("mirrors/*")

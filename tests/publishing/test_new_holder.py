@@ -106,7 +106,7 @@ def test_a_folders_options_are_those_of_the_member_that_has_it(
     site.suspend()
     publisher.remove_target("notes", forget=False)
     watcher.add_target(notes).attach(folder, exclude=["tax.txt"])
-    with pytest.raises(StateError, match="in use"):
+    with pytest.raises(StateError, match="already watched"):
         publisher.add_target(notes).attach(folder)
     site.resume()
     publisher.flush()

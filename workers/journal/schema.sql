@@ -264,5 +264,5 @@ CREATE TABLE baseline (
     PRIMARY KEY (folder, path)
 ) WITHOUT ROWID;
 
--- The state directories that may hold copies of content. PostgreSQL has its own view.
+-- The state directories that may hold copies of content. PostgreSQL has a table of them.
 CREATE VIEW homes AS SELECT '' AS home;

@@ -14,7 +14,9 @@ CREATE TABLE members (
     seen_at TIMESTAMPTZ NOT NULL,
     has_left BOOLEAN NOT NULL DEFAULT false
 );
-CREATE VIEW homes AS SELECT DISTINCT home FROM members;
+
+-- Those of the members. Not a view: pg_dump leaves a pooled connection unable to read one.
+CREATE TABLE homes (home TEXT PRIMARY KEY);
 
 -- Uncompressed, since it is soon deleted, and so that a part can be read by itself.
 ALTER TABLE edits ALTER content SET STORAGE EXTERNAL;

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from loguru import logger
+
 from branchworker.workers.clock import monotonic
 from branchworker.workers.journal.members import SILENT_AFTER
 from branchworker.workers.journal.sql import Connection
@@ -61,6 +63,9 @@ class Members:
         spared = self.peers if monotonic() < self._lenient_until else ()
         others = [it for it in roll if it[0] != self.own]
         live = {it: home for it, home, silence in others if silence < SILENT_AFTER or it in spared}
+        for member, home, _ in others:
+            if member in self.peers and member not in live:
+                logger.warning("The replica {} is silent, so the others take its branches", home)
         self._has_departures |= not self.peers <= live.keys()
         self.peers, self._homes = frozenset(live), set(live.values())
         self.has_silent_peer = len(live) < len(others)
@@ -74,6 +79,8 @@ class Members:
             (self.home, SILENT_AFTER),
         )
         self.beat(db)
+        db.execute("INSERT INTO homes VALUES (?) ON CONFLICT DO NOTHING", (self.home,))
+        db.execute("DELETE FROM homes WHERE home NOT IN (SELECT home FROM members)")
         db.execute("DELETE FROM erasures WHERE home NOT IN (SELECT home FROM homes)")
 
     def beat(self, db: Connection) -> bool:
