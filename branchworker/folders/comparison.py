@@ -59,6 +59,7 @@ class Source:
     author_from_owner: bool
     in_clone: bool
     tracked_only: bool
+    longest_path: int  # that the journal takes
 
 
 @dataclass
@@ -100,6 +101,7 @@ class Comparison:
                 self.work,
                 in_clone=source.in_clone,
                 tracked_only=source.tracked_only,
+                longest_path=source.longest_path,
             )
             self.found = survey.run(
                 paths, wanted=wanted or (), plain_directories=plain, distrust_stamps=distrust

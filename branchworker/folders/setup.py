@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from branchworker.admission import WorkClass
 from branchworker.events.errors import InvalidInput
+from branchworker.events.paths import MAX_PATH_BYTES
 from branchworker.folders.baselines import Baseline, StoredBaseline
 from branchworker.folders.branch_files import BranchFiles
 from branchworker.folders.claims import Claim
@@ -175,6 +176,7 @@ class FolderSetup:
             options.author_from == "owner",
             in_clone,
             tracked_only,
+            self._context.journal.longest_name or MAX_PATH_BYTES,
         )
 
     def register(self, layout: Layout, branch: int, policy: Policy) -> FolderRecord:

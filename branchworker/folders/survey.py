@@ -57,7 +57,9 @@ class Survey:
         *,
         in_clone: bool,
         tracked_only: bool,
+        longest_path: int,
     ) -> None:
+        self._longest_path = longest_path
         self._in_clone = in_clone
         self._tracked_only = tracked_only
         self._layout = layout
@@ -173,7 +175,7 @@ class Survey:
         if b".git" in names:
             names.remove(b".git")
             if directory and self._is_repository(directory):
-                if problem := path_problem(self._prefix + directory + b"/-"):
+                if problem := self._problem(directory + b"/-"):
                     self._found.problems[directory] = f"its path {problem}"
                 else:
                     self._found.repositories.add(directory)
@@ -258,10 +260,15 @@ class Survey:
             raise
 
     def _add(self, path: bytes, info: os.stat_result) -> None:
-        if problem := path_problem(self._prefix + path, symlink=stat.S_ISLNK(info.st_mode)):
+        if problem := self._problem(path, symlink=stat.S_ISLNK(info.st_mode)):
             self._found.problems[path] = f"its path {problem}"
         else:
             self._found.suspects[path] = info
+
+    def _problem(self, path: bytes, *, symlink: bool = False) -> str | None:
+        if len(whole := self._prefix + path) > self._longest_path:
+            return f"is longer than {self._longest_path:,} bytes"
+        return path_problem(whole, symlink=symlink)
 
     def _compare(self, path: bytes, info: os.stat_result) -> None:
         if self._distrust_stamps or self._found.known[path].stamp != stamp_of(info):

@@ -99,6 +99,7 @@ class Journal(JournalReader):
         self._engine = Engine(opened, self._catch_up_after_absence)
         self._reading = opened.reading
         self.members = self._engine.members
+        self.longest_name = opened.longest_name
 
     # Branches and targets
     register_policy = command(catalog.register_policy)
@@ -190,7 +191,7 @@ class Journal(JournalReader):
                 f"another replica took the place of target {target} while this one was out of"
                 " touch; remove the target and add it again"
             )
-        if (longest := self._engine.database.longest_name) is not None:
+        if (longest := self.longest_name) is not None:
             names = [(submission.key or "").encode(), *(edit.path for edit in submission.edits)]
             if max(map(len, names)) > longest:
                 raise TooLarge(f"on PostgreSQL, a path or a key has at most {longest:,} bytes")
