@@ -7,9 +7,10 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from branchworker.events.edits import Edit
 from branchworker.events.errors import KeyReused
 from branchworker.workers.journal import budgets
-from branchworker.workers.journal.bulk import with_values
+from branchworker.workers.journal.bulk import slices, with_values
 from branchworker.workers.journal.numbering import sequence_range
 from branchworker.workers.journal.sql import Connection, marks
 from branchworker.workers.submissions import Accepted, Event, Kind, Submission
@@ -17,6 +18,7 @@ from branchworker.workers.submissions import Accepted, Event, Kind, Submission
 MOST_TOGETHER = 64
 
 _WINDOWED = (Kind.EDITS, Kind.SCAN)
+_CONTENT = 1 + Edit._fields.index("content")  # in a row, which begins with its number
 
 
 class Appended(NamedTuple):
@@ -94,7 +96,7 @@ def find_duplicate(db: Connection, submission: Submission) -> Repeated | None:
 def insert(db: Connection, submission: Submission, part: slice, first: int) -> list[Event]:
     rows: list[tuple[Any, ...]] = []
     events = _number(submission, part, first, rows)
-    with_values(db, "INSERT INTO edits {values}", rows)
+    _insert_edits(db, rows)
     return events
 
 
@@ -137,7 +139,7 @@ def _store(db: Connection, calls: Sequence[Call]) -> list[Appended]:
         events = of_call(kind, submission.author, first, last, events)
         fields = (policy, kind, *described, events, submission.cost, now, submission.unfinished)
         accepted.append((public_id, position, fields))
-    with_values(db, "INSERT INTO edits {values}", edits)
+    _insert_edits(db, edits)
     numbers = dict(with_values(db, _INSERT_RECEIPTS, receipts))
     for count in set(counts.values()):
         branches = [branch for branch, it in counts.items() if it == count]
@@ -161,6 +163,12 @@ _INSERT_RECEIPTS = (
     " {values} RETURNING public_id, id"
 )
 _SET_CURSORS = "UPDATE targets SET cursor = column2 FROM ({values}) AS given WHERE name = column1"
+
+
+def _insert_edits(db: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Many calls' files together could pass 1 GiB, at which PostgreSQL drops the connection."""
+    for part in slices(len(row[_CONTENT]) for row in rows):
+        with_values(db, "INSERT INTO edits {values}", rows[part])
 
 
 def _number(submission: Submission, part: slice, first: int, rows: list[Any]) -> list[Event]:

@@ -13,6 +13,8 @@ from branchworker.workers.clock import monotonic
 from branchworker.workers.journal import appends
 from branchworker.workers.journal.sql import Connection
 
+THREAD_NAME = "branchworker-journal"
+
 _LARGEST_GROUP = 512
 _QUICKEST_POLL = 0.005
 _SLOWEST_POLL = 0.2
@@ -59,7 +61,7 @@ class Writer:
         self._accepting = threading.Lock()
         self._closed = False
         self._polled_at = self._busy_at = monotonic()
-        self._thread = threading.Thread(target=self._run, name="branchworker-journal", daemon=True)
+        self._thread = threading.Thread(target=self._run, name=THREAD_NAME, daemon=True)
         self._thread.start()
 
     def submit(self, operation: Operation) -> None:

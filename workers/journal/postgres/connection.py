@@ -3,6 +3,7 @@
 It keeps no state in the session, so it works through PgBouncer in transaction mode.
 """
 
+import logging
 import os
 import socket
 import threading
@@ -25,6 +26,7 @@ from branchworker.events.errors import (
 )
 from branchworker.events.text import printable
 from branchworker.workers.clock import monotonic
+from branchworker.workers.journal import writer
 from branchworker.workers.journal.postgres.dialect import translated
 from branchworker.workers.journal.sql import Blob, Rows
 
@@ -43,6 +45,11 @@ _PASSING = (
     psycopg.InterfaceError,
     errors.ReadOnlySqlTransaction,
     errors.IdleInTransactionSessionTimeout,
+)
+
+# psycopg warns of a lost link before it raises, which Python prints if no logging is set up.
+logging.getLogger("psycopg").addFilter(
+    lambda _: threading.current_thread().name != writer.THREAD_NAME
 )
 
 
