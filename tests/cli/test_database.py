@@ -13,11 +13,21 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from branchworker import BranchworkerError, GitTarget, Service, StateError
+from branchworker import (
+    BranchworkerError,
+    GitTarget,
+    NotPublished,
+    Service,
+    StateError,
+    Write,
+    blob_id,
+)
 from branchworker.cli import app_for, client
 from branchworker.workers.journal.postgres import transfer
 from branchworker.workers.journal.postgres.connection import Connection
+from branchworker.workers.journal.queries import JournalReader
 from branchworker.workers.journal.sqlite.departure import Departure
+from branchworker.workers.publishing.mirror import Mirror
 from fixtures import cli
 from fixtures.folders import write
 from fixtures.postgres import PASSWORD
@@ -85,6 +95,44 @@ def test_a_journal_moves_whole(state, remote, url, notes, postgres, monkeypatch)
         assert [it.target for it in service.status()] == ["zed", "site"]
     assert remote.files() == {"a": b"one", "b": b"two"}
     assert set(remote.files("notes")) == {"b.md"}
+
+
+def test_troubled_work_moves_and_is_dealt_with_there(state, remote, make_remote, url, tmp_path):
+    def every_row(database):
+        with JournalReader(state, database).snapshot() as it:
+            kept = it.version_content(1, b"draft", blob_id(b"one"))
+            return it.refused_writes(), it.open_attempts(2), it.copies_below(1, b""), kept
+
+    base, old = blob_id(b"base\n"), make_remote("old")
+    remote.commit({"both": "base\n"})
+    remote.commit({"both": "theirs\n"})
+    remote.hook("pre-receive", "read _ new _; ! git ls-tree $new | grep -w 'bad$'")
+    service = Service(state)
+    site = service.add_target(GitTarget("site", remote.url, window="1h", on_conflict="keep_both"))
+    site.submit([Write("draft", "one"), Write("draft", "two"), Write("both", "mine\n", base=base)])
+    site.atomic([Write("bad", "bad")])
+    site.write("good", "good")
+    service.flush()
+    service.add_target(GitTarget("lost", old.url)).write(os.fsdecode(b"caf\xe9"), "moved")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(NotPublished):
+        patch.setattr(Mirror, "push", lambda *_, **__: 1 / 0)
+        service.flush()
+    service.close(flush=False)
+    before = every_row(None)
+    assert all(before) and not before[1][0].answered
+
+    command("migrate", "--state-dir", state, "--database-env", "JOURNAL")
+    assert every_row(url) == before
+    remote.hook("pre-receive", "true")
+    with Service(state, database=url, resume=False) as service:
+        service.add_target(GitTarget("lost", remote.url, "other"))
+        assert service.move_pending("lost", force=True) == 1
+    config = write_config(tmp_path, remote.url, {"site": {}}, database_env="JOURNAL")
+    command("refused", "--config", config, "--retry", before[0][0].id)
+    command("resolve", "both", "--mine", "--target", "site", "--config", config)
+    Service(state, database=url).close()
+    assert remote.files() == {"draft": b"two", "both": b"mine\n", "bad": b"bad", "good": b"good"}
+    assert b"moved" in remote.files("other").values() and old.log() == []
 
 
 def test_the_state_of_release_one_moves(state, remote, url, tmp_path):
