@@ -1,6 +1,5 @@
 """What a flush waits for, as steps that a thread or an event loop can wait through."""
 
-import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing
@@ -12,6 +11,7 @@ from branchworker.events.outcomes import CloseReason
 from branchworker.events.text import listed
 from branchworker.folders.folder import Folder
 from branchworker.workers.branch import Branch
+from branchworker.workers.clock import monotonic
 
 _MOST_PASSES = 4
 
@@ -28,8 +28,9 @@ class Flushing(NamedTuple):
     reason: CloseReason = CloseReason.FLUSH
     after_scan: Callable[[], None] = lambda: None
 
-    def run(self) -> None:
-        deadline = self._deadline()
+    def run(self, began: float | None = None) -> None:
+        """The timeout counts from `began`, or else from now."""
+        deadline = self._deadline(began)
         with closing(self._steps()) as steps:
             for futures in steps:
                 if wait(futures, _left(deadline)).not_done:
@@ -57,8 +58,8 @@ class Flushing(NamedTuple):
             else:
                 step.add_done_callback(lambda _: steps.close())
 
-    def _deadline(self) -> float | None:
-        return None if self.timeout is None else time.monotonic() + self.timeout
+    def _deadline(self, began: float | None = None) -> float | None:
+        return None if self.timeout is None else (began or monotonic()) + self.timeout
 
     def _steps(self) -> Steps:
         """A publication can show that a folder needs another look, as can the end of a pause."""
@@ -112,4 +113,4 @@ def _next(steps: Steps) -> list[Future[None]] | None:
 
 
 def _left(deadline: float | None) -> float | None:
-    return None if deadline is None else max(deadline - time.monotonic(), 0)
+    return None if deadline is None else max(deadline - monotonic(), 0)

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from branchworker.admission import Threads
-from branchworker.events.errors import InvalidInput
+from branchworker.events.errors import InvalidInput, NotPublished, WaitTimeout
 from branchworker.workers.backlog import Backlog
 from branchworker.workers.branch import Branch
+from branchworker.workers.clock import monotonic
 from branchworker.workers.context import Context
 from branchworker.workers.journal.appends import Appended
 from branchworker.workers.journal.catalog import BranchRecord, Place
@@ -22,7 +23,7 @@ from branchworker.workers.publishing.lane import Lane, MirrorPublisher
 from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.submissions import Policy
-from branchworker.workers.supervisor import borrow_lease
+from branchworker.workers.supervisor import ASKING_INTERVAL, borrow_lease
 
 _Key = tuple[str | Path, str]  # a canonical URL or a clone's work tree, and a branch
 
@@ -79,6 +80,22 @@ class Registry:
 
     def is_left_to_peer(self, record: BranchRecord) -> bool:
         return record.id not in self._by_id and self._journal.members.is_live_peer(record.holder)
+
+    def await_holders(self, since: float, timeout: float | None) -> None:
+        """Until each peer that work is left to has given a sign of life, or has been given up."""
+        journal = self._journal
+        waiting = journal.branches_with_work()
+        holders = {it.holder for it in waiting if self.is_left_to_peer(it)}
+        while any(journal.members.is_unheard_since(it, since) for it in holders):
+            if self.context.stopping.cancelled:
+                raise NotPublished("the service closed before the edits were published")
+            if timeout is not None and monotonic() > since + timeout:
+                raise WaitTimeout(
+                    f"not everything was published within {timeout:g} s; a replica that has some"
+                    " of it gives no sign of life"
+                )
+            time.sleep(ASKING_INTERVAL)
+            journal.check_in_reach()
 
     def resume(self) -> None:
         with self.lock:
@@ -191,12 +208,12 @@ class Registry:
 
     def end_publications(self, patience: float) -> None:
         """Others' edits keep coming, and a push that is cut short leaves its writes in doubt."""
-        deadline = time.monotonic() + patience
+        deadline = monotonic() + patience
         supervisors = [it.worker.supervisor for it in list(self._by_id.values()) if it.mirrored]
         for supervisor in supervisors:
             supervisor.stop()
         for supervisor in supervisors:
-            supervisor.await_publication(max(deadline - time.monotonic(), 0))
+            supervisor.await_publication(max(deadline - monotonic(), 0))
 
     def stop(self) -> None:
         """Once `stopping` is cancelled, and without `lock`."""

@@ -45,7 +45,7 @@ from branchworker.settings import (
 )
 from branchworker.target import Target, join
 from branchworker.workers.branch import Branch
-from branchworker.workers.clock import Clock
+from branchworker.workers.clock import Clock, monotonic
 from branchworker.workers.context import Context
 from branchworker.workers.receipts import Receipt
 from branchworker.workers.rules import Limits
@@ -212,13 +212,17 @@ class Service:
         Each branch gets one attempt at once. With a timeout, the wait lasts through later
         retries; without one, it ends when that attempt fails. Raises NotPublished.
         """
-        member = self._present()
+        member, began = self._present(), monotonic()
+        registry = member.registry
+        patience = None if timeout is None else seconds(timeout, "timeout")
         member.journal.catch_up(sliced=False)
         with suppress(Unavailable):  # then that is done when it is back
-            member.registry.resume()  # a member may have left just now
-        self._flushing(None if timeout is None else seconds(timeout, "timeout")).run()
+            registry.resume()  # a member may have left just now
+        (own := self._flushing(patience)).run(began)
+        registry.await_holders(began, patience)
+        registry.resume()  # what a dead one has left
+        Flushing(list({*self.workers} - {*own.branches}), [], patience).run(began)
         member.context.notifier.drain()
-        registry = member.registry
         waiting = [it for it in member.journal.branches_with_work() if not registry.worker(it.id)]
         if stranded := [it.name for it in waiting if not registry.is_left_to_peer(it)]:
             raise NotPublished(

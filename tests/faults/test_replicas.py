@@ -26,20 +26,23 @@ from branchworker import (
     NotPublished,
     Service,
     StateError,
+    TooLarge,
     Unavailable,
     WaitTimeout,
     Write,
     blob_id,
 )
+from branchworker.events.edits import check_edit
 from branchworker.events.errors import FolderInUse
 from branchworker.folders.claims import Claim
-from branchworker.workers.journal import feed, large_calls
+from branchworker.workers.journal import appends, feed, large_calls
 from branchworker.workers.journal.bulk import ROWS_PER_SLICE
 from branchworker.workers.journal.postgres.connection import Connection
 from branchworker.workers.journal.postgres.members import Members
 from branchworker.workers.publishing.mirror import Mirror
+from branchworker.workers.submissions import Kind, Submission
 from fixtures.git import git
-from fixtures.postgres import PASSWORD, PgBouncer, Postgres, shorten_times
+from fixtures.postgres import PASSWORD, PgBouncer, Postgres, Standby, shorten_times
 from fixtures.programs import free_port, stop, wait_until
 from fixtures.relay import Relay
 
@@ -454,6 +457,107 @@ def test_a_replica_that_saw_nothing_after_the_dump_stops_too(join, postgres, dat
     for call in (lambda: write_when_back(service, 0), service.close):
         with pytest.raises(StateError, match="has gone back"):
             call()
+
+
+@pytest.mark.parametrize("is_synchronous", [True, False])
+def test_a_promoted_standby_undoes_nothing(join, remote, is_synchronous):
+    with Postgres() as primary, Standby(primary) as standby, Relay(primary.port) as link:
+        primary.run("ALTER SYSTEM SET synchronous_standby_names = '*'")
+        primary.run("SELECT pg_reload_conf()")
+        wait_until(lambda: primary.run("SELECT sync_state FROM pg_stat_replication") == [("sync",)])
+        first = join(url := primary.url("postgres"))
+        unaware = join(link.reaching(url))
+        hold(first)
+        if not is_synchronous:
+            link.partition()
+            standby.run("ALTER SYSTEM SET primary_conninfo = ''")
+            primary.run("ALTER SYSTEM RESET synchronous_standby_names")
+            for server in (primary, standby):
+                server.run("SELECT pg_reload_conf()")
+            wait_until(lambda: not primary.run("SELECT FROM pg_stat_replication"))
+            write(first, 1).wait(20)
+        standby.take_over()
+        link.heal()
+        if is_synchronous:
+            write_when_back(first, 1).wait(20)
+        else:
+            with pytest.raises(StateError, match="has gone back"):
+                write_when_back(first, 9)
+        assert write_when_back(unaware, 2).wait(20).status == "committed"
+        assert history(remote) == [0, 1, 2]
+        unaware.close()
+        with suppress(StateError):
+            first.close()
+
+
+def test_a_flush_with_no_target_outwaits_a_holder_that_has_just_died(
+    join, link, url, start, remote, tmp_path
+):
+    hold(join(link.reaching(url)))
+    bare = start(state_dir=tmp_path / "bare", database=url)
+    bare.flush()  # which leaves the window to its live holder
+    assert remote.log() == []
+    link.partition()
+    with pytest.raises(WaitTimeout):
+        bare.flush(timeout=0)
+    bare.flush()
+    assert history(remote) == [0]
+    link.heal()
+
+
+def test_the_driver_says_nothing_of_a_link_that_dies_among_many_statements(join, caplog):
+    journal = join().context.journal
+    cut_off = journal._write(lambda db: db.executemany(END_SELF, [()] * 10_000))
+    assert isinstance(cut_off.exception(20), Unavailable)
+    assert not caplog.records
+
+
+def store_together(service, *calls):
+    """Each is a write and its key."""
+    site, journal, go = service.target("site"), service.context.journal, threading.Event()
+    stored = []
+    journal._engine.writer.call(go.wait)
+    for edit, key in calls:
+        submission = Submission(site.policy, Kind.EDITS, [check_edit(edit, b"", "")], "")
+        submission.set_key(key)
+        stored.append(journal.append(site.worker.backlog.id, submission, float))
+    go.set()
+    return [it.exception(20) or it.result() for it in stored]
+
+
+def test_a_call_that_fails_among_others_fails_alone(join, remote):
+    unindexable, service = os.urandom(3000).hex(), join()
+    calls = [("a", "a"), ("b", unindexable), ("c", "a"), ("a", "a"), ("d", "d")]
+    first, long, reused, again, last = store_together(
+        service, *((Write(path, ""), key) for path, key in calls)
+    )
+    assert (type(long), type(reused), again.receipt) == (TooLarge, KeyReused, first.receipt)
+    assert (first.position, last.position) == (1, 2)
+    service.flush()
+    assert set(remote.files()) == {"a", "d"}
+
+
+def test_calls_that_wait_together_send_their_large_files_apart(join, monkeypatch):
+    sent, run = [], appends.with_values
+
+    def counting(db, statement, rows):
+        sent.extend([len(rows)] * ("INTO edits" in statement))
+        return run(db, statement, rows)
+
+    monkeypatch.setattr(appends, "with_values", counting)
+    stored = store_together(join(), *((Write(it, bytes(2**21)), it) for it in "abc"))
+    assert ([it.position for it in stored], sent) == ([1, 2, 3], [1, 1, 1])
+
+
+def test_a_path_that_the_database_cannot_hold_keeps_no_other_file_back(join, remote, tmp_path):
+    deep = (folder := tmp_path / "folder").joinpath(*["long" * 50] * 11)
+    deep.mkdir(parents=True)
+    for file in (deep / "a", folder / "b"):
+        file.write_text("new")
+    (service := join()).target("site").attach(folder)
+    service.flush()
+    assert remote.files() == {"b": b"new"}
+    assert "2,048 bytes" in repr(service.status())
 
 
 def test_a_folder_moves_between_homes(join, link, url, remote, tmp_path, monkeypatch):

@@ -28,6 +28,9 @@ class Members(Protocol):
     def is_live_peer(self, member: int | None) -> bool:
         """As of the last look."""
 
+    def is_unheard_since(self, member: int | None, moment: float) -> bool:
+        """Whether it counts as a live peer, and yet may have died before that monotonic time."""
+
     def has_live_at(self, home: str) -> bool: ...
 
     def look(self) -> None: ...

@@ -88,7 +88,11 @@ def after_restore(
     The last may be chance, so it casts no doubt on files which no unknown commit has changed.
     """
     first = journal.settled_through(backlog.id) + 1
-    if backlog.inherited_through < first or tip == backlog.confirmed_tip:
+    if tip == backlog.confirmed_tip:
+        return Restored()
+    # A standby may be promoted while this member runs, with edits that it has not inherited.
+    restored_through = journal.branch(backlog.id).restored_through
+    if max(backlog.inherited_through, restored_through) < first:
         return Restored()
     if (accepted_at := journal.first_call(backlog.id)) is None:
         return Restored()
@@ -99,7 +103,6 @@ def after_restore(
     if not (unknown := [it for it in since if str(it.id) not in recorded]):
         return Restored()
     ours = [it for it in unknown if identity_of(it.committer) == committer]
-    restored_through = journal.branch(backlog.id).restored_through
     is_recognised = restored_through >= first
     if is_recognised and ours:
         return Restored(restored_through)

@@ -22,11 +22,11 @@ from branchworker.workers.journal.sqlite.members import make_private
 from branchworker.workers.journal.writer import Committed, Operation, run_group
 
 # The members; with an empty home, the feed's newest row and the last one that was seen; and with
-# none, what tells these tables from a restored dump's.
+# none, what tells these tables from a restored dump's, and whether a restore has yet to be noted.
 _ROLL_CALL = translated(
     f"{ROLL} UNION ALL SELECT id, '', posted_at FROM feed"
     " WHERE id IN (?, (SELECT max(id) FROM feed))"
-    f" UNION ALL SELECT {layout.TABLES_ID}, NULL, 0"
+    f" UNION ALL SELECT {layout.TABLES_ID}, NULL, {{is_restored}}"
 ).text
 
 
@@ -103,7 +103,7 @@ class Database:
         self._db.begin(turns.taking(self.members.own))
         layout.prepare(self._db, self.location)
         self.members.enter(self._db)
-        self._see(self._db.script(self._roll_call()))
+        self._call_roll(self._db.script)
         self.joined_at = self._newest[0]
         self._db.commit()
 
@@ -114,11 +114,16 @@ class Database:
             self._is_in_doubt = False
         self._waiting_since = monotonic()
         try:
-            self._see(self._db.begin(f"{turns.taking(self.members.own)}; {self._roll_call()}"))
+            is_restored = self._call_roll(self._take_turn, layout.IS_RESTORED)
         finally:
             self._waiting_since = None
         if (error := self.displacement()) is not None:
             raise error
+        if is_restored:  # a standby was promoted, and this member knows of nothing that it lacks
+            layout.note_any_restore(self._db)
+
+    def _take_turn(self, then: str) -> sql.Rows:
+        return self._db.begin(f"{turns.taking(self.members.own)}; {then}")
 
     def _is_kept_waiting(self) -> bool:
         since = self._waiting_since
@@ -128,18 +133,17 @@ class Database:
         self._pool.exempt_this_thread()
         try:
             self._pool.check()
-            self._see(self._db.script(self._roll_call()))
+            self._call_roll(self._db.script)
         except StateError:
             self.members.note_absence()
 
-    def _roll_call(self) -> str:
-        return _ROLL_CALL.replace("$1", str(self._newest[0]))
-
-    def _see(self, rows: sql.Rows) -> None:
-        found = rows.fetchall()
-        self.members.see(it for it in found if it[1])
+    def _call_roll(self, run: Callable[[str], sql.Rows], is_restored: str = "0") -> bool:
+        """Return the value of the expression `is_restored`."""
+        script = _ROLL_CALL.replace("$1", str(self._newest[0])).format(is_restored=is_restored)
+        asked_at, found = monotonic(), run(script).fetchall()
+        self.members.see((it for it in found if it[1]), asked_at)
         posted = {number: at for number, home, at in found if home == ""}
-        (tables,) = (number for number, home, _ in found if home is None)
+        ((tables, value),) = ((number, it) for number, home, it in found if home is None)
         (known, at), newest = self._newest, max(posted.items(), default=(0, 0.0))
         if newest[0] < known or posted.get(known, at) != at or self._tables not in (None, tables):
             self._pool.given_up = (
@@ -148,6 +152,7 @@ class Database:
             )
             logger.error("{}", self._pool.given_up)
         self._newest, self._tables = newest, tables
+        return bool(value)
 
 
 class Onlooker:

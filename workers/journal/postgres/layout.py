@@ -14,6 +14,7 @@ _LINEAGE = (
     f"{TABLES_ID} || ' ' || (pg_control_system()).system_identifier"
     " || ' ' || left(pg_walfile_name(pg_current_wal_lsn()), 8)"
 )
+IS_RESTORED = f"(SELECT (lineage != {_LINEAGE})::int FROM {dialect.SCHEMA}.journal)"
 
 
 def prepare(db: Connection, name: str) -> None:
@@ -25,6 +26,11 @@ def prepare(db: Connection, name: str) -> None:
         db.script(dialect.schema())
         db.execute(f"INSERT INTO journal VALUES (?, {_LINEAGE})", (FORMAT_VERSION,))
     check(db, name)
+    note_any_restore(db)
+
+
+def note_any_restore(db: Connection) -> None:
+    """With the turn to write."""
     if db.execute(f"UPDATE journal SET lineage = {_LINEAGE} WHERE lineage != {_LINEAGE}").rowcount:
         catalog.mark_restored(db)
 

@@ -32,6 +32,7 @@ class Members:
         self.has_silent_peer = False
         self._look = look
         self._homes: set[str] = set()
+        self._heard_at: dict[int | None, float] = {}  # of each peer, at the earliest
         self._lenient_until = 0.0
         self._has_departures = False
 
@@ -44,6 +45,9 @@ class Members:
 
     def is_live_peer(self, member: int | None) -> bool:
         return member in self.peers
+
+    def is_unheard_since(self, member: int | None, moment: float) -> bool:
+        return self._heard_at.get(member, moment) < moment
 
     def has_live_at(self, home: str) -> bool:
         return home in self._homes
@@ -59,7 +63,7 @@ class Members:
         """If it was the database that was away, their silence is not theirs."""
         self._lenient_until = monotonic() + _GRACE
 
-    def see(self, roll: Iterable[Any]) -> None:
+    def see(self, roll: Iterable[Any], asked_at: float) -> None:
         spared = self.peers if monotonic() < self._lenient_until else ()
         others = [it for it in roll if it[0] != self.own]
         live = {it: home for it, home, silence in others if silence < SILENT_AFTER or it in spared}
@@ -68,6 +72,8 @@ class Members:
                 logger.warning("The replica {} is silent, so the others take its branches", home)
         self._has_departures |= not self.peers <= live.keys()
         self.peers, self._homes = frozenset(live), set(live.values())
+        # After `peers`, which a thread that waits on this reads next.
+        self._heard_at = {it: asked_at - silence for it, _, silence in others if it in live}
         self.has_silent_peer = len(live) < len(others)
         self.met |= self.peers
 

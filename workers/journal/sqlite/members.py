@@ -56,6 +56,10 @@ class Members:
     def is_live_peer(self, member: int | None) -> bool:
         return member in self.peers and member not in self._silent()
 
+    def is_unheard_since(self, member: int | None, moment: float) -> bool:
+        """A death shows at once."""
+        return False
+
     def has_live_at(self, home: str) -> bool:
         return home == self.home
 
