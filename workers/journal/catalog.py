@@ -106,26 +106,33 @@ def set_settings(db: Connection, branch_id: int, settings: dict[str, Any]) -> No
 
 
 def branch(db: Connection, branch_id: int) -> BranchRecord:
-    row = db.execute(
-        "SELECT id, remote, name, is_clone, settings, tip, generation, closed_through, pushed_at,"
-        " error, error_kind, failures, retry_at, paused, suspended, restored_through, position,"
-        " holder, epoch, wanted_by, flush_asked, flush_answered, flush_error, sharers"
-        " FROM branches WHERE id = ?",
-        (branch_id,),
-    ).fetchone()
-    health = Health(row[9], row[10], row[11], row[12], bool(row[13]))
-    identity = (*row[:3], bool(row[3]), json.loads(row[4]))
-    return BranchRecord._make((*identity, *row[5:9], health, bool(row[14]), *row[15:]))
+    return _branches(db, "id = ?", branch_id)[0]
 
 
 def branches_with_work(db: Connection) -> list[BranchRecord]:
-    query = "SELECT DISTINCT branch FROM receipts WHERE settled_at IS NULL ORDER BY branch"
-    return [branch(db, branch_id) for (branch_id,) in db.execute(query).fetchall()]
+    unsettled = "SELECT branch FROM receipts INDEXED BY open_receipts WHERE settled_at IS NULL"
+    return _branches(db, f"id IN ({unsettled})")
 
 
 def clone_branches(db: Connection, name: str) -> list[BranchRecord]:
-    query = "SELECT id FROM branches WHERE is_clone = 1 AND name = ? ORDER BY id"
-    return [branch(db, branch_id) for (branch_id,) in db.execute(query, (name,)).fetchall()]
+    return _branches(db, "is_clone = 1 AND name = ?", name)
+
+
+def _branches(db: Connection, condition: str, *values: object) -> list[BranchRecord]:
+    rows = db.execute(
+        "SELECT id, remote, name, is_clone, settings, tip, generation, closed_through, pushed_at,"
+        " error, error_kind, failures, retry_at, paused, suspended, restored_through, position,"
+        " holder, epoch, wanted_by, flush_asked, flush_answered, flush_error, sharers"
+        f" FROM branches WHERE {condition} ORDER BY id",
+        values,
+    )
+    return list(map(_record, rows.fetchall()))
+
+
+def _record(row: Any) -> BranchRecord:
+    health = Health(row[9], row[10], row[11], row[12], bool(row[13]))
+    identity = (*row[:3], bool(row[3]), json.loads(row[4]))
+    return BranchRecord._make((*identity, *row[5:9], health, bool(row[14]), *row[15:]))
 
 
 def advance(db: Connection, branch_id: int) -> int:

@@ -85,7 +85,7 @@ class Members:
             (self.home, SILENT_AFTER),
         )
         self.beat(db)
-        db.execute("INSERT INTO homes VALUES (?) ON CONFLICT DO NOTHING", (self.home,))
+        db.execute("INSERT INTO homes SELECT DISTINCT home FROM members ON CONFLICT DO NOTHING")
         db.execute("DELETE FROM homes WHERE home NOT IN (SELECT home FROM members)")
         db.execute("DELETE FROM erasures WHERE home NOT IN (SELECT home FROM homes)")
 
