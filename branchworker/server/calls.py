@@ -27,7 +27,7 @@ from branchworker.server.overview import Overviews
 from branchworker.server.parsing import parsed
 from branchworker.server.privacy import TenantView
 from branchworker.server.protocol import Http
-from branchworker.server.replies import Rejected, busy, forbidden, reply
+from branchworker.server.replies import Rejected, busy, forbidden, not_reloaded, reply
 from branchworker.server.roster import Configured, Roster, Tenant
 from branchworker.server.spool import Spool
 from branchworker.server.tenants import Tenants
@@ -292,6 +292,8 @@ class Call:
     def _look_up(self) -> Grant:
         if self.token_digest is None:
             return _OWNER
+        if not self.parts.tenants.can_judge(self.token_digest):
+            raise not_reloaded()
         if (grant := self.parts.tenants.grant(self.token_digest)) is None:
             raise forbidden("this token is not valid")
         if grant.owner != tokens.ADMIN:

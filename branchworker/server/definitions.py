@@ -97,6 +97,17 @@ class Definitions:
         given = self.given(TOKENS + owner)
         return Ring(given.get("read"), tuple(map(tuple, given.get("retired", ()))))
 
+    def keeps_token(self, target: str, digest: str) -> bool:
+        """Whether the journal, rather than a file, says that it is this stored target's."""
+        if target not in self.stored or target in self.configured_targets:
+            return False
+        ring = self.ring(target)
+        return digest in (
+            self.stored[target].token_sha256,
+            ring.read,
+            *(it[0] for it in ring.retired),
+        )
+
     def admin_digests(self, state_dir: Path) -> Digests:
         file = self.file
         digests = tokens.configured(file, file.settings)

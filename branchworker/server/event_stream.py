@@ -69,8 +69,9 @@ class EventStream:
     def end_revoked(self) -> None:
         for audience in self._listeners:
             if audience.token_digest and self._grant(audience.token_digest) is None:
+                is_sure = self._tenants.can_judge(audience.token_digest)
                 for listener in self._listeners[audience]:
-                    listener.end("revoked")
+                    listener.end("revoked" if is_sure else "unavailable")
 
     def close(self) -> None:
         self._closed = True
@@ -103,7 +104,7 @@ class EventStream:
 
     def _grant(self, token_digest: str) -> Grant | None:
         """A reload may have made a listener's token the one for metrics."""
-        grant = self._tenants.grant(token_digest)
+        grant = self._tenants.grant(token_digest) if self._tenants.can_judge(token_digest) else None
         return None if grant is None or grant.role == "metrics" else grant
 
     def _hear(self, notice: Notice) -> None:

@@ -31,6 +31,11 @@ def forbidden(message: str) -> Rejected:
     return Rejected(403, "forbidden", message)
 
 
+def not_reloaded() -> Rejected:
+    message = "this process cannot reload its configuration as the others did; its log says why"
+    return Rejected(503, "unavailable", message, {"Retry-After": "1"})
+
+
 def busy(cause: str) -> Rejected:
     return Rejected(503, "busy", f"{cause}; send this one again", {"Retry-After": "5"})
 

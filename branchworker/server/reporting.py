@@ -10,7 +10,7 @@ from branchworker import admission
 from branchworker.events.errors import InvalidInput, StateError
 from branchworker.reports.shapes import TargetStatus
 from branchworker.server.calls import Call
-from branchworker.server.replies import INERT, Rejected, reply
+from branchworker.server.replies import INERT, Rejected, not_reloaded, reply
 from branchworker.server.schemas import (
     DiffQuery,
     Done,
@@ -39,6 +39,8 @@ async def get_readiness(call: Call, _: None) -> Response:
         call.parts.service.context.journal.check_in_reach()
     except StateError:
         raise Rejected(503, "unavailable", "the service cannot reach its database") from None
+    if call.parts.tenants.missed_reload is not None:
+        raise not_reloaded()
     return await get_health(call, None)
 
 

@@ -83,6 +83,7 @@ class Roster:
         self._grants: dict[str, Grant] = {}
         self._digests: dict[str, set[str]] = {}  # by owner
         self.dormant: dict[str, str] = {}  # stored targets that could not start, and why
+        self.missed_reload: str | None = None  # why another process's reload does not hold here
 
     @property
     def listed(self) -> list[Tenant]:
@@ -102,6 +103,10 @@ class Roster:
         if grant is None or (grant.until is not None and grant.until <= self._clock.wall()):
             return None
         return grant
+
+    def can_judge(self, digest: str) -> bool:
+        """Whether this process knows if a token is valid."""
+        return True
 
     def grants(self) -> dict[str, Grant]:
         return {digest: it for digest in list(self._grants) if (it := self.grant(digest))}

@@ -85,11 +85,18 @@ class Tenants(Roster):
 
     @property
     def may_retry(self) -> bool:
-        return self._runner.may_retry
+        return self._runner.may_retry or self.missed_reload is not None
+
+    def can_judge(self, digest: str) -> bool:
+        """A missed reload may have revoked or brought in any token but a generated one."""
+        if self.missed_reload is None:
+            return True
+        grant = self.grant(digest)
+        return grant is not None and self.definitions.keeps_token(grant.owner, digest)
 
     def catch_up(self, *, retry: bool = False) -> None:
         with self._lock:
-            self._follow()
+            self._follow(retry=retry)
             if retry:
                 self._runner.retry()
 
@@ -98,7 +105,7 @@ class Tenants(Roster):
         began = monotonic()
         while True:
             with self._lock:
-                self._follow()
+                self._follow(retry=True)
                 change, result = propose(self.definitions)
                 try:
                     self._apply(change, is_new=True)
@@ -117,24 +124,28 @@ class Tenants(Roster):
         names = [ADMIN, *file.settings.targets, *before.configured_targets, *before.stored_targets]
         return Change(renewed=names, file=file)
 
-    def _follow(self) -> None:
+    def _follow(self, *, retry: bool) -> None:
         revision, rows = self._journal.definitions_after(self._revision)
         owners = [it.name.removeprefix(TOKENS) for it in rows]
         change = Change(rows, [it for it in owners if "/" not in it])
-        if any(it.name == RELOAD for it in rows):
+        if any(it.name == RELOAD for it in rows) or (retry and self.missed_reload is not None):
             try:
                 self._follow_reload(change)
+                self.missed_reload = None
                 logger.info("Reloaded the configuration, as another process did")
                 rows = []
             except InvalidInput as error:
-                logger.error("Another process has reloaded, and this one cannot: {}", error)
+                if self.missed_reload != str(error):
+                    logger.error("Not ready, until it can reload as another process did: {}", error)
+                self.missed_reload = str(error)
         if rows:
             self._adopt(self._draft(change, strict=False))
         self._runner.settle()
         self._revision = revision  # last, so that requests wait until here
 
     def _follow_reload(self, stored: Change) -> None:
-        whole = self.reloading(self.definitions.file.reloaded())
+        file = self.definitions.file
+        whole = self.reloading(file if file.as_written is None else file.reloaded())
         change = replace(whole, rows=stored.rows, renewed=[*whole.renewed, *stored.renewed])
         try:
             self._apply(change, is_new=False)

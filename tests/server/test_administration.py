@@ -247,6 +247,28 @@ def test_a_reload_holds_everywhere_or_changes_nothing(serve, remote, tmp_path):
     assert [it["name"] for it in one.admin.get("/targets").json()] == ["blog"]
 
 
+def test_a_process_that_misses_a_reload_trusts_no_file_until_it_is_mended(serve, remote, tmp_path):
+    def readiness():
+        return two.admin.get(f"{two.url}/readyz").status_code
+
+    (far := tmp_path / "far").mkdir()
+    one = serve()
+    with Served(write_config(far, remote.url, SITE, state_dir=str(tmp_path / "state"))) as two:
+        generated = one.admin.put("/targets/blog", json=BLOG).json()["token"]
+        tokens, good = ("token-of-site", "next", ADMIN, generated), two.config.read_text()
+        two.config.write_text(good + "windw = 1")
+        for folder in (tmp_path, far):
+            (folder / "site.token").write_text("next")
+        with events(two.tenant("site")) as heard:
+            one.admin.post("/reload").raise_for_status()
+            assert (statuses(two, *tokens), readiness()) == ([503, 503, 503, 200], 503)
+            assert list(heard) == [("end", {"reason": "unavailable"})]
+        (far / "mended").write_text(good)
+        (far / "mended").replace(two.config)
+        wait_until(lambda: readiness() == 200)
+        assert statuses(two, *tokens) == [403, 200, 200, 200]
+
+
 def test_a_change_that_fails_leaves_no_trace(serve, remote, tmp_path):
     def put(served):
         url, key = "/targets/site/files/a?wait=true&timeout=10&cursor=7", {"Idempotency-Key": "1"}
