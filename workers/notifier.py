@@ -28,6 +28,7 @@ class Notifier:
     def __init__(self, signals: Signals, journal: Journal) -> None:
         self.signals = signals
         self.origins: Counter[tuple[str, str]] = Counter()  # the remotes and branches in use here
+        self.is_from_peer = False  # for receivers: the notice that is being delivered
         self._journal = journal
         self._queue: SimpleQueue[Notice | str | threading.Event | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="branchworker-signals", daemon=True)
@@ -67,14 +68,14 @@ class Notifier:
                     self._pass_on(item)
             else:
                 self._log(item)
-                self._deliver(item)
+                self._deliver(item, is_from_peer=False)
 
     def _pass_on(self, encoded: str) -> None:
         name, values = json.loads(encoded)
         kind = getattr(notices, name, None)  # a later release may have more
         is_ours = self.origins[values["remote"], values["branch"]]
         if kind is not None and is_ours and getattr(self.signals, kind.signal).receivers:
-            self._deliver(_decoder(kind)(values))
+            self._deliver(_decoder(kind)(values), is_from_peer=True)
 
     def _log(self, notice: Notice) -> None:
         with suppress(Exception):
@@ -83,7 +84,8 @@ class Notifier:
                 event=notice.signal, remote=notice.remote, branch=notice.branch,
             )  # fmt: skip
 
-    def _deliver(self, notice: Notice) -> None:
+    def _deliver(self, notice: Notice, *, is_from_peer: bool) -> None:
+        self.is_from_peer = is_from_peer
         signal: Signal = getattr(self.signals, notice.signal)
         for receiver in signal.receivers_for(notice):
             try:

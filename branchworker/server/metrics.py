@@ -19,8 +19,8 @@ from branchworker.admission import Failure
 from branchworker.events.errors import StateError
 from branchworker.events.notices import Conflicted, Failed, Notice, Published, Refused
 from branchworker.events.outcomes import CloseReason
-from branchworker.events.signals import Signals
 from branchworker.server.overview import STATES, BranchLine, Overviews
+from branchworker.workers.notifier import Notifier
 
 _LATENCY_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 7.5, 10, 15, 30, 60, 120, 300, 1800)
 _BY_CLASS = (
@@ -35,7 +35,8 @@ _BY_CLASS = (
 class Metrics:
     """Counts from its creation, which should come before the first target's."""
 
-    def __init__(self, signals: Signals) -> None:
+    def __init__(self, notifier: Notifier) -> None:
+        self._notifier, signals = notifier, notifier.signals
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -73,6 +74,8 @@ class Metrics:
         return generate_latest(self._registry)
 
     def _count(self, notice: Notice) -> None:
+        if self._notifier.is_from_peer:  # which counts it, so that sums over processes are right
+            return
         if (counter := self._events.get(notice.signal)) is not None:
             counter.inc()
         match notice:

@@ -47,7 +47,7 @@ class Api:
         with ExitStack() as undo:  # these count from before the first target starts
             self._activity = Activity(service)
             undo.callback(self._activity.close)
-            metrics = Metrics(service.signals)
+            metrics = Metrics(service.context.notifier)
             self.tenants = tenants()
             undo.pop_all()
         self._event_stream = EventStream(service.signals, self.tenants)

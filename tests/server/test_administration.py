@@ -269,6 +269,17 @@ def test_a_process_that_misses_a_reload_trusts_no_file_until_it_is_mended(serve,
         assert statuses(two, *tokens) == [403, 200, 200, 200]
 
 
+def test_a_push_is_counted_in_one_process(serve):
+    one, two = serve(), serve()
+    with events(one.admin) as first, events(two.admin) as second:
+        two.admin.put("/targets/site/files/a", params=WAIT).raise_for_status()
+        assert all("published" in (name for name, _ in it) for it in (first, second))
+    for served in (one, two):
+        served.service.context.notifier.drain()
+    texts = [it.admin.get(f"{it.url}/metrics").text for it in (one, two)]
+    assert sorted("branchworker_pushes_total 1.0" in it for it in texts) == [False, True]
+
+
 def test_a_change_that_fails_leaves_no_trace(serve, remote, tmp_path):
     def put(served):
         url, key = "/targets/site/files/a?wait=true&timeout=10&cursor=7", {"Idempotency-Key": "1"}
