@@ -8,6 +8,7 @@ from dataclasses import MISSING, dataclass, fields
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, create_model
 
@@ -202,7 +203,7 @@ class Config:
             globs = named[name].branches
             if globs is None or any(fnmatchcase(branch, it) for it in globs):
                 continue
-            if self.remote(named[name]).endpoint.canonical == remote.endpoint.canonical:
+            if _repositories(self.remote(named[name])) & _repositories(remote):
                 allowed = f"only {listed(globs)}" if globs else "no branch"
                 raise InvalidInput(
                     printable(f"branch: remote {name} allows {allowed}, not {branch}")
@@ -236,6 +237,15 @@ class Config:
             is_file = "/" in key or settings.signing_format == "ssh" or self.path(key).is_file()
             options["signing_key"] = self.path(key) if is_file else key
         return Remote(**options)
+
+
+def _repositories(remote: Remote) -> set[str]:
+    """Those that it may mean: Git tries a local path with several suffixes."""
+    if not (endpoint := remote.endpoint).is_local:
+        return {endpoint.canonical}
+    url = endpoint.url
+    path = unquote(url.removeprefix("file://")) if url.startswith("file://") else url
+    return {os.path.realpath(path.rstrip("/") + it) for it in ("", "/.git", ".git", ".git/.git")}
 
 
 def load(file: Path) -> Config:

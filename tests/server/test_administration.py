@@ -44,7 +44,8 @@ def test_remotes(serve, remote, tmp_path, monkeypatch):
     first, second = (BareRemote(tmp_path / f"{it}.git") for it in "ab")
     wiki = {"url": first.url, "branches": ["drafts/*"]}
     assert one.admin.put("/remotes/wiki", json=wiki).status_code == 201
-    for place in ("wiki", first.url):
+    short = str(tmp_path / "a")
+    for place in ("wiki", first.url, short, f"file://{short}/"):
         assert "allows only drafts/*" in two.admin.put("/targets/w", json={"remote": place}).text
     target = {"remote": "wiki", "branch": "drafts/a", "window": 0}
     two.admin.put("/targets/w", json=target).raise_for_status()
