@@ -283,6 +283,7 @@ class RemoteEntry:
 class Reloaded:
     status: str
     needs_restart: list[str]  # keys that have changed, and keep their old values until then
+    replaced_tokens: list[str]  # in the process that answers; only these have the overlap
 
 
 @dataclass(frozen=True, slots=True)

@@ -67,6 +67,8 @@ async def put_target(call: Call, query: PutTargetQuery) -> Response:
         answer = reply(TargetReply(name, token), 200 if before else 201)
         return Change(rows, [name], overlap=query.overlap), answer
 
+    if query.overlap and not query.rotate_token:
+        raise InvalidInput("query: overlap: applies only with rotate_token=true")
     name, settings = call.name(), await call.small_json(TargetSettings)
     return await changing(call, propose)
 

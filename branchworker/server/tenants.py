@@ -51,6 +51,7 @@ class _Draft:
     optional: set[str] = field(default_factory=set)  # dormant already, so they may stay so
     admin: Mapping[str, Grant] | None = None
     rings: list[Definition] = field(default_factory=list)
+    replaces_tokens: bool = False
 
 
 class Tenants(Roster):
@@ -154,6 +155,12 @@ class Tenants(Roster):
 
     def _apply(self, change: Change, *, is_new: bool) -> None:
         draft, revision = self._draft(change, strict=True, is_new=is_new), self._revision
+        if change.file and change.overlap and not draft.replaces_tokens:
+            raise InvalidInput(  # the others would end the old token at once
+                "overlap: no token has changed in this process, so nothing was reloaded; if it"
+                " started after the token did change, send this to one that started before, or"
+                " else leave out overlap"
+            )
         needed = {name: it for name, it in draft.plans.items() if name not in draft.optional}
         displace_at = revision if is_new else None
         with self._runner.trying(
@@ -197,6 +204,7 @@ class Tenants(Roster):
             ring = after.ring(owner)
             if is_new:
                 now, old = self._clock.wall(), current.get(owner, {})
+                draft.replaces_tokens |= bool(tokens.replaced({owner: old}, {owner: digests}))
                 if (rotated := ring.rotated(old, digests, now, change.overlap)) != ring:
                     draft.rings.append(ring_row(owner, ring := rotated))
             return tokens.claim(taken, owner, digests, ring, self._clock.wall())

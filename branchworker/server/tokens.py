@@ -108,6 +108,16 @@ def current(held: Mapping[str, Grant]) -> dict[str, Digests]:
     return found
 
 
+def replaced(old: Mapping[str, Digests], new: Mapping[str, Digests]) -> list[str]:
+    """The names of the tokens that owners in both have changed or dropped."""
+    return [
+        f"targets.{owner}.{_KEYS[role]}" if owner else _KEYS[role]
+        for owner, digests in new.items()
+        for role, it in old.get(owner, {}).items()
+        if digests.get(role) != it
+    ]
+
+
 def is_surely_a_name(variable: str) -> bool:
     """Anything else may be a token, pasted by mistake."""
     return re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable) is not None

@@ -162,7 +162,8 @@ def test_an_overlap_ends_with_a_revocation_and_passes_to_no_new_target(serve, re
         (tmp_path / f"{name}.read").write_text(f"reads-{name}")
     one = serve({"site": {"path": "docs", "read_token_file": "site.read"}})
     one.admin.put("/targets/blog", json=BLOG | {"read_token_file": "blog.read"})
-    one.admin.put("/targets/blog?overlap=1h", json=BLOG)
+    assert one.admin.put("/targets/blog?overlap=1h", json=BLOG).status_code == 400
+    one.admin.put("/targets/blog?overlap=1h&rotate_token=true", json=BLOG)
     write_config(tmp_path, remote.url, SITE)
     one.admin.post("/reload?overlap=1h")
     assert statuses(one, "reads-site", "reads-blog") == [200, 200]
@@ -279,6 +280,17 @@ def test_a_push_is_counted_in_one_process(serve):
         served.service.context.notifier.drain()
     texts = [it.admin.get(f"{it.url}/metrics").text for it in (one, two)]
     assert sorted("branchworker_pushes_total 1.0" in it for it in texts) == [False, True]
+
+
+def test_a_process_that_never_knew_the_old_token_refuses_an_overlap(serve, tmp_path):
+    one = serve()
+    (tmp_path / "site.token").write_text("next")
+    with Served(one.config) as two:
+        assert "no token has changed" in two.admin.post("/reload?overlap=1h").text
+        assert statuses(one, "token-of-site") == [200]
+        reloaded = one.admin.post("/reload?overlap=1h").json()
+        assert reloaded["replaced_tokens"] == ["targets.site.token"]
+        assert statuses(two, "token-of-site", "next") == [200, 200]
 
 
 def test_a_change_that_fails_leaves_no_trace(serve, remote, tmp_path):
