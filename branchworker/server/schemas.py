@@ -67,7 +67,7 @@ class WaitQuery(Query):
     wait: bool = False
     """Answer once the remote has confirmed the outcome."""
     timeout: Seconds = 300
-    """How long to wait before answering 202 after all."""
+    """How long to wait before answering `pending`: with 202 to a write, and 200 to a lookup."""
 
 
 class DeleteQuery(WaitQuery):
