@@ -6,21 +6,26 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from branchworker.admission import Budget, Endpoint, GitError, WorkClass, require_git
 from branchworker.cli.locate import journal_of
 from branchworker.clones.clone import Clone
 from branchworker.clones.opening import check_is_part_of, own_remote
-from branchworker.events.errors import BranchworkerError
+from branchworker.events.errors import BranchworkerError, InvalidInput, StateError
 from branchworker.folders.layout import existing
 from branchworker.folders.walking import walk
 from branchworker.locations import state_dir_for
 from branchworker.registry import stored_remote
 from branchworker.system.watches import watch_limit
 from branchworker.workers.journal.postgres import onlooker
+from branchworker.workers.journal.queries import JournalReader
 from branchworker.workers.journal.sqlite.file import JournalFile
 from branchworker.workers.publishing.remote import Remote
 from branchworker.workers.repository import Repository, create_bare
+
+if TYPE_CHECKING:
+    from branchworker.server.config import Config
 
 _BUDGET = Budget(idle=15, total=60)
 _STALE_LOCK = 10
@@ -51,6 +56,12 @@ def examine(
             yield _attempt("database", lambda: _database(loaded.database), remedy)
             if not (unmoved := _attempt("journal", partial(_absent, state_dir))).ok:
                 yield unmoved
+        try:
+            remotes = list({it.identity: it for it in (*remotes, *_added_remotes(loaded))}.values())
+        except InvalidInput as error:
+            yield Check("remotes added over HTTP", False, str(error))
+        except StateError:  # there is no journal yet, or the check of the database has said why
+            pass
     else:
         folders = [existing(folder or Path())] if folder or not state_dir else []
         state_dir = (state_dir or state_dir_for(folders[0])).expanduser().resolve()
@@ -106,6 +117,13 @@ def _database(url: str | None) -> str:
 def _absent(state_dir: Path) -> str:
     JournalFile(state_dir).check_is_absent()
     return "none of its own"
+
+
+def _added_remotes(config: "Config") -> list[Remote]:
+    from branchworker.server.definitions import Definitions
+
+    _, rows = JournalReader(config.state_dir, config.database).definitions_after(0)
+    return Definitions(config).after(rows).added_remotes()
 
 
 def _remotes_in(state_dir: Path) -> list[Remote]:

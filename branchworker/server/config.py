@@ -192,7 +192,7 @@ class Config:
         if settings.folder is None and (stray := list(share_of(FolderOptions, given))):
             raise InvalidInput(f"{stray[0]} applies to a folder; give one")
         with blaming("remote"):
-            remote = self._remote_of(settings.remote)
+            remote = self.remote_of(settings.remote)
         self.check_is_allowed(settings, remote)
         return GitTarget(name, remote, **share_of(TargetOptions, given))
 
@@ -209,7 +209,7 @@ class Config:
                     printable(f"branch: remote {name} allows {allowed}, not {branch}")
                 )
 
-    def _remote_of(self, reference: str) -> Remote:
+    def remote_of(self, reference: str) -> Remote:
         named = self.settings.remotes
         if reference in named:
             return self.remote(named[reference])

@@ -82,6 +82,13 @@ class Definitions:
     def secret_files(self) -> list[Path]:
         return secret_files.of_service(self.merged)
 
+    def added_remotes(self) -> list[Remote]:
+        """Those that were added over HTTP, by name or as a target's URL."""
+        stored = [it.removeprefix(REMOTES) for it in self.stored if it.startswith(REMOTES)]
+        used = [self.given(it)["remote"] for it in self.stored_targets]
+        references = (it for it in (*stored, *used) if it not in self.file.settings.remotes)
+        return list(map(self.merged.remote_of, dict.fromkeys(references)))
+
     def overridden(self) -> list[Definition]:
         """Ends what the file has taken over, or old tokens would revive when it drops them."""
         targets = [it for it in self.configured_targets if it in self.stored]

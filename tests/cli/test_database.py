@@ -222,6 +222,17 @@ def test_no_command_shows_the_password(state, remote, url, tmp_path, spoil):
     assert PASSWORD not in "".join(said)
 
 
+@pytest.mark.parametrize("settings", [{}, {"database_env": "JOURNAL"}])
+def test_doctor_tries_the_remotes_that_were_added_over_http(remote, url, tmp_path, settings):
+    config = write_config(tmp_path, remote.url, {}, **settings)
+    assert "FAIL" not in command("doctor", "--config", config)
+    with Served(config) as served:
+        served.admin.put("/remotes/wiki", json={"url": "named.git"}).raise_for_status()
+        served.admin.put("/targets/blog", json={"remote": "direct.git"}).raise_for_status()
+    said = command("doctor", "--config", config)
+    assert "named.git" in said and "direct.git" in said
+
+
 def test_a_replicas_state_directory_is_never_published(notes, remote, state, url):
     Service(notes / "cache", database=url).close()
     write(notes, {"cache/other": "private", "words/replica": "a copy\n"})
