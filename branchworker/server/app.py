@@ -64,7 +64,8 @@ class _Endpoint:
             except ClientDisconnect:
                 return  # with half of a body, nothing is stored
             except Exception as error:
-                response = failure(error, for_admin=call.is_admin)
+                is_write = call.request.method not in ("GET", "HEAD")
+                response = failure(error, for_admin=call.is_admin, is_write=is_write)
             await response(scope, receive, partial(_send_in_pieces, send))
         finally:
             call.end()

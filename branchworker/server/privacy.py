@@ -45,7 +45,7 @@ _FAILURES = {
 }
 
 
-def error_text(error: Exception) -> str:
+def error_text(error: Exception, *, is_write: bool) -> str:
     if isinstance(error, Paused):
         return (
             "the branch is failing or suspended, and takes no more until its backlog is published"
@@ -59,7 +59,8 @@ def error_text(error: Exception) -> str:
     if isinstance(error, GitError):
         return _failure(error.kind)
     if isinstance(error, Unavailable):
-        return "the service cannot reach its storage; send this again, a write with the same key"
+        key = ", with the same Idempotency-Key if it has one" if is_write else ""
+        return f"the service cannot reach its storage; send this again{key}"
     if isinstance(error, StateError):
         return f"the service cannot use its storage{_ASK}"
     return str(error)

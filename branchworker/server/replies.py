@@ -68,12 +68,12 @@ def reply(content: object, status: int = 200, headers: dict[str, str] | None = N
     return Response(to_json(content) + "\n", status, INERT | (headers or {}), "application/json")
 
 
-def failure(error: Exception, *, for_admin: bool) -> Response:
+def failure(error: Exception, *, for_admin: bool, is_write: bool = False) -> Response:
     if isinstance(error, Rejected):
         return reply(Problem(error.code, str(error)), error.status, error.headers)
     for kind, status, code in _STATUSES:
         if isinstance(error, kind):
-            text = str(error) if for_admin else privacy.error_text(error)
+            text = str(error) if for_admin else privacy.error_text(error, is_write=is_write)
             wait = error.retry_after if isinstance(error, errors.Paused) else 1
             headers = {"Retry-After": str(math.ceil(wait))} if status == 503 else {}
             return reply(Problem(code, printable(redact(text)[:_LONGEST_MESSAGE])), status, headers)

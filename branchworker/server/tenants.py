@@ -72,7 +72,15 @@ class Tenants(Roster):
                 break
             with suppress(Outdated):
                 self._journal.store_definitions(self._revision, ended).result()
-        self._apply(Change(renewed=[ADMIN, *config.settings.targets]), is_new=False)
+        try:
+            self._apply(Change(renewed=[ADMIN, *config.settings.targets]), is_new=False)
+        except UsedByPeer as error:
+            if error.rival not in config.settings.targets:
+                raise
+            raise InvalidInput(
+                f"{error}. If that process is a `serve`, give it this configuration and reload it"
+                " (SIGHUP, or POST /api/v1/reload), which changes the target in every process"
+            ) from None
         self._adopt(self._draft(Change(renewed=self.definitions.stored_targets), strict=False))
 
     def is_behind(self) -> bool:

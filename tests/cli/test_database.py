@@ -22,8 +22,9 @@ from branchworker import (
     Write,
     blob_id,
 )
+from branchworker.admission import redact
 from branchworker.cli import app_for, client
-from branchworker.workers.journal.postgres import transfer
+from branchworker.workers.journal.postgres import onlooker, transfer
 from branchworker.workers.journal.postgres.connection import Connection
 from branchworker.workers.journal.queries import JournalReader
 from branchworker.workers.journal.sqlite.departure import Departure
@@ -231,6 +232,20 @@ def test_doctor_tries_the_remotes_that_were_added_over_http(remote, url, tmp_pat
         served.admin.put("/targets/blog", json={"remote": "direct.git"}).raise_for_status()
     said = command("doctor", "--config", config)
     assert "named.git" in said and "direct.git" in said
+
+
+@pytest.mark.parametrize(
+    ("bad", "hint"),
+    [
+        ("postgresq://me:hunter22@db/x?sslmode=require", "starts with postgresql://"),
+        ("postgresql://me:hunter22@db/x?sslmod=require", "an option"),
+        ("postgresql://me:hunter22/@db/x", "percent-encode"),
+    ],
+)
+def test_a_bad_database_url_gets_the_hint_that_fits(bad, hint):
+    with pytest.raises(BranchworkerError, match=hint) as caught:
+        onlooker(bad)
+    assert redact(said := str(caught.value)) == said and "hunter22" not in said
 
 
 def test_a_replicas_state_directory_is_never_published(notes, remote, state, url):

@@ -293,6 +293,12 @@ def test_a_process_that_never_knew_the_old_token_refuses_an_overlap(serve, tmp_p
         assert statuses(two, "token-of-site", "next") == [200, 200]
 
 
+def test_a_start_that_would_move_a_peers_target_points_to_a_reload(serve):
+    serve()
+    with pytest.raises(InvalidInput, match="/api/v1/reload"):
+        serve({"site": {"path": "moved"}})
+
+
 def test_a_change_that_fails_leaves_no_trace(serve, remote, tmp_path):
     def put(served):
         url, key = "/targets/site/files/a?wait=true&timeout=10&cursor=7", {"Idempotency-Key": "1"}
@@ -348,6 +354,8 @@ def test_a_target_starts_once_the_journal_is_back(serve, monkeypatch):
         token = one.admin.put("/targets/blog", json=BLOG).json()["token"]
         refusal = two.client(token).get("/status")
         assert refusal.status_code == 503 and "somewhere" not in refusal.text
+        assert "key" not in refusal.text.lower()
+        assert "Idempotency-Key" in two.client(token).put("/targets/blog/files/a").text
     assert statuses(two, token) == [200]
 
 

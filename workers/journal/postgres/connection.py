@@ -53,21 +53,32 @@ logging.getLogger("psycopg").addFilter(
 )
 
 
+def _objection(url: str, cause: str) -> str:
+    """It quotes nothing, since any part of a malformed URL may be the password."""
+    is_url = url.startswith(("postgresql://", "postgres://"))
+    if not is_url and ("=" not in url or "://" in url.partition("=")[0]):
+        return "database must be a URL that starts with postgresql://"
+    if "URI query parameter" in cause or "invalid connection option" in cause:
+        return "database has an option that libpq does not know, or that is not NAME=VALUE"
+    return (
+        "database must be a URL such as postgresql://host:5432/name; check the port, and"
+        " percent-encode any special character of the password"
+    )
+
+
 class Address:
     """Only its `name` is for showing."""
 
     def __init__(self, url: str) -> None:
+        cause = ""
         try:
             given = conninfo_to_dict(url)
-        except (psycopg.Error, ValueError):  # whose message quotes it
-            given = {}
+        except (psycopg.Error, ValueError) as error:  # whose message quotes it
+            given, cause = {}, str(error)
         # An unescaped password would end up in these, and so in messages.
         shown = [str(given.get(it, "")) for it in ("host", "port", "dbname")]
         if not given or "@" in "".join(shown) or shown[1].strip("0123456789,"):
-            raise InvalidInput(
-                "database must be a URL such as postgresql://user:password@host/name, with any"
-                " special character of the password percent-encoded"
-            )
+            raise InvalidInput(_objection(url, cause))
         self._options: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "UTF8"}
         host, port, database = shown
         self.name = f"the database {database} at {host or 'its local socket'}{port and f':{port}'}"
