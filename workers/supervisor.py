@@ -105,12 +105,17 @@ class Supervisor:
 
     def appended(self, appended: Appended) -> None:
         with self._lock:
+            if appended.position <= self._position:  # a refresh has brought it
+                return
             is_next = self._actor is not None and appended.position == self._position + 1
             if is_next or (self._actor is None and self.is_held_by_peer):
                 self._position = appended.position
                 self._intake.gate.follow(appended.call.policy.target, appended.backlog)
                 self.tell(appended.call._replace(at=self._context.clock.now()))
-            elif appended.position > self._position:
+            elif self._actor is not None and self._journal.members.peers:
+                # A peer's call came between. News of that brings this one too, with many others.
+                self._intake.gate.follow(appended.call.policy.target, appended.backlog)
+            else:
                 self.refresh()
 
     def refresh(self, *, has_taken: bool = False) -> None:

@@ -16,7 +16,7 @@ from branchworker.workers.journal.sql import Connection
 THREAD_NAME = "branchworker-journal"
 
 _LARGEST_GROUP = 512
-_QUICKEST_POLL = 0.005
+_QUICKEST_POLL = 0.02
 _SLOWEST_POLL = 0.2
 _POLLS_PER_LULL = 10  # the longer nothing has happened, the less often it looks
 
