@@ -121,7 +121,7 @@ class Supervisor:
     def refresh(self, *, has_taken: bool = False) -> None:
         with self._lock:
             try:
-                if not self._is_stopped:
+                if not self._is_stopped and not self._is_starting:  # or else one is to follow
                     with self._journal.snapshot() as snapshot:
                         self._follow(snapshot, snapshot.standing_of(self._backlog.id), has_taken)
             except Exception as error:
@@ -148,7 +148,7 @@ class Supervisor:
             if self._is_stopped:
                 resolve(request.done, _closed())
                 return request.done
-            if self._actor is not None and isinstance(request, Flush):
+            if self._actor is not None and isinstance(request, Flush) and self._may_be_behind():
                 self.refresh()  # it covers what another member has acknowledged just now
             self._requests.add(request)
             request.done.add_done_callback(forget)
@@ -334,6 +334,11 @@ class Supervisor:
         if self._actor is None and not self._is_starting:
             for request in [it for it in self._requests if isinstance(it, WhenIdle)]:
                 resolve(request.done)
+
+    def _may_be_behind(self) -> bool:
+        with suppress(StateError):
+            return self._journal.position_of(self._backlog.id) != self._position
+        return True
 
     def _may_start(self) -> bool:
         is_waiting = self._is_halted or self._delayed_restart is not None

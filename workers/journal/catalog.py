@@ -135,6 +135,10 @@ def _record(row: Any) -> BranchRecord:
     return BranchRecord._make((*identity, *row[5:9], health, bool(row[14]), *row[15:]))
 
 
+def position_of(db: Connection, branch_id: int) -> int:
+    return int(db.execute("SELECT position FROM branches WHERE id = ?", (branch_id,)).fetchone()[0])
+
+
 def advance(db: Connection, branch_id: int) -> int:
     """The next place in the branch's order. Its holder sees from a gap that it has missed one."""
     query = "UPDATE branches SET position = position + 1 WHERE id = ? RETURNING position"

@@ -60,6 +60,7 @@ class Queries:
 
     # Branches and targets
     branch = query(catalog.branch, whole=False)
+    position_of = query(catalog.position_of, whole=False)
     branches_with_work = query(catalog.branches_with_work)
     branches_awaited_by = query(catalog.branches_awaited_by)
     clone_branches = query(catalog.clone_branches)
