@@ -15,6 +15,7 @@ import psutil
 from benchmarks.branches import with_branches
 from benchmarks.measure import AUTHORS, Budget, Options, Result, check, scratch
 from branchworker import GitTarget, NotPublished, Remote, Service, admission
+from branchworker.workers.actor import REST_AFTER
 from fixtures.git import BareRemote
 from fixtures.trees import sample_folder
 
@@ -56,7 +57,7 @@ def _idle(root: Path, url: str, branches: list[str]) -> tuple[int, float, float]
             service.add_target(GitTarget(name, remote, name)).write("a.md", name)
         service.add_target(GitTarget("folder", remote, path="folder")).watch(root / "folder")
         service.flush()
-        time.sleep(5)
+        time.sleep(REST_AFTER + 5)  # until the actors have stopped
         started, used = commands(), time.process_time()
         time.sleep(IDLE_SECONDS)
         share = (time.process_time() - used) / IDLE_SECONDS * 100

@@ -273,18 +273,27 @@ class Registry:
                 self._resuming.submit(self.resume)
 
     def _add(
-        self, location: str | Path, worker: Branch, mirrored: MirrorPublisher | None
+        self,
+        location: str | Path,
+        worker: Branch,
+        mirrored: MirrorPublisher | None,
+        *,
+        is_unused: bool = False,
     ) -> _Entry:
         backlog = worker.backlog
         entry = _Entry(worker, (backlog.remote, backlog.name), mirrored)
         self._entries[location, backlog.name] = self._by_id[backlog.id] = entry
         self.context.notifier.origins[entry.origin] += 1
-        worker.supervisor.refresh()  # only now, so that no change falls in between
+        if not is_unused or self._journal.members.peers:
+            worker.supervisor.refresh()  # only now, so that no change falls in between
         return entry
 
     def _add_mirrored(self, record: BranchRecord, remote: Remote, parent: str | None) -> _Entry:
         publisher = self._mirror_publisher(record, remote, parent)
-        return self._add(remote.endpoint.canonical, Branch(publisher.backlog, publisher), publisher)
+        worker = Branch(publisher.backlog, publisher)
+        return self._add(
+            remote.endpoint.canonical, worker, publisher, is_unused=record.position == 0
+        )
 
     def _mirror_publisher(
         self, record: BranchRecord, remote: Remote, parent: str | None

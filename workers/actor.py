@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     from branchworker.workers.supervisor import Supervisor
 
 
+_MOST_UNSTORED = 256
+
 REST_AFTER = 30.0
 """Seconds with nothing to do, after which the actor gives up its thread."""
 
@@ -103,6 +105,7 @@ class BranchActor(pykka.ThreadingActor):
             at = now - max(wall - call.at, 0)
             self._rules.accepted(call._replace(at=at, unfinished=is_going_on))
         self._stored_through = standing.closed_through
+        self._unstored: list[Closed] = []
         self._stored: Future[None] | None = None
         self._expiring: Future[None] | None = None  # saves that found no window
         self._last_failure = health
@@ -142,7 +145,8 @@ class BranchActor(pykka.ThreadingActor):
                 resolve(done)
             case WhenIdle(done):
                 self._idlers.append(done)
-        self._carry_out(rules.decide(now))
+        is_in_burst = isinstance(message.message, Accepted) and not self.actor_inbox.empty()
+        self._carry_out(rules.decide(now), is_in_burst)
         if isinstance(message.message, Flush) and rules.may_join_attempt():
             self._backlog.flushed = Flushed(rules.closed_through, self._stored)
         if not isinstance(message.message, Tick | WhenIdle):
@@ -210,10 +214,14 @@ class BranchActor(pykka.ThreadingActor):
         notice = SyncFailed if is_idle else Failed
         self._context.notifier.send(notice(*self._origin, kind, text, rules.failures, retry_in))
 
-    def _carry_out(self, decision: Decision) -> None:
+    def _carry_out(self, decision: Decision, is_in_burst: bool) -> None:
         rules = self._rules
-        if decision.closed:
-            self._store_windows(decision.closed)
+        self._unstored += decision.closed
+        # A burst's windows are stored together. Until then, the next actor would close them again.
+        may_wait = is_in_burst and len(self._unstored) < _MOST_UNSTORED
+        if self._unstored and (decision.publish or decision.record or not may_wait):
+            closed, self._unstored = self._unstored, []
+            self._store_windows(closed)
         if decision.expired_saves:
             self._expire_saves(decision.expired_saves)
         health = self._last_failure if rules.failures else Health()

@@ -24,22 +24,22 @@ class Standing(NamedTuple):
 
 def of_branch(db: Connection, branch: int) -> Standing:
     record = catalog.branch(db, branch)
+    closed_through = max(record.closed_through, sequence_range(branch)[0])
     oldest = db.execute(
         "SELECT position FROM receipts WHERE branch = ? AND settled_at IS NULL"
         " ORDER BY last, position LIMIT 1",
         (branch,),
     ).fetchone()
-    return Standing(
-        record,
-        budgets.costs(db, branch),
-        max(record.closed_through, sequence_range(branch)[0]),
-        appends.settled_through(db, branch),
-        oldest and oldest[0],
-    )
+    if oldest is None:  # so nothing waits
+        return Standing(record, {}, closed_through, closed_through, None)
+    settled_through = appends.settled_through(db, branch)
+    return Standing(record, budgets.costs(db, branch), closed_through, settled_through, oldest[0])
 
 
 def unclosed(db: Connection, standing: Standing) -> list[Accepted]:
     """The calls that no closed window covers yet. Each is dated by the calendar."""
+    if standing.oldest_open is None:
+        return []
     branch = standing.record.id
     low, high = sequence_range(branch)
     rows = db.execute(

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 
+import pygit2
+
 from branchworker.admission import AdmissionCancelled, Budget, Failure, GitError, WorkClass
 from branchworker.events.authors import SERVICE_IDENTITY
 from branchworker.events.errors import BranchworkerError
@@ -116,24 +118,27 @@ class Round:
         )
         if parents := {p.parent_ref for p in stale if tips[p.ref] is None} - tips.keys():
             tips |= self._mirror.fetch(self._endpoint, parents, _WORK, depth=1)
-        for publication in stale:
-            publication.fetched(tips)
-            backlog = publication.backlog
-            self._context.notifier.send(Fetched(backlog.remote, backlog.name))
-            self._act_on(publication, self._review(publication))
-            if publication in self._active:
-                with self._alone(publication):
-                    publication.check_parent()
+        with self._mirror.objects() as objects:  # once, since there may be hundreds
+            for publication in stale:
+                publication.fetched(tips)
+                backlog = publication.backlog
+                self._context.notifier.send(Fetched(backlog.remote, backlog.name))
+                self._act_on(publication, self._review(publication, objects))
+                if publication in self._active:
+                    with self._alone(publication):
+                        publication.check_parent()
 
-    def _review(self, publication: Publication) -> Review:
+    def _review(self, publication: Publication, objects: pygit2.Repository) -> Review:
         def has_arrived(head: str) -> bool:
             return self._mirror.has_arrived(self._endpoint, head, _WORK)
 
-        for depth in DEPTHS:
-            with suppress(HistoryTooShallow):
-                return review(self._mirror, publication, has_arrived, whole=False)
-            publication.fetched(self._fetch_deeper(publication, depth))
-        return review(self._mirror, publication, has_arrived, whole=True)
+        with ExitStack() as handles:
+            for depth in DEPTHS:
+                with suppress(HistoryTooShallow):
+                    return review(self._mirror, objects, publication, has_arrived, whole=False)
+                publication.fetched(self._fetch_deeper(publication, depth))
+                objects = handles.enter_context(self._mirror.objects())  # it knows the new ends
+            return review(self._mirror, objects, publication, has_arrived, whole=True)
 
     def _act_on(self, publication: Publication, found: Review) -> None:
         publication.position.last_seen = found.last_seen
