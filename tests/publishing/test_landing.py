@@ -1,10 +1,12 @@
 """A push whose answer never came is published once, whatever became of the branch since."""
 
+import shutil
+
 import pytest
 
 from branchworker import GitTarget, NotPublished, Remote
 from branchworker.admission import WorkClass
-from branchworker.testing import settle
+from branchworker.testing import ManualClock, settle
 from branchworker.workers.journal import attempts
 from branchworker.workers.publishing import review
 from branchworker.workers.publishing.landing import landed_part
@@ -253,3 +255,26 @@ def test_a_rewind_and_a_lost_mirror_do_not_pass_for_a_restored_backup(start, rem
     damage(mirror, "all removed")
     start().flush()
     assert remote.files()["a.md"] == b"waiting"
+
+
+def test_nor_do_a_rewind_and_a_mirror_that_begins_at_our_last_commit(start, http_remote):
+    def reopened():
+        service = start(clock=clock)
+        return service, service.add_target(GitTarget("site", http_remote.url))
+
+    clock = ManualClock()
+    service, site = reopened()
+    for text in "123":
+        site.write("a.md", text)
+        service.flush()
+        clock.advance(10)
+    service.close()
+    shutil.rmtree(service.state_dir / "mirrors")
+    service, site = reopened()
+    site.read("a.md")
+    receipt = site.write("a.md", "4")
+    service.close(flush=False)
+    http_remote.rewind()
+    service, _ = reopened()
+    service.flush()
+    assert service.receipt(receipt.id).outcome.status == "committed"

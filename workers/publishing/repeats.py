@@ -19,7 +19,7 @@ from branchworker.workers.journal.pending import Repeats, StoredEdit
 from branchworker.workers.journal.queries import Queries
 from branchworker.workers.publishing import moves
 from branchworker.workers.publishing.landing import ancestry
-from branchworker.workers.repository import identity_of
+from branchworker.workers.repository import commit_at, contains, identity_of
 
 
 class Restored(NamedTuple):
@@ -100,6 +100,11 @@ def after_restore(
     recorded = {verdict.commit for attempt in attempts for verdict in attempt.verdicts}
     committer = backlog.context.committer
     since = moves.commits_since(objects, tip, last, accepted_at, whole=whole)
+    if last is not None and since and not contains(objects, tip, last):
+        # Rewound. Where the mirror's history is cut, only dates tell the ancestors of `last`.
+        older, ends = ancestry(objects, last, set())
+        earliest = commit_at(objects, last).commit_time + 1 if ends else 0
+        since = [it for it in since if str(it.id) not in older and it.commit_time >= earliest]
     if not (unknown := [it for it in since if str(it.id) not in recorded]):
         return Restored()
     ours = [it for it in unknown if identity_of(it.committer) == committer]
