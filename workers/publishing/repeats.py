@@ -19,7 +19,7 @@ from branchworker.workers.journal.pending import Repeats, StoredEdit
 from branchworker.workers.journal.queries import Queries
 from branchworker.workers.publishing import moves
 from branchworker.workers.publishing.landing import ancestry
-from branchworker.workers.repository import commit_at, contains, identity_of
+from branchworker.workers.repository import contains, identity_of
 
 
 class Restored(NamedTuple):
@@ -100,20 +100,18 @@ def after_restore(
     recorded = {verdict.commit for attempt in attempts for verdict in attempt.verdicts}
     committer = backlog.context.committer
     since = moves.commits_since(objects, tip, last, accepted_at, whole=whole)
-    if last is not None and since and not contains(objects, tip, last):
-        # Rewound. Where the mirror's history is cut, only dates tell the ancestors of `last`.
+    is_unsure = last is None and backlog.confirmed_tip is not None
+    if last is not None and since and not contains(objects, tip, last):  # it was rewound
         older, ends = ancestry(objects, last, set())
-        earliest = commit_at(objects, last).commit_time + 1 if ends else 0
-        since = [it for it in since if str(it.id) not in older and it.commit_time >= earliest]
+        since, is_unsure = [it for it in since if str(it.id) not in older], bool(ends)
     if not (unknown := [it for it in since if str(it.id) not in recorded]):
         return Restored()
     ours = [it for it in unknown if identity_of(it.committer) == committer]
     is_recognised = restored_through >= first
     if is_recognised and ours:
         return Restored(restored_through)
-    # Where our last tip is gone, the dates above cannot tell settled commits from unknown ones.
-    is_undated = last is None and backlog.confirmed_tip is not None
-    if not is_recognised and (only_if_recognised or is_undated):
+    # Without our last tip and its history, settled commits cannot be told from unknown ones.
+    if not is_recognised and (only_if_recognised or is_unsure):
         return Restored()
     through = restored_through if is_recognised else backlog.inherited_through
     edits = journal.stored_edits(first, through)
