@@ -269,6 +269,7 @@ class Registry:
         """Elsewhere, since whoever holds the lock may be waiting for the journal."""
         if self._resumes and not self._is_resume_due:
             self._is_resume_due = True
+            self._journal.members.look()  # its holder may be a newcomer
             with suppress(RuntimeError):  # stopped meanwhile
                 self._resuming.submit(self.resume)
 

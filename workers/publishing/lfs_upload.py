@@ -12,6 +12,9 @@ from branchworker.workers.publishing.mirror import Mirror
 from branchworker.workers.publishing.push import Update, failure_of
 from branchworker.workers.repository import has_object, is_true
 
+_CRASH = "panic: sync: negative WaitGroup counter"  # a race in Git LFS 3.3, at a refused upload
+_MOST_CRASHES = 3
+
 
 def upload(
     mirror: Mirror,
@@ -40,7 +43,10 @@ def upload(
     if not (built.plan.lfs_pointers or _mentions_locks(mirror, settings and settings.oid, work)):
         return None
     update = Update(branch, built.attempt.parent, head)
-    result = mirror.lfs_pre_push(endpoint, update, built.lfs_objects, work)
+    for _ in range(_MOST_CRASHES):
+        result = mirror.lfs_pre_push(endpoint, update, built.lfs_objects, work)
+        if _CRASH not in result.stderr:
+            break
     if result.returncode == 0:
         return None
     error = failure_of(result)
