@@ -87,9 +87,9 @@ def after_restore(
     takes more: a commit by a waiting edit's author to one of their files, or with its content.
     The last may be chance, so it casts no doubt on files which no unknown commit has changed.
     """
-    first = journal.settled_through(backlog.id) + 1
     if tip == backlog.confirmed_tip:
         return Restored()
+    first = journal.settled_through(backlog.id) + 1
     # A standby may be promoted while this member runs, with edits that it has not inherited.
     restored_through = journal.branch(backlog.id).restored_through
     if max(backlog.inherited_through, restored_through) < first:
